@@ -1,0 +1,43 @@
+"""A trace in memory: what every reader makes and the summarizer takes."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Ending(IntEnum):
+    """What follows a step."""
+
+    CONTINUES = 0  # the next row is the next step of the same episode
+    TERMINATED = 1
+    TRUNCATED = 2  # cut short by a time limit, or the recording stops without saying why
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    categories: tuple[str, ...] = ()  # if any, a state holds an index into them
+
+
+@dataclass(frozen=True)
+class Action:
+    number: int  # as in the file; named and continuous actions are numbered from 0
+    name: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Steps in order, episode after episode. Every number is finite; the last step is an end."""
+
+    features: tuple[Feature, ...]
+    states: NDArray[np.float64]  # [steps, features]
+    action_table: tuple[Action, ...]
+    actions: NDArray[np.intp]  # [steps], an index into action_table
+    endings: NDArray[np.int8]  # [steps], an Ending
+    rewards: NDArray[np.float64] | None = None  # [steps]
+    values: NDArray[np.float64] | None = None  # [steps]
+    probabilities: NDArray[np.float64] | None = None  # [steps, len(action_table)]
+    q_values: NDArray[np.float64] | None = None  # [steps, len(action_table)]
+    notes: tuple[str, ...] = ()  # what the reader decided, in sentences for the user
