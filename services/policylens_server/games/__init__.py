@@ -1,0 +1,1 @@
+"""Game configs, colour rules and concept features."""

@@ -1,0 +1,106 @@
+"""The config of a training run. docs/training.md explains each setting."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+
+def _rising(span: tuple[int, int]) -> tuple[int, int]:
+    if not 0 <= span[0] <= span[1]:
+        raise ValueError("expected [first, last] with 0 <= first <= last")
+    return span
+
+
+Span = Annotated[tuple[int, int], AfterValidator(_rising)]  # both ends included
+Channel = Annotated[int, Field(ge=0, le=255)]
+Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=128)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0)]
+Width = Annotated[int, Field(ge=4, le=512)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Rule(Section):
+    """Marks the pixels that meet all of its conditions."""
+
+    colours: Colours | None = None
+    rows: Span | None = None
+    columns: Span | None = None
+
+
+class Concept(Section):
+    name: str = Field(pattern=r"^[^\x00-\x1f]{1,40}$")
+    rules: list[Rule] = Field(default=[], max_length=32)
+
+
+class Environment(Section):
+    """The defaults are those of the stock `ALE/<Game>-v5`."""
+
+    id: str
+    frame_skip: int = Field(default=4, ge=1, le=16)
+    sticky_actions: Share = 0.25
+
+
+class Network(Section):
+    architecture: Literal["sparse", "unguided", "paper", "cnn"] = "sparse"
+    keep: int = Field(default=64, ge=1, le=336)  # K, the most patches kept in a frame
+    encoder_width: Width = 64
+    policy_width: Width = 64
+    object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
+    reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
+
+
+class Guidance(Section):
+    guider_width: Width = 16
+    frames: int = Field(default=200, ge=1, le=2000)  # of random play, for colour rules to label
+    warm_up: int = Field(default=1000, ge=1, le=100_000)  # batches before PPO starts
+    batches: int = Field(default=4, ge=1, le=64)  # in each PPO update
+    learning_rate: Rate = 1e-3
+
+
+class Ppo(Section):
+    environments: int = Field(default=32, ge=1, le=512)
+    horizon: int = Field(default=64, ge=2, le=512)
+    minibatches: int = Field(default=8, ge=1, le=256)
+    epochs: int = Field(default=4, ge=1, le=32)
+    learning_rate: Rate = 2e-3  # falls to zero over the run, as does `entropy`
+    entropy: Share = 0.01
+    clip: Share = 0.2
+    discount: Share = 0.99
+    gae_lambda: Share = 0.95
+    reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
+
+
+class GameConfig(Section):
+    environment: Environment
+    # An earlier concept wins a patch that two share, and is kept first.
+    concepts: list[Concept] = Field(min_length=1, max_length=12)
+    anchor: str | None = None  # the concept from which offsets are measured
+    steps: int = Field(default=5_000_000, ge=1, le=10**9)
+    seed: int = Field(default=0, ge=0, lt=1000)
+    device: Literal["cpu", "cuda"] = "cpu"
+    processes: int = Field(default=1, ge=1, le=64)
+    network: Network = Network()
+    guidance: Guidance = Guidance()
+    ppo: Ppo = Ppo()
+    predicates: dict[str, object] | None = None  # a predicate spec over the concept features
+
+    @property
+    def concept_names(self) -> list[str]:
+        return [concept.name for concept in self.concepts]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = self.concept_names
+        if len({name.casefold() for name in names}) < len(names):
+            raise ValueError("two concepts have the same name")
+        if self.anchor is not None and self.anchor not in names:
+            raise ValueError(f"anchor {self.anchor!r} is not one of the concepts")
+        if self.ppo.environments % self.processes:
+            raise ValueError("ppo.environments must be a multiple of processes")
+        if self.ppo.environments * self.ppo.horizon < 2 * self.ppo.minibatches * self.processes:
+            raise ValueError("ppo.minibatches leaves fewer than two steps in a minibatch")
+        return self
