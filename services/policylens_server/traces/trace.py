@@ -28,6 +28,14 @@ class Action:
 
 
 @dataclass(frozen=True)
+class ActionRanges:
+    """How continuous actions were grouped: the name of each part, and where it is cut."""
+
+    names: tuple[str, ...]
+    cuts: tuple[tuple[float, ...], ...]
+
+
+@dataclass(frozen=True)
 class Trace:
     """Steps in order, episode after episode. Every number is finite; the last step is an end."""
 
@@ -41,3 +49,6 @@ class Trace:
     probabilities: NDArray[np.float64] | None = None  # [steps, len(action_table)]
     q_values: NDArray[np.float64] | None = None  # [steps, len(action_table)]
     notes: tuple[str, ...] = ()  # what the reader decided, in sentences for the user
+    # Kept so that `align` can group a second trace's continuous actions as this one's are.
+    action_ranges: ActionRanges | None = None
+    continuous_actions: NDArray[np.float64] | None = None  # [steps, parts]

@@ -1,0 +1,122 @@
+"""From named columns to a trace: the one path that every format takes."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces import cells
+from policylens_server.traces.actions import read_actions
+from policylens_server.traces.columns import Columns, Layout, feature_name, lay_out
+from policylens_server.traces.episodes import arrange
+from policylens_server.traces.limits import MAX_CATEGORIES, MAX_NAME_LENGTH
+from policylens_server.traces.table import Column, Table, listing, plain, quote
+from policylens_server.traces.trace import Feature, Trace
+
+
+def assemble_trace(table: Table, mapping: Columns) -> Trace:
+    check_names((column.name for column in table.columns if column.name), "columns")
+    layout = lay_out(table, mapping)
+    names = mapping.feature_names or [feature_name(column) for column in layout.features]
+    if len(names) != len(layout.features):
+        raise InvalidInputError(
+            f"`feature_names` has {len(names)} names for {len(layout.features)} features: "
+            + listing(map(feature_name, layout.features))
+        )
+    check_names(names, "features")
+    order, endings = arrange(table, layout)
+
+    features = []
+    states = np.empty((table.steps, len(names)))
+    for i, (name, column) in enumerate(zip(names, layout.features, strict=True)):
+        categories, values = _feature(table, layout, column)
+        features.append(Feature(name, categories))
+        states[:, i] = values[order]
+
+    choices = read_actions(table, layout, mapping.action_ranges)
+    check_names((action.name for action in choices.table), "actions")
+    rewards, state_values = (
+        cells.numbers(table, found) if (found := layout.one(role)) else None
+        for role in ("reward", "value")
+    )
+    if state_values is None and choices.q_values is not None:
+        state_values = choices.q_values.max(axis=1)
+        layout.notes.append("The value of a state is taken as its largest Q-value.")
+
+    def ordered(array: NDArray[np.float64] | None) -> NDArray[np.float64] | None:
+        return None if array is None else array[order]
+
+    return Trace(
+        features=tuple(features),
+        states=states,
+        action_table=choices.table,
+        actions=choices.taken[order],
+        endings=endings,
+        rewards=ordered(rewards),
+        values=ordered(state_values),
+        probabilities=ordered(choices.probabilities),
+        q_values=ordered(choices.q_values),
+        notes=(*table.notes, *layout.notes),
+        action_ranges=choices.ranges,
+        continuous_actions=ordered(choices.continuous),
+    )
+
+
+def assemble_states(table: Table, features: Sequence[Feature]) -> NDArray[np.float64]:
+    states = np.empty((table.steps, len(features)))
+    for i, feature in enumerate(features):
+        column = _column_of(table, feature.name)
+        if feature.categories:
+            text = cells.as_text(table, column)
+            states[:, i] = category_indices(text.labels, feature.categories)[text.codes]
+        else:
+            states[:, i] = cells.numbers(table, column)
+    return states
+
+
+def category_indices(labels: Sequence[str], categories: Sequence[str]) -> NDArray[np.intp]:
+    """-1 for a label that is no category. `Left` finds `left`, and `1` finds `1.0` or `True`."""
+
+    def loosely(label: str) -> float | str:
+        return label.casefold() if np.isnan(number := cells.parse(label)) else number
+
+    exact = {category: i for i, category in enumerate(categories)}
+    loose = {loosely(category): i for i, category in enumerate(categories)}
+    return np.array([exact.get(label, loose.get(loosely(label), -1)) for label in labels], np.intp)
+
+
+def check_names(names: Iterable[str], kind: str) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise InvalidInputError(f"{count} {kind} are named {quote(name)}")
+        if not name:
+            raise InvalidInputError(f"one of the {kind} has no name")
+        if len(name) > MAX_NAME_LENGTH and kind != "actions":
+            raise LimitError(f"the name {quote(name)} has more than {MAX_NAME_LENGTH} characters")
+
+
+def _feature(
+    table: Table, layout: Layout, column: Column
+) -> tuple[tuple[str, ...], NDArray[np.float64]]:
+    declared = column.name in layout.categorical
+    if declared or cells.holds_words(column):
+        text = cells.categories(table, column, MAX_CATEGORIES, declared=declared)
+        return tuple(text.labels), text.codes.astype(np.float64)
+    advice = "; correct it, or name the column in `categorical` or `ignore`"
+    return (), cells.numbers(table, column, advice)
+
+
+def _column_of(table: Table, name: str) -> Column:
+    for matches in (
+        [c for c in table.columns if c.source and feature_name(c) == name],
+        [c for c in table.columns if c.name == name],
+        [c for c in table.columns if plain(feature_name(c)) == plain(name) != ""],
+    ):
+        if len(matches) > 1:
+            raise InvalidInputError(f"{len(matches)} columns are named {quote(name)}")
+        if matches:
+            return matches[0]
+    present = listing(map(feature_name, table.columns))
+    raise InvalidInputError(f"there is no column {quote(name)}; the columns are {present}")

@@ -1,0 +1,143 @@
+"""A column's cells as numbers, flags or categories. A cell that fits none is refused by place."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces.limits import MAX_NAME_LENGTH
+from policylens_server.traces.table import Column, Table, Text, Unreadable, quote
+
+# Squares and sums of larger numbers overflow, and such a number is a marker, not a measurement.
+LARGEST = 1e100
+
+_BOOLEANS = {"true": 1.0, "false": 0.0}
+_FLAGS = _BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 0.0}
+_MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null"}
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)
+# 12%, $5, (3), 1,234, 2024-05-01, tensor(0.5): taking these for categories would hide a mistake.
+_NUMBER_IN_DISGUISE = re.compile(r"\W*\d|[\w.]+\(\W*\d")
+
+
+def numbers(table: Table, column: Column, advice: str = "") -> NDArray[np.float64]:
+    return _finite(table, column, _BOOLEANS, f"is not a number{advice}")
+
+
+def flags(table: Table, column: Column) -> NDArray[np.bool_]:
+    problem = "is neither true (1) nor false (0)"
+    values = _finite(table, column, _FLAGS, problem)
+    if (wrong := (values != 0) & (values != 1)).any():
+        raise table.refuse(column, wrong.argmax(), f"{values[wrong][0]:g} {problem}")
+    return values.astype(np.bool_)
+
+
+def identities(table: Table, column: Column) -> NDArray[Any]:
+    """Values that are equal where the cells are, as for the episode, which may be any text."""
+    cells = _readable(column)
+    if isinstance(cells, Text):
+        _refuse_first(table, column, cells, lambda label: label.casefold() in _MISSING, "")
+        return np.unique(np.array(cells.labels, object), return_inverse=True)[1][cells.codes]
+    return cells if cells.dtype.kind in "iu" else numbers(table, column)
+
+
+def holds_words(column: Column) -> bool:
+    """Whether a column is plainly of categories, with nothing in it that looks like a number."""
+    if not isinstance(column.cells, Text):
+        return False
+    labels = (label.casefold() for label in column.cells.labels)
+    return not any(
+        label in _BOOLEANS or _NUMBER.fullmatch(label) or _NUMBER_IN_DISGUISE.match(label)
+        for label in labels
+    )
+
+
+def categories(table: Table, column: Column, limit: int, *, declared: bool) -> Text:
+    """Sorted, so that they do not depend on the order of rows.
+
+    Unless the user has `declared` the column categorical, what may be a slip is refused: `NA`, or
+    both `Left` and `left`.
+    """
+    text = as_text(table, column)
+    if len(text.labels) > limit:
+        raise LimitError(
+            f"column {quote(column.name)} has {len(text.labels):,} different values, and the limit "
+            f"for categories is {limit}; if it is no part of the state, name it in `ignore`"
+        )
+    too_long = f"is longer than {MAX_NAME_LENGTH} characters"
+    _refuse_first(table, column, text, lambda label: len(label) > MAX_NAME_LENGTH, too_long)
+    if not declared:
+        advice = "if it is a category of its own, name the column in `categorical`"
+        missing = f"marks a missing value; {advice}"
+        _refuse_first(table, column, text, lambda label: label.casefold() in _MISSING, missing)
+        counts = np.bincount(text.codes, minlength=len(text.labels))
+        usual = {text.labels[i].casefold(): text.labels[i] for i in counts.argsort()}
+        twin = f"is also written in another letter case; {advice}"
+        _refuse_first(table, column, text, lambda label: usual[label.casefold()] != label, twin)
+    if not isinstance(column.cells, Text):
+        return text
+    labels, ranks = np.unique(np.array(text.labels, object), return_inverse=True)
+    return Text(labels.tolist(), ranks[text.codes])
+
+
+def as_text(table: Table, column: Column) -> Text:
+    cells = _readable(column)
+    if isinstance(cells, Text):
+        _refuse_first(table, column, cells, lambda label: not label, "")
+        return cells
+    values, codes = np.unique(identities(table, column), return_inverse=True)
+    return Text([spell(value) for value in values.tolist()], codes)
+
+
+def spell(value: float) -> str:
+    # Seven digits, so that a number reads the same from float32 and from text.
+    return str(int(value)) if value == int(value) else f"{value:.7g}"
+
+
+def parse(label: str, words: dict[str, float] = _BOOLEANS) -> float:
+    """NaN if the text is no number."""
+    label = label.casefold().replace("−", "-")
+    if len(label) <= MAX_NAME_LENGTH and _NUMBER.fullmatch(label):
+        return float(label)
+    return words.get(label, np.nan)
+
+
+def _finite(
+    table: Table, column: Column, words: dict[str, float], problem: str
+) -> NDArray[np.float64]:
+    cells = _readable(column)
+    if isinstance(cells, Text):
+        values = np.array([parse(label, words) for label in cells.labels])[cells.codes]
+    else:
+        with np.errstate(all="ignore"):  # a signalling NaN warns as it is widened
+            values = cells.astype(np.float64)
+    wrong = ~(np.abs(values) <= LARGEST)
+    if not wrong.any():
+        return values
+    step = wrong.argmax()
+    if np.isinf(values[step]):
+        raise table.refuse(column, step, "the number is infinite")
+    if np.isfinite(values[step]):
+        raise table.refuse(column, step, f"{values[step]:g} is beyond the limit of ±{LARGEST:g}")
+    label = cells.labels[cells.codes[step]] if isinstance(cells, Text) else ""
+    if label.casefold() in ("", "nan"):
+        raise table.refuse(column, step, "the cell is empty or NaN")
+    raise table.refuse(column, step, f"{quote(label)} {problem}")
+
+
+def _refuse_first(
+    table: Table, column: Column, text: Text, is_wrong: Callable[[str], bool], problem: str
+) -> None:
+    wrong = np.array([is_wrong(label) for label in text.labels])[text.codes]
+    if wrong.any():
+        label = text.labels[text.codes[wrong.argmax()]]
+        said = f"{quote(label)} {problem}" if label and problem else "the cell is empty or NaN"
+        raise table.refuse(column, wrong.argmax(), said)
+
+
+def _readable(column: Column) -> NDArray[Any] | Text:
+    if isinstance(column.cells, Unreadable):
+        raise InvalidInputError(f"column {quote(column.name)} {column.cells.reason}")
+    return column.cells

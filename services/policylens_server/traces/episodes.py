@@ -1,0 +1,100 @@
+"""Put steps in order, episode after episode, and say how each episode ends."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.traces import cells
+from policylens_server.traces.columns import Layout
+from policylens_server.traces.table import Column, Table
+from policylens_server.traces.trace import Ending
+
+
+def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.int8]]:
+    """The order in which to take the rows, and an `Ending` for each row in that order."""
+    groups = np.zeros(table.steps, np.intp)
+    for role in ("env", "episode"):
+        if column := layout.one(role):
+            ids = _by_first_appearance(cells.identities(table, column))
+            groups = _by_first_appearance(groups * table.steps + ids)
+    order = np.argsort(groups, kind="stable")
+
+    if counter := layout.one("step"):
+        steps = _steps(table, counter)
+        by_step = np.lexsort((steps, groups))
+        repeats = (np.diff(groups[by_step]) == 0) & (np.diff(steps[by_step]) == 0)
+        if not repeats.any():  # else counting starts again, and only the rows' order tells where
+            order = by_step
+
+    def flag(role: str) -> NDArray[np.bool_]:
+        column = layout.one(role)
+        return cells.flags(table, column)[order] if column else np.zeros(table.steps, np.bool_)
+
+    terminated, truncated, done = flag("terminated"), flag("truncated"), flag("done")
+    if "done" in layout.roles and "terminated" not in layout.roles:
+        terminated = done & ~truncated
+        if "truncated" not in layout.roles:
+            layout.notes.append(
+                "`done` does not tell a time limit from a true end, so every episode that is done "
+                "counts as terminated."
+            )
+    ends = terminated | truncated | done
+    ends[:-1] |= (np.diff(groups[order]) != 0) | flag("start")[1:]
+    ends[-1] = True
+    if counter:
+        ends[:-1] |= _breaks(table, layout, counter, steps[order], order, ends)
+
+    if not layout.roles.keys() & {"terminated", "done"}:
+        layout.notes.append(
+            "Nothing marks where episodes end, so the steps count as one episode."
+            if ends.sum() == 1 and "episode" not in layout.roles
+            else "There is no `terminated` column, so every episode counts as truncated."
+        )
+    endings = np.where(ends, Ending.TRUNCATED, Ending.CONTINUES).astype(np.int8)
+    endings[terminated] = Ending.TERMINATED  # a true end on the last allowed step is a true end
+    return order, endings
+
+
+def _steps(table: Table, counter: Column) -> NDArray[np.float64]:
+    advice = "; if this column does not count steps, name it in `features` or `ignore`"
+    steps = cells.numbers(table, counter, advice)
+    if (broken := steps != steps.round()).any():
+        problem = f"{steps[broken][0]:g} is not a whole number{advice}"
+        raise table.refuse(counter, broken.argmax(), problem)
+    return steps
+
+
+def _breaks(
+    table: Table,
+    layout: Layout,
+    counter: Column,
+    steps: NDArray[np.float64],
+    order: NDArray[np.intp],
+    ends: NDArray[np.bool_],
+) -> NDArray[np.bool_]:
+    """Where the step counter shows that the next row does not follow from this one."""
+    rises = np.diff(steps)
+    within = ~ends[:-1]
+    # The first step may come twice running, after an episode of one step.
+    if (repeated := within & (rises == 0) & (steps[1:] > steps.min())).any():
+        at = repeated.argmax() + 1
+        raise table.refuse(
+            counter,
+            order[at],
+            f"step {steps[at]:.0f} comes twice in one episode; remove the repeated row or, if "
+            "several environments ran side by side, name their column with the `env` option",
+        )
+    sizes, counts = np.unique(rises[within & (rises > 0)], return_counts=True)
+    stride = sizes[counts.argmax()] if len(sizes) else 1  # a counter may count frames
+    if (gaps := within & (rises > stride)).any():
+        layout.notes.append(
+            f"Steps are missing in {gaps.sum():,} place(s), first after "
+            f"{table.place(int(order[gaps.argmax()]))}; the episode counts as truncated there."
+        )
+    return np.asarray(gaps | (rises <= 0))
+
+
+def _by_first_appearance(values: NDArray[Any]) -> NDArray[np.intp]:
+    _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+    return first.argsort().argsort()[codes]

@@ -1,0 +1,173 @@
+"""CSV and TSV, as programs and spreadsheets write them."""
+
+import csv
+import itertools
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces.formats import arrow
+from policylens_server.traces.limits import MAX_LINE_BYTES, check_size
+from policylens_server.traces.table import Column, Table, Text, named, quote
+
+HEADER_WITHIN = 50  # lines
+
+_COMMA_NUMBER = r"^[-+]?\d+(,\d+)?([eE][-+]?\d+)?$"
+_THOUSANDS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
+# Spreadsheets keep text that looks like a formula as text if an apostrophe comes first.
+_ESCAPE = re.compile(r"^'(?=[-+=@'])")
+
+
+def read(path: Path, is_header: Callable[[str], bool]) -> Table:
+    """`is_header` knows a name that the header must hold, which tells it from a title above it."""
+    line, offset, separator, header = _find_header(path, is_header)
+    check_size(columns=len(header))
+    texts, rows = _read_rows(path, line, offset, separator, len(header))
+
+    def place(step: int) -> str:
+        return f"row {rows[step]}"
+
+    numbers = [_numbers(text) for text in texts]
+    unread = [text for text, parsed in zip(texts, numbers, strict=True) if parsed is None]
+    decimal_comma = any(map(_has_decimal_commas, unread))
+    columns: list[Column] = []
+    for position, name in enumerate(header):
+        text, parsed = texts.pop(0), numbers.pop(0)  # free each column's text once it is read
+        if not name and position:
+            if _any(pc.binary_length(text).cast(pa.bool_())):
+                raise InvalidInputError(f"row {line}: column {position + 1} has cells but no name")
+            continue
+        if decimal_comma and _any(pc.match_substring_regex(text, _THOUSANDS % r"\.")):
+            raise InvalidInputError(
+                f"column {quote(name)} has points in its numbers, but the file has decimal "
+                "commas; write numbers one way, without thousands separators"
+            )
+        if decimal_comma and parsed is None and not _any(pc.match_substring(text, ".")):
+            parsed = _numbers(pc.replace_substring(text, ",", "."))
+        columns += _words(name, text, place) if parsed is None else [named(name, parsed)]
+        check_size(len(rows), len(columns))
+    return Table(columns, len(rows), place)
+
+
+def _find_header(path: Path, is_header: Callable[[str], bool]) -> tuple[int, int, str, list[str]]:
+    """Its line number, the offset of what follows it, the separator and the names."""
+    with path.open("rb") as file:
+        start = file.read(MAX_LINE_BYTES)
+    lines = start.splitlines(keepends=True)[:HEADER_WITHIN]
+    if len(start) == MAX_LINE_BYTES and sum(map(len, lines)) == len(start):
+        lines.pop()  # it may be cut short
+        if not lines:
+            raise LimitError(f"row 1 is longer than {MAX_LINE_BYTES:,} bytes, which is the limit")
+    offsets = itertools.accumulate(map(len, lines))
+    candidates = []
+    for number, (offset, raw) in enumerate(zip(offsets, lines, strict=True), 1):
+        line = raw.decode("utf-8-sig").rstrip("\r\n").removeprefix("# ")  # as np.savetxt writes it
+        for separator in ",\t;| ":
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            candidates.append((number, offset, separator, [_unescape(c.strip()) for c in cells]))
+
+    def likelihood(candidate: tuple[int, int, str, list[str]]) -> tuple[bool, bool, bool, int, int]:
+        number, _, separator, names = candidate
+        several = sum(map(bool, names)) > 1
+        return any(map(is_header, names)), separator != " ", several, -number, len(names)
+
+    if not (filled := [candidate for candidate in candidates if any(candidate[3])]):
+        raise InvalidInputError("it is empty")
+    return max(filled, key=likelihood)
+
+
+def _read_rows(
+    path: Path, header_line: int, offset: int, separator: str, width: int
+) -> tuple[list[pa.ChunkedArray], NDArray[np.intp]]:
+    """The text of each column, without blank rows, and the number of each row that is kept."""
+    skipped: list[int] = []
+    ragged: list[str] = []
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        if row.text.strip(f' \t"{separator}') and not row.text.startswith("#"):
+            ragged.append(
+                f"row {header_line + row.number} has {row.actual_columns} cell(s), "
+                f"but the header in row {header_line} has {width}"
+            )
+            return "error"
+        skipped.append(row.number - 1)
+        return "skip"
+
+    names = [str(i) for i in range(width)]
+    chunks: list[list[pa.Array]] = [[] for _ in names]
+    filled = [np.zeros(0, np.bool_)]
+    count = 0
+    if offset < path.stat().st_size:
+        with pa.OSFile(str(path)) as file:
+            file.seek(offset)
+            try:
+                for batch in pyarrow.csv.open_csv(
+                    file,
+                    pyarrow.csv.ReadOptions(
+                        column_names=names, use_threads=False, block_size=MAX_LINE_BYTES
+                    ),
+                    pyarrow.csv.ParseOptions(
+                        delimiter=separator,
+                        newlines_in_values=True,
+                        ignore_empty_lines=False,  # they count towards a row's number
+                        invalid_row_handler=on_ragged,
+                    ),
+                    pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                ):
+                    count += batch.num_rows
+                    check_size(count + len(skipped), width)
+                    texts = [pc.utf8_trim_whitespace(text) for text in batch.columns]
+                    keep = pc.max_element_wise(*map(pc.binary_length, texts)).cast(pa.bool_())
+                    filled.append(arrow.to_numpy(keep))
+                    for chunk, text in zip(chunks, texts, strict=True):
+                        chunk.append(text if filled[-1].all() else text.filter(keep))
+            except pa.ArrowInvalid as error:
+                if ragged:
+                    raise InvalidInputError(ragged[0]) from error
+                raise
+    rows = np.delete(np.arange(count + len(skipped)), skipped)[np.concatenate(filled)]
+    return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], rows + header_line + 1
+
+
+def _numbers(text: pa.ChunkedArray) -> NDArray[np.float64] | NDArray[np.int64] | None:
+    for kind in (pa.int64(), pa.float64()):  # a long episode id does not survive as a float
+        try:
+            text[:100].cast(kind)  # a cast that fails is slow, so fail early
+            return arrow.to_numpy(text.cast(kind))
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def _has_decimal_commas(text: pa.ChunkedArray) -> bool:
+    """True of 0,5 and 3,1416, but not of 1,234, which could also be a thousand and more."""
+    with_comma = text.filter(pc.match_substring(text, ","))
+    number = pc.match_substring_regex(with_comma, _COMMA_NUMBER)
+    return _any(pc.and_not(number, pc.match_substring_regex(with_comma, _THOUSANDS % ",")))
+
+
+def _words(name: str, text: pa.ChunkedArray, place: Callable[[int], str]) -> list[Column]:
+    if len(text) and not _any(pc.invert(pc.match_substring_regex(text, r"(?s)^[\[(].*[\])]$"))):
+        # pandas writes an array in a cell as [0.1 0.2], and a list or tuple with commas.
+        inner = pc.utf8_trim(pc.replace_substring_regex(text, r"[\[\](),\s]+", " "), " ")
+        lists = pc.split_pattern(inner, " ").combine_chunks()
+        parts = arrow.to_columns(name, lists, place)
+        if all(isinstance(part.cells, Text) for part in parts):
+            return parts
+    words = arrow.to_text(text)
+    return [named(name, Text([_unescape(label) for label in words.labels], words.codes))]
+
+
+def _any(flags: pa.ChunkedArray) -> bool:
+    return bool(pc.any(flags).as_py())
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub("", text)

@@ -1,0 +1,43 @@
+"""NumPy's `.npz`: a zip of arrays."""
+
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.formats.arrays import Array, tabulate
+from policylens_server.traces.limits import check_size
+from policylens_server.traces.table import Table, quote
+
+
+def read(path: Path) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        check_size(columns=len(members))
+        names = [member.removesuffix(".npy").replace("/", ".") for member in members]
+        return tabulate({n: _declared(archive, m) for n, m in zip(names, members, strict=True)})
+
+
+def _declared(archive: zipfile.ZipFile, member: str) -> Array:
+    with archive.open(member) as file:
+        old = npy.read_magic(file) == (1, 0)
+        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+    if dtype.hasobject:
+        raise InvalidInputError(
+            f"array {quote(member.removesuffix('.npy'))} holds pickled Python objects, which could "
+            "run code when read; save plain arrays of numbers or text instead, joining episodes "
+            "with np.concatenate and giving each key of a dictionary its own array"
+        )
+    if min(shape, default=0) < 0:
+        raise ValueError("an array has a negative length")
+    return Array(shape, dtype, partial(_load, archive, member))
+
+
+def _load(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
+    with archive.open(member) as file:
+        return np.asarray(npy.read_array(file, allow_pickle=False))

@@ -1,0 +1,26 @@
+"""How much a trace file may hold. docs/traces.md states these figures."""
+
+from policylens_server.errors import LimitError
+
+MAX_STEPS = 10_000_000
+MAX_COLUMNS = 2_000
+MAX_CELLS = 150_000_000  # steps × columns
+MAX_UNPACKED_BYTES = 2 * 1024**3
+MAX_LINE_BYTES = 1024**2
+MAX_NESTING = 8
+MAX_ACTIONS = 256
+MAX_CATEGORIES = 256
+MAX_NAME_LENGTH = 200
+MAX_MINARI_EPISODES = 100_000
+
+
+def check_size(steps: int = 0, columns: int = 0, unpacked_bytes: int = 0) -> None:
+    """Call before unpacking, with what the file declares, or as it grows."""
+    for amount, limit, unit in (
+        (steps, MAX_STEPS, "steps"),
+        (columns, MAX_COLUMNS, "columns"),
+        (steps * columns, MAX_CELLS, "cells (steps × columns)"),
+        (unpacked_bytes, MAX_UNPACKED_BYTES, "bytes once unpacked"),
+    ):
+        if amount > limit:
+            raise LimitError(f"it has more than {limit:,} {unit}, which is the limit")

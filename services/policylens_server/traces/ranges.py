@@ -1,0 +1,59 @@
+"""Continuous actions, grouped into named ranges."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.traces.table import listing
+from policylens_server.traces.trace import Action, ActionRanges
+
+DEFAULT_RANGES = 3  # low, middle and high
+MOST_GROUPS = 32  # a graph with more actions than this cannot be read
+
+
+def choose_ranges(names: Sequence[str], values: NDArray[np.float64], count: int) -> ActionRanges:
+    """Cut each part of the action evenly or, where that makes too many groups, the liveliest."""
+    most_parts = max(1, int(math.log(MOST_GROUPS + 0.5, count)))
+    liveliest = np.sort(np.argsort(-values.std(axis=0), kind="stable")[:most_parts])
+    cuts = [_cuts(values[:, i], count) if i in liveliest else () for i in range(len(names))]
+    return ActionRanges(tuple(names), tuple(cuts))
+
+
+def group(ranges: ActionRanges, values: NDArray[np.float64]) -> NDArray[np.intp]:
+    groups = np.zeros(len(values), np.intp)
+    for cuts, part in zip(ranges.cuts, values.T, strict=True):
+        groups = groups * (len(cuts) + 1) + np.searchsorted(cuts, part, side="right")
+    return groups
+
+
+def action_table(ranges: ActionRanges) -> tuple[Action, ...]:
+    parts = [_names(*part) for part in zip(ranges.names, ranges.cuts, strict=True) if part[1]]
+    names = (", ".join(words) or "any action" for words in itertools.product(*parts))
+    return tuple(Action(number, name) for number, name in enumerate(names))
+
+
+def describe(ranges: ActionRanges) -> str:
+    parts = list(zip(ranges.names, ranges.cuts, strict=True))
+    cut = [f"{name} at {' and '.join(f'{c:.15g}' for c in cuts)}" for name, cuts in parts if cuts]
+    note = "Continuous actions are grouped into ranges of equal width"
+    note += f", by cutting {'; '.join(cut)}." if cut else "."
+    if whole := [name for name, cuts in parts if not cuts]:
+        note += f" The parts that vary least are not cut: {listing(whole)}."
+    return note
+
+
+def _cuts(values: NDArray[np.float64], count: int) -> tuple[float, ...]:
+    low, high = np.quantile(values, [0.01, 0.99]).tolist()  # a few outliers must not set the scale
+    if not high - low > 1e-12 * max(1, abs(high)):
+        return ()
+    width = (high - low) / count
+    digits = 1 - math.floor(math.log10(width))
+    return tuple(round(low + width * i, digits) + 0.0 for i in range(1, count))
+
+
+def _names(name: str, cuts: tuple[float, ...]) -> list[str]:
+    between = [f"{name} {low:.15g} to {high:.15g}" for low, high in itertools.pairwise(cuts)]
+    return [f"{name} below {cuts[0]:.15g}", *between, f"{name} {cuts[-1]:.15g} or more"]

@@ -1,0 +1,56 @@
+"""A parsed trace as the service stores it: an NPZ of plain arrays, one of which holds JSON."""
+
+import dataclasses
+import io
+import json
+import zipfile
+
+import numpy as np
+
+from policylens_server.errors import CorruptDataError, PreconditionError
+from policylens_server.traces.trace import Action, ActionRanges, Feature, Trace
+
+FORMAT_VERSION = 1
+
+_ARRAYS = (
+    *("states", "actions", "endings", "rewards", "values"),
+    *("probabilities", "q_values", "continuous_actions"),
+)
+
+
+def to_bytes(trace: Trace) -> bytes:
+    """The same trace always gives the same bytes."""
+    header = {
+        "format_version": FORMAT_VERSION,
+        "features": [dataclasses.asdict(feature) for feature in trace.features],
+        "action_table": [dataclasses.asdict(action) for action in trace.action_table],
+        "action_ranges": trace.action_ranges and dataclasses.asdict(trace.action_ranges),
+        "notes": trace.notes,
+    }
+    arrays = {name: array for name in _ARRAYS if (array := getattr(trace, name)) is not None}
+    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    buffer = io.BytesIO()
+    np.savez(buffer, allow_pickle=False, **arrays)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> Trace:
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as stored:
+            header = json.loads(stored["header"].tobytes())
+            if (version := header["format_version"]) > FORMAT_VERSION:
+                raise PreconditionError(
+                    f"the trace is stored in format {version}, which needs a later PolicyLens"
+                )
+            arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+    except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
+        raise CorruptDataError("the stored trace is damaged; upload it again") from error
+    ranges = header["action_ranges"]
+    return Trace(
+        features=tuple(Feature(f["name"], tuple(f["categories"])) for f in header["features"]),
+        action_table=tuple(Action(a["number"], a["name"]) for a in header["action_table"]),
+        action_ranges=ranges
+        and ActionRanges(tuple(ranges["names"]), tuple(map(tuple, ranges["cuts"]))),
+        notes=tuple(header["notes"]),
+        **arrays,
+    )

@@ -1,0 +1,93 @@
+"""Named columns: what each format yields, before any column has a meaning."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError
+
+
+@dataclass(frozen=True)
+class Text:
+    """Each distinct text is held once, so that it is parsed once."""
+
+    labels: Sequence[str]
+    codes: NDArray[np.integer[Any]]  # [steps], an index into labels
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Refused only if it is needed, so that a file may carry pictures or dates beside its steps."""
+
+    reason: str  # follows the column's name: "holds dates"
+
+
+Cells = NDArray[Any] | Text | Unreadable
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    cells: Cells  # one per step; an empty cell among numbers is NaN
+    source: str = ""  # the array, list or record that it is a part of
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    steps: int
+    place: Callable[[int], str]  # where the user finds a step: "row 12"
+    feature_names: tuple[str, ...] = ()
+    action_names: tuple[str, ...] = ()  # by number
+    notes: tuple[str, ...] = ()
+
+    def refuse(self, column: Column, step: int, problem: str) -> InvalidInputError:
+        return InvalidInputError(f"{self.place(int(step))}, column {quote(column.name)}: {problem}")
+
+
+def spread(name: str, array: NDArray[Any]) -> list[Column]:
+    """An array of [steps] as one column, or of [steps, ...] as `name_0`, `name_1` and so on."""
+    if array.ndim == 1:
+        return [named(name, _cells(array))]
+    parts = array.reshape(len(array), np.prod(array.shape[1:])).T
+    source = name.partition(".")[0]
+    return [Column(f"{name}_{i}", _cells(part), source) for i, part in enumerate(parts)]
+
+
+def named(name: str, cells: Cells) -> Column:
+    """A dot in a name marks a field of a record, as in `obs.speed`."""
+    return Column(name, cells, name.partition(".")[0] if "." in name else "")
+
+
+def _cells(array: NDArray[Any]) -> Cells:
+    if array.dtype.kind in "biuf":
+        return array
+    if array.dtype.kind in "US":
+        labels, codes = np.unique(array, return_inverse=True)
+        return Text([label.strip() for label in texts(labels)], codes)
+    return Unreadable(f"holds {array.dtype.name}, which is neither numbers nor text")
+
+
+def texts(array: NDArray[Any]) -> tuple[str, ...]:
+    items = array.ravel().tolist()
+    return tuple(item.decode() if isinstance(item, bytes) else str(item) for item in items)
+
+
+def plain(name: str) -> str:
+    """A name without the case and punctuation in which people differ: `Episode ID`, `episodeId`."""
+    return re.sub(r"[\s_.\-\[\]]+", "", name).casefold()
+
+
+def quote(text: str) -> str:
+    """Users' text, made short and safe for a message of one line."""
+    return repr(text if len(text) <= 40 else text[:40] + "…")
+
+
+def listing(names: Iterable[str], most: int = 12) -> str:
+    every = list(names)
+    more = f" and {len(every) - most} more" if len(every) > most else ""
+    return ", ".join(map(quote, every[:most])) + more
