@@ -107,12 +107,17 @@ class Layout:
 
 def lay_out(table: Table, mapping: Columns) -> Layout:
     def required(option: str, names: Sequence[str]) -> list[Column]:
+        chosen = []
         for name in names:
-            if not find(table.columns, name, any_suffix=option in PER_ACTION):
+            found = [c for c in table.columns if c.source and feature_name(c) == name]
+            if option in ROLES or not found:  # else as a summary names it: `speed` for `obs.speed`
+                found = find(table.columns, name, any_suffix=option in PER_ACTION) or found
+            if not found:
                 raise InvalidInputError(
                     f"there is no column {quote(name)} (given as `{option}`); {_present(table)}"
                 )
-        return [c for n in names for c in find(table.columns, n, any_suffix=option in PER_ACTION)]
+            chosen += found
+        return chosen
 
     layout = Layout(features=required("features", mapping.features))
     layout.categorical = {c.name for c in required("categorical", mapping.categorical)}

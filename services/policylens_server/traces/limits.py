@@ -14,12 +14,12 @@ MAX_NAME_LENGTH = 200
 MAX_MINARI_EPISODES = 100_000
 
 
-def check_size(steps: int = 0, columns: int = 0, unpacked_bytes: int = 0) -> None:
+def check_size(steps: int = 0, columns: int = 0, cells: int = 0, unpacked_bytes: int = 0) -> None:
     """Call before unpacking, with what the file declares, or as it grows."""
     for amount, limit, unit in (
         (steps, MAX_STEPS, "steps"),
         (columns, MAX_COLUMNS, "columns"),
-        (steps * columns, MAX_CELLS, "cells (steps × columns)"),
+        (cells or steps * columns, MAX_CELLS, "cells (steps × columns)"),
         (unpacked_bytes, MAX_UNPACKED_BYTES, "bytes once unpacked"),
     ):
         if amount > limit:

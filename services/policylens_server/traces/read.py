@@ -1,8 +1,9 @@
 """Read a user's file as a trace, or as states to locate. docs/traces.md describes the formats."""
 
+import gzip
 import importlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path, PurePath
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.traces.assemble import assemble_states, assemble_trace
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, Columns, name_observations, split
+from policylens_server.traces.formats.packed import unpacked
 from policylens_server.traces.limits import check_size
 from policylens_server.traces.table import Table, plain, quote
 from policylens_server.traces.trace import Feature, Trace
@@ -22,7 +24,15 @@ _FORMATS = {
     ".csv": ("CSV", "delimited"),
     ".tsv": ("TSV", "delimited"),
     ".txt": ("CSV", "delimited"),
+    ".parquet": ("Parquet", "parquet"),
+    ".pq": ("Parquet", "parquet"),
+    ".jsonl": ("JSON Lines", "json_lines"),
+    ".ndjson": ("JSON Lines", "json_lines"),
+    ".json": ("JSON Lines", "json_lines"),
     ".npz": ("NPZ", "npz"),
+    ".hdf5": ("HDF5", "hdf5"),
+    ".h5": ("HDF5", "hdf5"),
+    ".zip": ("a Minari data set", "minari_zip"),
 }
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 
@@ -46,7 +56,7 @@ def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArr
 
 
 def _read_table(path: Path, filename: str, expected: Sequence[str]) -> Table:
-    suffix = PurePath(filename).suffix.lower()
+    suffix = PurePath(filename.lower().removesuffix(".gz")).suffix
     if suffix in _PICKLES:
         raise InvalidInputError(
             "a pickle could run code when read; load it yourself and save plain arrays with "
@@ -60,7 +70,9 @@ def _read_table(path: Path, filename: str, expected: Sequence[str]) -> Table:
         raise InvalidInputError("it is empty")
     read: Callable[..., Table] = importlib.import_module(f"{__package__}.formats.{module}").read
     try:
-        table = read(path, _knows(expected)) if module == "delimited" else read(path)
+        zipped = filename.lower().endswith(".gz")
+        with unpacked(gzip.GzipFile(path)) if zipped else nullcontext(path) as file:
+            table = read(file, _knows(expected)) if module == "delimited" else read(file)
     except RefusedError:
         raise
     except UnicodeDecodeError as error:

@@ -66,10 +66,19 @@ def named(name: str, cells: Cells) -> Column:
 def _cells(array: NDArray[Any]) -> Cells:
     if array.dtype.kind in "biuf":
         return array
+    if array.dtype.kind == "O":  # only HDF5's text; pickles are never loaded
+        return text_of(array)
     if array.dtype.kind in "US":
         labels, codes = np.unique(array, return_inverse=True)
-        return Text([label.strip() for label in texts(labels)], codes)
+        text = text_of(texts(labels))
+        return Text(text.labels, text.codes[codes])
     return Unreadable(f"holds {array.dtype.name}, which is neither numbers nor text")
+
+
+def text_of(words: Iterable[str]) -> Text:
+    seen: dict[str, int] = {}
+    codes = np.array([seen.setdefault(word.strip(), len(seen)) for word in words], np.int32)
+    return Text(list(seen), codes)
 
 
 def texts(array: NDArray[Any]) -> tuple[str, ...]:

@@ -46,17 +46,23 @@ def tabulate(arrays: Mapping[str, Array]) -> Table:
     unreadable = {name: _flaw(name, array, steps, actions) for name, array in arrays.items()}
     wanted = [array for name, array in arrays.items() if not unreadable[name]]
     check_size(
-        steps, sum(a.width for a in wanted), sum(a.bytes for a in [*wanted, *lists.values()])
+        steps,
+        sum(a.width for a in wanted),
+        unpacked_bytes=sum(a.bytes for a in [*wanted, *lists.values()]),
     )
     columns: list[Column] = []
     for name, array in arrays.items():
         if flaw := unreadable[name]:
             columns.append(Column(name, flaw, name.partition(".")[0]))
         elif fields := array.dtype.names:  # a record array, as from DataFrame.to_records()
-            check_size(steps, sum(math.prod(array.dtype[f].shape) for f in fields) * array.width)
+            check_size(
+                steps,
+                len(columns) + sum(math.prod(array.dtype[f].shape) for f in fields) * array.width,
+            )
             records = array.load()
             prefix = f"{name}." if len(arrays) > 1 else ""
-            columns += [c for field in fields for c in spread(prefix + field, records[field])]
+            for field in records.dtype.names or ():
+                columns += spread(prefix + field, records[field])
         elif array.width == 0:
             columns.append(named(name, Unreadable("is empty")))
         else:

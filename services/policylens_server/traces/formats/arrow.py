@@ -9,19 +9,32 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from policylens_server.traces.formats.arrays import too_wide
-from policylens_server.traces.limits import MAX_COLUMNS, MAX_NESTING
-from policylens_server.traces.table import Cells, Column, Text, Unreadable, named
+from policylens_server.traces.limits import MAX_COLUMNS, MAX_NESTING, check_size
+from policylens_server.traces.table import Cells, Column, Table, Text, Unreadable, named, text_of
+
+
+def tabulate(table: pa.Table, place: Callable[[int], str]) -> Table:
+    check_size(table.num_rows, table.num_columns)
+    columns: list[Column] = []
+    for name, array in zip(table.column_names, table.columns, strict=True):
+        if table.num_rows:
+            columns += to_columns(name.strip(), array.combine_chunks(), place)
+            check_size(table.num_rows, len(columns))
+    return Table(columns, table.num_rows, place)
 
 
 def to_columns(
     name: str, array: pa.Array, place: Callable[[int], str], depth: int = 0
 ) -> list[Column]:
     """A list gives `name_0`, `name_1` and so on; a record gives `name.field`."""
+    if isinstance(array, pa.ExtensionArray):  # such as a tensor, which is stored as a list
+        array = array.storage
     kind = array.type
     source = name.partition(".")[0]
     if depth > MAX_NESTING:
         return [Column(name, Unreadable(f"is nested more than {MAX_NESTING} deep"), source)]
     if pa.types.is_struct(kind):
+        check_size(len(array), kind.num_fields)
         fields = zip(kind.names, array.flatten(), strict=True)
         return [
             c for key, part in fields for c in to_columns(f"{name}.{key}", part, place, depth + 1)
@@ -39,9 +52,10 @@ def to_columns(
             )
             return [Column(name, Unreadable(flaw), source)]
         width *= int(lengths[:1].sum())
+        if width > MAX_COLUMNS:
+            return [Column(name, too_wide(width), source)]
         array = array.flatten()
-    if width > MAX_COLUMNS:
-        return [Column(name, too_wide(width), source)]
+        check_size(cells=len(array))
     cells = _cells(array)
     if isinstance(cells, Unreadable) or not width:
         return [Column(name, cells if width else Unreadable("holds empty lists"), source)]
@@ -89,6 +103,7 @@ def _cells(array: pa.Array) -> Cells:
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         return to_numpy(array)
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
+        array.validate(full=True)  # Parquet does not check that text is UTF-8
         return to_text(array.cast(pa.large_string()))
     return Unreadable(
         f"holds {str(kind)[:40]!r}, which is neither numbers nor text; name it in `ignore`"
@@ -103,7 +118,8 @@ def _every(cells: NDArray[Any] | Text, start: int, stride: int) -> Cells:
 
 def _used(text: Text) -> Text:
     used, codes = np.unique(text.codes, return_inverse=True)
-    return Text([text.labels[i] for i in used.tolist()], codes)
+    distinct = text_of(text.labels[i] for i in used.tolist())
+    return Text(distinct.labels, distinct.codes[codes])
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -1,0 +1,108 @@
+"""HDF5: flat arrays as D4RL has them, or a group per episode as Minari has."""
+
+import math
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces.formats import minari
+from policylens_server.traces.formats.arrays import Array, tabulate
+from policylens_server.traces.limits import MAX_NESTING, MAX_UNPACKED_BYTES, check_size
+from policylens_server.traces.table import Table, quote
+
+# h5py's low-level calls are used because a Minari file has five arrays an episode, and the
+# high-level ones take several times as long to open each.
+
+
+def read(path: Path) -> Table:
+    with h5py.File(path, "r", locking=False) as file:
+        root = h5py.h5g.open(file.id, b"/")
+        size = path.stat().st_size
+        names = _members(root, "")
+        episodes = {int(m[1]): m[0] for n in names if (m := re.fullmatch(rb"episode_(\d{1,9})", n))}
+        if not episodes:
+            return tabulate(_arrays(root, size))
+        minari.check_count(len(episodes))
+        return minari.join(
+            (number, _arrays(h5py.h5g.open(root, episodes[number]), size, skip=b"infos"))
+            for number in sorted(episodes)
+        )
+
+
+def _arrays(group: h5py.h5g.GroupID, file_size: int, skip: bytes = b"") -> dict[str, Array]:
+    arrays = {}
+    for count, (name, member) in enumerate(_walk(group, "", 0, skip), 1):
+        check_size(columns=count)
+        if isinstance(member, h5py.h5d.DatasetID):
+            load = partial(_load, name, member, file_size)
+            arrays[name] = Array(member.shape or (), member.dtype, load)
+    return arrays
+
+
+def _walk(
+    group: h5py.h5g.GroupID, prefix: str, depth: int, skip: bytes = b""
+) -> Iterator[tuple[str, Any]]:
+    if depth > MAX_NESTING:
+        raise LimitError(f"its groups are nested more than {MAX_NESTING} deep, which is the limit")
+    for key in _members(group, prefix):
+        if key == skip:
+            continue
+        name, member = prefix + key.decode(), h5py.h5o.open(group, key)
+        yield name, member
+        if isinstance(member, h5py.h5g.GroupID):
+            if h5py.h5a.exists(member, b"pandas_type"):
+                raise InvalidInputError(
+                    "pandas' HDF5 format holds pickles, which could run code when read; "
+                    "save the table with to_parquet or to_csv"
+                )
+            yield from _walk(member, f"{name}.", depth + 1)
+
+
+def _members(group: h5py.h5g.GroupID, prefix: str) -> list[bytes]:
+    links: list[tuple[bytes, int]] = []
+    group.links.iterate(lambda name, info: links.append((name, info.type)), info=True)
+    for name, kind in links:
+        if kind != h5py.h5l.TYPE_HARD:  # a link could lead to any file on the server
+            raise _elsewhere(prefix + name.decode())
+    return [name for name, _ in links]
+
+
+def _load(name: str, dataset: h5py.h5d.DatasetID, file_size: int) -> NDArray[Any]:
+    shape, dtype, storage = dataset.shape, dataset.dtype, dataset.get_create_plist()
+    layout = storage.get_layout()
+    if layout == h5py.h5d.VIRTUAL or storage.get_external_count():
+        raise _elsewhere(name)
+    if layout == h5py.h5d.CHUNKED:  # a chunk is unpacked whole, however little of it is used
+        check_size(unpacked_bytes=math.prod(storage.get_chunk()) * dtype.itemsize)
+    if dtype.hasobject:
+        return _load_text(dataset, file_size)
+    array = np.empty(shape, dtype)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
+    return array
+
+
+def _load_text(dataset: h5py.h5d.DatasetID, file_size: int) -> NDArray[Any]:
+    if not h5py.check_string_dtype(dataset.dtype) or len(dataset.shape) > 1:
+        return np.zeros(len(h5py.Dataset(dataset)), "V1")  # neither numbers nor text
+    # Any text may be as long as the file, and every row may point to it.
+    block = max(1, MAX_UNPACKED_BYTES // file_size // 4)
+    reader, words, size = h5py.Dataset(dataset).asstr("utf-8"), np.empty(dataset.shape, object), 0
+    for start in range(0, len(words), block):
+        words[start : start + block] = part = reader[start : start + block]
+        size += sum(map(len, part))
+        check_size(unpacked_bytes=size * 4)
+    return words
+
+
+def _elsewhere(name: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{quote(name)} is a link to data held elsewhere, and links are not followed; "
+        "copy the data itself into the file"
+    )

@@ -1,0 +1,86 @@
+"""A Minari data set's folder, zipped: one HDF5 file, or an Arrow or Parquet file per episode."""
+
+import re
+import struct
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import pyarrow as pa
+
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.formats import arrow, hdf5, minari, parquet
+from policylens_server.traces.formats.packed import unpacked
+from policylens_server.traces.limits import check_size
+from policylens_server.traces.table import Column, Table, listing
+
+_MAIN_FILE = re.compile(r"(|.*/)main_data\.hdf5")
+_EPISODE_FILE = re.compile(r"(|.*/)(\d{1,9})/part-0\.(arrow|parquet)")
+
+
+def read(path: Path) -> Table:
+    with zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        found = [m for n in names if (m := _MAIN_FILE.fullmatch(n) or _EPISODE_FILE.fullmatch(n))]
+        if not found:
+            raise InvalidInputError(
+                "a folder or zip must be a Minari data set, which has data/main_data.hdf5; "
+                "give any other trace as the file itself"
+            )
+        if len(folders := sorted({match[1] for match in found})) > 1:
+            raise InvalidInputError(f"it holds several data sets; give one of {listing(folders)}")
+        minari.check_count(len(found))
+        check_size(unpacked_bytes=sum(archive.getinfo(match[0]).file_size for match in found))
+        if main := [match[0] for match in found if match.re is _MAIN_FILE]:
+            with unpacked(archive.open(main[0])) as file:
+                return hdf5.read(file)
+        return _join(archive, {int(match[2]): match[0] for match in found})
+
+
+def _join(archive: zipfile.ZipFile, members: dict[int, str]) -> Table:
+    tables, size = {}, 0
+    for number, member in sorted(members.items()):
+        data = pa.py_buffer(archive.read(member))
+        table = (
+            _load_arrow(data) if member.endswith("arrow") else parquet.load(pa.BufferReader(data))
+        )
+        size += table.nbytes
+        check_size(table.num_rows, unpacked_bytes=size)
+        # The last row holds only the last observation.
+        kept = [name for name in table.column_names if name != "infos"]
+        tables[number] = table.select(kept).slice(0, max(table.num_rows - 1, 0))
+    joined = arrow.tabulate(pa.concat_tables(tables.values()), lambda step: f"index {step}")
+    columns = [
+        Column(minari.rename(column.name), column.cells, minari.rename(column.source))
+        for column in joined.columns
+    ]
+    lengths = {number: table.num_rows for number, table in tables.items()}
+    return minari.with_episodes(replace(joined, columns=columns), lengths)
+
+
+def _load_arrow(data: pa.Buffer) -> pa.Table:
+    """Minari does not compress these files, and nothing would bound the size of one that was."""
+    schema, *batches = pa.ipc.MessageReader.open_stream(data[8:])  # after the magic
+    if any(batch.type != "record batch" or _is_compressed(batch) for batch in batches):
+        raise InvalidInputError("its Arrow files are compressed or coded, which Minari's are not")
+    fields = pa.ipc.read_schema(schema)
+    table = pa.Table.from_batches([pa.ipc.read_record_batch(b, fields) for b in batches], fields)
+    check_size(table.num_rows)
+    table.validate(full=True)
+    return table
+
+
+def _is_compressed(message: pa.ipc.Message) -> bool:
+    """pyarrow does not say, so look at `Message.header.compression` in the flatbuffer."""
+    data = message.metadata.to_pybytes()
+
+    def number(kind: str, at: int) -> int:
+        return int(struct.unpack_from(f"<{kind}", data, at)[0])
+
+    def field(table: int, index: int) -> int:
+        offsets = table - number("i", table)
+        slot = 4 + 2 * index
+        return number("H", offsets + slot) if slot < number("H", offsets) else 0
+
+    header = number("I", 0) + field(number("I", 0), 2)
+    return bool(field(header + number("I", header), 3))
