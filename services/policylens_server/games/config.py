@@ -27,8 +27,13 @@ class Rule(Section):
     """Marks the pixels that meet all of its conditions."""
 
     colours: Colours | None = None
+    except_colours: Colours = []
     rows: Span | None = None
     columns: Span | None = None
+    on_lines_with: Colours | None = None  # the line shows one of these, within `columns`
+    # These two judge each run: pixels side by side on a line that meet the conditions above.
+    width: Span | None = None
+    alone: bool | None = None  # whether it touches no other run, even at a corner
 
 
 class Concept(Section):

@@ -1,0 +1,48 @@
+# The stock environment shows the enemy's shells but never the player's: they take turns by frame.
+environment: {id: ALE/BattleZone-v5}
+concepts:
+  # Only the radar's corners, where blips are rare: its centre then stays put, and a blip's
+  # offset from it is the enemy's bearing and range.
+  - name: Radar
+    rules:
+      - {colours: &rim [[111, 210, 111]], rows: [0, 9], columns: [70, 79]}
+      - {colours: *rim, rows: [0, 9], columns: [90, 99]}
+      - {colours: *rim, rows: [30, 39], columns: [70, 79]}
+      - {colours: *rim, rows: [30, 39], columns: [90, 99]}
+  - name: Blip # the radar's sweep is as white, but is a line
+    rules:
+      - colours: [[236, 236, 236]]
+        rows: [4, 34]
+        columns: [74, 95]
+        on_lines_with: *rim
+        width: [1, 1]
+        alone: true
+  - name: Shell
+    rules:
+      - colours: [[236, 236, 236]]
+        rows: [88, 139]
+        # A lost life fills the screen with noise of every colour.
+        on_lines_with: &land
+          [[111, 111, 111], [162, 98, 33], [134, 106, 38], [134, 134, 29], [109, 118, 43],
+           [82, 126, 45], [50, 132, 50]]
+  - name: Enemy
+    rules:
+      - colours:
+          - [24, 80, 128] # tanks
+          - [66, 136, 176]
+          - [142, 142, 142]
+          - [195, 144, 61] # supertanks
+          - [170, 170, 170]
+          - [223, 183, 85] # fighters
+          - [148, 0, 0] # saucers
+          - [200, 72, 72]
+          - [214, 92, 92]
+          - [228, 111, 111]
+        rows: [88, 109]
+        on_lines_with: *land
+  - name: Cross Hair
+    rules: [{colours: [[0, 0, 0]], rows: [80, 84], on_lines_with: *land}]
+  - name: Lit Cross Hair # an enemy is in the line of fire
+    rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
+anchor: Radar
+network: {keep: 20, object_radius: 8, reach: 12}
