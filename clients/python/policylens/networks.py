@@ -1,0 +1,45 @@
+"""A summary as a networkx graph."""
+
+from typing import Any
+
+from policylens.v1 import summary_pb2
+
+
+def to_networkx(summary: summary_pb2.Summary) -> Any:
+    """A `MultiDiGraph` with every edge. Nodes are ids; "start" and the outcomes are nodes too."""
+    import networkx  # optional in the client, and slow to load
+
+    names = {action.number: action.name for action in summary.actions}
+    graph = networkx.MultiDiGraph()
+    graph.add_node("start", kind="start", label="start")
+    for node in summary.nodes:
+        known = [
+            name for name in ("value", "expected_return", "criticality") if node.HasField(name)
+        ]
+        graph.add_node(
+            node.id,
+            kind="state",
+            label=node.label,
+            rule=node.rule,
+            steps=node.step_count,
+            action=node.action,
+            action_name=names[node.action],
+            critical=node.critical,
+            **{name: getattr(node, name) for name in known},
+        )
+        if chance := node.start_probability:
+            count = round(chance * summary.episode_count)
+            graph.add_edge("start", node.id, f"start-{node.id}", count=count, probability=chance)
+    for outcome in summary.outcomes:
+        graph.add_node(outcome.id, kind="outcome", label=outcome.label)
+    for index, edge in enumerate(summary.edges):
+        graph.add_edge(
+            edge.source,
+            edge.outcome if edge.HasField("outcome") else edge.target,
+            f"edge-{index}",  # GraphML wants a key that is unique in the whole graph
+            action=edge.action,
+            action_name=names[edge.action],
+            count=edge.count,
+            probability=edge.probability,
+        )
+    return graph

@@ -1,0 +1,73 @@
+"""How often a graph guesses the agent's action, on steps that it was not made from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from policylens_server.caps.expressions import States
+from policylens_server.caps.fitting import Method, Sample
+from policylens_server.caps.labels import Label, Labeller
+from policylens_server.caps.predicates import Group
+from policylens_server.caps.scores import tally
+from policylens_server.caps.tree import Rows, Tree, place, size
+from policylens_server.traces.trace import Feature
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Trees, the steps that give their leaves an action, and other steps to guess."""
+
+    trees: dict[Method, list[Tree]]
+    states: States
+    actions: Rows
+    test_states: States
+    test_actions: Rows
+
+    @classmethod
+    def of(
+        cls, sample: Sample, trees: dict[Method, list[Tree]], states: States, actions: Rows
+    ) -> "Trial":
+        return cls(trees, sample.states, sample.actions, np.asfortranarray(states), actions)
+
+    def tree(self, method: Method, nodes: int) -> Tree:
+        return self.trees[method][:nodes][-1]
+
+    def guesses(self, tree: Tree) -> Rows:
+        leaves = place(tree, self.states)
+        counts = tally(leaves, self.actions, size(tree), int(self.actions.max()) + 1)
+        result: Rows = counts.argmax(axis=1)
+        return result
+
+
+def graph_fidelity(trials: Sequence[Trial], method: Method, nodes: int) -> float:
+    hits = []
+    for trial in trials:
+        tree = trial.tree(method, nodes)
+        hits.append(trial.guesses(tree)[place(tree, trial.test_states)] == trial.test_actions)
+    return float(np.concatenate(hits).mean())
+
+
+def label_fidelity(
+    trials: Sequence[Trial],
+    method: Method,
+    nodes: int,
+    features: Sequence[Feature],
+    groups: Sequence[Group],
+) -> float:
+    hits = []
+    for trial in trials:
+        tree = trial.tree(method, nodes)
+        found = read_labels(
+            Labeller(features, trial.states, groups).labels(tree), trial.test_states
+        )
+        hits.append((found >= 0) & (trial.guesses(tree)[found] == trial.test_actions))
+    return float(np.concatenate(hits).mean())
+
+
+def read_labels(labels: Sequence[Label], states: States) -> Rows:
+    """The leaf that a reader would pick: of the labels that fit, the longest. -1 if none does."""
+    found = np.full(len(states), -1)
+    for leaf in sorted(range(len(labels)), key=lambda leaf: len(str(labels[leaf]))):
+        found[labels[leaf](states)] = leaf
+    return found

@@ -1,0 +1,77 @@
+"""From steps to trees of every size, by either method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.cltree import grow_cltrees
+from policylens_server.caps.expressions import States
+from policylens_server.caps.grid import Floats, Grid, build_grid
+from policylens_server.caps.policy_tree import best_gains, grow_policy_trees
+from policylens_server.caps.predicates import Group
+from policylens_server.caps.tree import Rows, Tree
+from policylens_server.traces.trace import Trace
+
+Method: TypeAlias = pb.SummaryMethod.ValueType
+
+MOST_STEPS = 20_000  # the cuts of so small a tree move no further with more
+MOST_COLUMNS = 24
+MOST_ACTIONS = 18
+SMALLEST_NODE = 0.01  # of the steps
+FEWEST_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The steps that a tree is grown on."""
+
+    states: States
+    actions: Rows
+    policy: Floats  # [steps, the commonest actions]
+    values: Floats
+    grid: Grid
+
+    def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
+        """A tree of each size from one leaf up, for as long as there is something to cut."""
+        share = min(SMALLEST_NODE, 0.2 / max_nodes)
+        limits = max(FEWEST_STEPS, round(share * len(self.states))), max_nodes, max_height
+        if method == pb.SUMMARY_METHOD_CLTREE:
+            return grow_cltrees(self.grid, self.states, *limits)
+        return grow_policy_trees(self.grid, self.policy, self.values, *limits)
+
+
+def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
+    """At random, since every n-th step could fall in time with the episodes; but always alike."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def draw(trace: Trace, rows: Rows, groups: Sequence[Group]) -> Sample:
+    rows = thin(rows)
+    states, actions = np.asfortranarray(trace.states[rows]), trace.actions[rows]
+    values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
+    policy = _policy(trace, rows)
+    predicates = [predicate for group in groups for predicate in group.predicates]
+    grid = build_grid(trace.features, states, actions, predicates)
+    if len(grid.bins) > MOST_COLUMNS:
+        few = thin(np.arange(len(rows)), MOST_STEPS // 10)
+        gains = best_gains(grid.take(few), policy[few], values[few], routes=6)
+        grid = grid.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
+    return Sample(states, actions, policy, values, grid)
+
+
+def _policy(trace: Trace, rows: Rows) -> Floats:
+    """The probabilities where the actions were drawn from them: the same policy, with no noise."""
+    actions = trace.actions[rows]
+    common = np.argsort(-np.bincount(actions), kind="stable")[:MOST_ACTIONS]
+    if trace.probabilities is not None:
+        chances = trace.probabilities[rows]
+        given = chances[np.arange(len(rows)), actions].mean()
+        if abs(given - (chances**2).sum(axis=1).mean()) < 0.03:  # equal on average, if sampled
+            return chances[:, common]
+    result: Floats = (actions[:, None] == common).astype(np.float64)
+    return result

@@ -1,0 +1,18 @@
+"""A trace's features and actions, to and from their messages."""
+
+from collections.abc import Sequence
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.traces.trace import Action, Feature
+
+
+def features_of(messages: Sequence[pb.StateFeature]) -> tuple[Feature, ...]:
+    return tuple(Feature(message.name, tuple(message.categories)) for message in messages)
+
+
+def feature_messages(features: Sequence[Feature]) -> list[pb.StateFeature]:
+    return [pb.StateFeature(name=f.name, categories=f.categories) for f in features]
+
+
+def action_messages(actions: Sequence[Action]) -> list[pb.AgentAction]:
+    return [pb.AgentAction(number=action.number, name=action.name) for action in actions]

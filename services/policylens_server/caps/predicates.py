@@ -1,0 +1,84 @@
+"""A predicate spec, applied to a trace."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
+from policylens_server.caps.episodes import Episodes
+from policylens_server.caps.expressions import parse
+from policylens_server.caps.messages import feature_messages
+from policylens_server.caps.spec import check_shape
+from policylens_server.caps.tree import Holds
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.trace import Action, Feature, Trace
+
+EXAMPLES = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    predicates: tuple[Holds, ...]
+
+
+def compile_groups(spec: PredicateSpec, features: Sequence[Feature]) -> tuple[Group, ...]:
+    check_shape(spec)
+    return tuple(
+        Group(
+            group.name or f"group {number}",
+            tuple(compile_predicate(p.text, p.when, features) for p in group.predicates),
+        )
+        for number, group in enumerate(spec.groups, 1)
+        if group.predicates
+    )
+
+
+def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Holds:
+    try:
+        return Holds(text, parse(when, features))
+    except InvalidInputError as error:
+        raise InvalidInputError(f"predicate {text!r}: {error}") from None
+
+
+def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
+    """Name the actions that the trace only numbers. Its own names stay: a file numbers named
+    actions in no order that the spec's author could know.
+    """
+
+    def named(action: Action) -> Action:
+        if action.name != str(action.number):
+            return action
+        return Action(action.number, spec.actions.get(action.number, f"action {action.number}"))
+
+    return replace(trace, action_table=tuple(map(named, trace.action_table)))
+
+
+def check_spec(spec: PredicateSpec, trace: Trace) -> SpecReport:
+    report = SpecReport(step_count=len(trace.actions), features=feature_messages(trace.features))
+    episodes = Episodes(trace)
+    for group in compile_groups(spec, trace.features):
+        entry = report.groups.add(name=group.name)
+        true = np.zeros(len(trace.actions), np.int16)
+        for predicate in group.predicates:
+            holds = predicate(trace.states)
+            true += holds
+            entry.predicates.add(text=predicate.text, step_count=int(holds.sum()))
+        uncovered = np.flatnonzero(true == 0)
+        entry.uncovered_count = len(uncovered)
+        entry.uncovered_steps.extend(map(episodes.step, uncovered[:EXAMPLES].tolist()))
+        entry.overlap_count = int((true > 1).sum())
+    return report
+
+
+def spec_notes(spec: PredicateSpec, trace: Trace) -> list[str]:
+    """Signs that the spec was written for other data."""
+    notes = []
+    groups = check_spec(spec, trace).groups
+    if never := [repr(p.text) for group in groups for p in group.predicates if not p.step_count]:
+        notes.append(f"Never true in this trace: {', '.join(never)}.")
+    bare = [action.number for action in trace.action_table if action.name == str(action.number)]
+    if spec.actions and (unnamed := [str(n) for n in bare if n not in spec.actions]):
+        notes.append(f"The spec has no name for action {', '.join(unnamed)}; a list counts from 0.")
+    return notes

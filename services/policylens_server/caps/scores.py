@@ -1,0 +1,49 @@
+"""Eq. 2 to 4 of CAPS, which weigh a graph's accuracy against its size."""
+
+import numpy as np
+
+from policylens_server.caps.grid import Floats
+from policylens_server.caps.tree import Rows
+from policylens_server.traces.trace import Ending, Trace
+
+NODE_PRICE = 0.015  # alpha
+
+
+def tally(rows: Rows, columns: Rows, height: int, width: int) -> Rows:
+    """How often each pair occurs."""
+    return np.bincount(rows * width + columns, minlength=height * width).reshape(height, width)
+
+
+def means(nodes: Rows, values: Floats | Rows) -> Floats:
+    return np.bincount(nodes, values) / np.maximum(np.bincount(nodes), 1)
+
+
+def entropy(weights: Floats | Rows) -> Floats:
+    """In bits, along the last axis."""
+    shares = weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
+    result: Floats = 0.0 - (shares * np.log2(np.maximum(shares, 1e-300))).sum(axis=-1)
+    return result
+
+
+def action_entropy(nodes: Rows, trace: Trace) -> float:
+    counts = tally(nodes, trace.actions, int(nodes.max()) + 1, len(trace.action_table))
+    return float(np.average(entropy(counts), weights=counts.sum(axis=1)))
+
+
+def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
+    """How far each node's value is from its reward plus the value of the nodes it leads to."""
+    if trace.values is None or not trace.values.std():
+        return 0.0
+    value = means(nodes, trace.values)[nodes]
+    continues = trace.endings == Ending.CONTINUES
+    error = value - discount * np.roll(value, -1) * continues
+    if trace.rewards is None:  # then the reward is taken as the same on every step but the last
+        known = continues
+        error -= error[known].mean() if known.any() else 0.0
+    else:
+        known = trace.endings != Ending.TRUNCATED
+        error -= trace.rewards
+    if not known.any():
+        return 0.0
+    by_node = means(nodes[known], error[known])
+    return float((by_node[nodes[known]] ** 2).mean() / trace.values.var())

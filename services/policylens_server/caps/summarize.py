@@ -1,0 +1,197 @@
+"""From a trace to its summary: grow, cross-validate, choose a size, and build the graphs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.episodes import Episodes
+from policylens_server.caps.fidelity import Trial, graph_fidelity, label_fidelity
+from policylens_server.caps.fitting import Method, draw
+from policylens_server.caps.graph import GraphMaker
+from policylens_server.caps.labels import Labeller
+from policylens_server.caps.locate import FORMAT_VERSION, MAX_NODES
+from policylens_server.caps.messages import action_messages, feature_messages
+from policylens_server.caps.predicates import Group, compile_groups, name_actions, spec_notes
+from policylens_server.caps.scores import NODE_PRICE, action_entropy, value_score
+from policylens_server.caps.tree import Rows, Tree, height, place
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.align import align
+from policylens_server.traces.trace import Trace
+
+READABLE_NODES = 10  # the most that is chosen unasked
+OFFERED_NODES = 12  # the sizes that a report's slider covers
+FOLDS = 4
+FIDELITY_MARGIN = 0.005  # what Eq. 4 may give up for a smaller graph
+
+Progress = Callable[[float, str], None]
+
+
+@dataclass(frozen=True)
+class Options:
+    method: Method = pb.SUMMARY_METHOD_AUTO
+    nodes: int = 0  # at most this many; with no height either, Eq. 4 chooses
+    height: int = 0
+    discount: float = 0.99
+
+    def __post_init__(self) -> None:
+        if self.method not in pb.SummaryMethod.values():
+            raise InvalidInputError(f"there is no method {self.method}")
+        for name, value in (("nodes", self.nodes), ("height", self.height)):
+            if not 0 <= value <= MAX_NODES:
+                raise InvalidInputError(f"{name} must be from 1 to {MAX_NODES}, not {value}")
+        if not 0 <= self.discount <= 1:
+            raise InvalidInputError(f"the discount must be from 0 to 1, not {self.discount}")
+
+    @property
+    def methods(self) -> list[Method]:
+        both: list[Method] = [pb.SUMMARY_METHOD_POLICY_TREE, pb.SUMMARY_METHOD_CLTREE]
+        return [self.method] if self.method in both else both
+
+    @property
+    def most_nodes(self) -> int:
+        """How large the graph may be, if the user has said."""
+        return self.nodes or (min(MAX_NODES, 1 << self.height) if self.height else 0)
+
+
+def check_steps(steps: int) -> None:
+    if steps < 2:
+        raise InvalidInputError("a trace of one step has no graph; record more steps")
+
+
+def summarize(
+    trace: Trace,
+    spec: pb.PredicateSpec | None = None,
+    holdout: Trace | None = None,
+    options: Options = Options(),
+    progress: Progress = lambda done, stage: None,
+) -> pb.Summary:
+    check_steps(len(trace.actions))
+    spec = spec or pb.PredicateSpec()
+    groups = compile_groups(spec, trace.features)
+    tested = align(holdout, trace) if holdout else None
+    trace = _prepare(trace, spec, options.discount)
+    episodes = Episodes(trace)
+    folds, whole_episodes = episodes.folds(FOLDS)
+
+    def trial(rows: Rows, test: Trace, test_rows: Rows | slice) -> Trial:
+        sample = draw(trace, rows, groups)
+        limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
+        trees = {method: sample.grow(method, *limits) for method in options.methods}
+        return Trial.of(sample, trees, test.states[test_rows], test.actions[test_rows])
+
+    trials = []
+    for fold in np.unique(folds).tolist():
+        progress(0.5 * fold / FOLDS, "cross-validating")
+        trials.append(trial(np.flatnonzero(folds != fold), trace, np.flatnonzero(folds == fold)))
+    progress(0.5, "cutting the states")
+    final = trial(np.arange(len(folds)), tested or trace, slice(None if tested else 0))
+    choices = {m: _choose(trace, final.trees[m], trials, m, options) for m in options.methods}
+    method = max(choices, key=lambda m: graph_fidelity(trials, m, choices[m]))
+    count = choices[method]
+
+    source = pb.FIDELITY_SOURCE_EPISODES if whole_episodes else pb.FIDELITY_SOURCE_STRETCHES
+    if tested:
+        source = pb.FIDELITY_SOURCE_HOLDOUT_TRACE
+        trials = [replace(final, states=trace.states, actions=trace.actions)]
+    maker = GraphMaker(trace, Labeller(trace.features, trace.states, groups), options.discount)
+    offered = sorted({count, *range(1, len(final.trees[method][:OFFERED_NODES]) + 1)})
+    sizes = []
+    for index, nodes in enumerate(offered):
+        progress(0.6 + 0.4 * index / len(offered), "labelling the graphs")
+        sizes.append(maker.graph(final.tree(method, nodes)))
+        sizes[-1].fidelity = graph_fidelity(trials, method, nodes)
+    chosen = sizes[offered.index(count)]
+
+    summary = pb.Summary(
+        format_version=FORMAT_VERSION,
+        method=method,
+        step_count=len(trace.actions),
+        episode_count=len(episodes.lengths),
+        features=feature_messages(trace.features),
+        actions=action_messages(trace.action_table),
+        outcomes=maker.outcomes,
+        nodes=chosen.nodes,
+        edges=chosen.edges,
+        tree=chosen.tree,
+        fidelity=_fidelity(trials, method, count, holdout or trace, trace, groups),
+        sizes=sizes,
+        criticality_measure=maker.measure,
+    )
+    summary.fidelity.source = source
+    summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
+    return summary
+
+
+def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
+    trace = replace(trace, states=np.asfortranarray(trace.states))  # everything reads by column
+    values, notes = trace.values, spec_notes(spec, trace)
+    if values is None and trace.rewards is not None:
+        values = Episodes(trace).returns(trace.rewards, discount)
+        notes.append(f"The trace has no values, so returns discounted by {discount:g} stand in.")
+    elif values is None:
+        notes.append("The trace has neither values nor rewards, so only actions shape the graph.")
+    return replace(name_actions(trace, spec), values=values, notes=(*trace.notes, *notes))
+
+
+def _choose(
+    trace: Trace, trees: list[Tree], trials: Sequence[Trial], method: Method, options: Options
+) -> int:
+    """The number of nodes: as asked, or by Eq. 4."""
+    if options.most_nodes:
+        return min(options.most_nodes, len(trees))
+    counts = list(range(min(2, len(trees)), min(READABLE_NODES, len(trees)) + 1))
+    if method == pb.SUMMARY_METHOD_CLTREE:  # the paper chooses among whole levels
+        counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
+    else:
+        fidelity = {n: graph_fidelity(trials, method, n) for n in counts}
+        counts = [n for n in counts if fidelity[n] >= max(fidelity.values()) - FIDELITY_MARGIN]
+
+    def score(count: int) -> float:
+        nodes = place(trees[count - 1], trace.states)
+        accuracy = value_score(nodes, trace, options.discount) + action_entropy(nodes, trace)
+        return accuracy + NODE_PRICE * count
+
+    return min(counts, key=score)
+
+
+def _fidelity(
+    trials: Sequence[Trial],
+    method: Method,
+    count: int,
+    guessed: Trace,
+    trace: Trace,
+    groups: Sequence[Group],
+) -> pb.Fidelity:
+    fidelity = pb.Fidelity(
+        graph=graph_fidelity(trials, method, count),
+        labels=label_fidelity(trials, method, count, trace.features, groups),
+        commonest_action=graph_fidelity(trials, method, 1),
+        step_count=len(guessed.actions),
+    )
+    if guessed.probabilities is not None:
+        fidelity.likeliest_action = (guessed.probabilities.argmax(1) == guessed.actions).mean()
+    return fidelity
+
+
+def _notes(summary: pb.Summary, trace: Trace, options: Options) -> list[str]:
+    notes = []
+    if summary.criticality_measure == pb.CRITICALITY_MEASURE_UNSPECIFIED:
+        notes.append("No node is critical: that takes action probabilities or Q-values.")
+    if summary.fidelity.source == pb.FIDELITY_SOURCE_STRETCHES:
+        notes.append(
+            "The trace is mostly one episode, so stretches of it were held out. "
+            "Fidelity may be lower on a new episode."
+        )
+    if summary.step_count < 200:
+        notes.append(f"With only {summary.step_count} steps, every figure is rough.")
+    if trace.actions.min() == trace.actions.max():
+        notes.append("The agent takes the same action at every step.")
+    elif summary.fidelity.graph < summary.fidelity.commonest_action + 0.02 and options.nodes != 1:
+        notes.append("The graph guesses actions hardly better than always guessing the commonest.")
+    if not np.ptp(trace.states, axis=0).any():
+        notes.append("Every step has the same state, so there is one node.")
+    elif len(summary.nodes) < (options.nodes or 2) and not options.height:
+        notes.append("The graph is no larger, since no further cut parts enough steps that differ.")
+    return notes

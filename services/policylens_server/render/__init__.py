@@ -1,0 +1,1 @@
+"""Overlays, graph pictures and HTML reports."""

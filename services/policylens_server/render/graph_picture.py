@@ -1,0 +1,155 @@
+"""A graph as DOT, and as the SVG and PNG that Graphviz draws from it."""
+
+import functools
+import html
+import importlib
+import math
+import os
+import re
+import tempfile
+import textwrap
+import threading
+from types import ModuleType
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.render.graph_view import START, GraphView, percent
+
+INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"
+FONT = "Helvetica,Arial,sans-serif"
+LINE_LENGTH = 32
+PNG_DPI = 144
+PNG_INCHES = 30  # a larger graph is scaled down
+
+_graphviz = threading.Lock()  # it keeps its state in globals
+
+
+def inline_svg(summary: pb.Summary, prefix: str, size: pb.GraphSize | None = None) -> str:
+    """The graph alone, to embed in a page. `prefix` must be a valid id, unique in the page.
+
+    Node 3 is the group with id `{prefix}-node-3` and classes `node` and `{prefix}-node`; its
+    outline is the group's `path`. `GraphView(summary).legend()` has the words to go with it.
+    """
+    svg = draw(to_dot(GraphView(summary, size), prefix, captioned=False), "svg").decode()
+    return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :], flags=re.S)
+
+
+def draw(dot: str, kind: str) -> bytes:
+    with _graphviz:
+        graph = _load_graphviz().AGraph(string=dot)
+        if kind == "png":
+            graph.graph_attr.update(dpi=PNG_DPI, size=PNG_INCHES)
+        try:
+            return bytes(graph.draw(format=kind, prog="dot"))
+        finally:
+            graph.close()
+
+
+@functools.cache
+def _load_graphviz() -> ModuleType:
+    """It is slow to load, and its old Fontconfig complains once about every newer system's."""
+    module = importlib.import_module("pygraphviz")
+    with tempfile.TemporaryFile() as captured, os.fdopen(os.dup(2), "wb") as stderr:
+        os.dup2(captured.fileno(), 2)
+        try:
+            module.AGraph(string=f'graph {{ a [fontname="{FONT}"] }}').layout("dot")
+        finally:
+            os.dup2(stderr.fileno(), 2)
+        captured.seek(0)
+        stderr.writelines(line for line in captured if not line.startswith(b"Fontconfig warning"))
+    return module
+
+
+def to_dot(view: GraphView, prefix: str = "graph", captioned: bool = True) -> str:
+    lines = [
+        f'graph [id="{prefix}" fontname="{FONT}" bgcolor=white pad=0.2 nodesep=0.4 ranksep=0.3]',
+        f'node [fontname="{FONT}" fontsize=13 fontcolor="{INK}" color="{LINE}" shape=box]',
+        f'edge [fontname="{FONT}" fontsize=12 fontcolor="{INK}" color="{LINE}" arrowsize=0.8]',
+    ]
+    if captioned:
+        lines.append(f"graph [label=<{_caption(view)}> labelloc=t]")
+    pill = 'style="rounded,filled" height=0.36 margin="0.16,0.06" penwidth=0 fontcolor=white'
+    lines.append(f'start [id="{prefix}-start" label=<<b>Start</b>> {pill} fillcolor="{INK}"]')
+    for node in view.nodes:
+        outline = f'color="{CRITICAL}" penwidth=3' if node.critical else "penwidth=1.2"
+        lines.append(
+            f'n{node.id} [id="{prefix}-node-{node.id}" class="{prefix}-node" {outline} '
+            f'margin="0.1,0.05" style="rounded,filled" fillcolor=white label=<{_box(view, node)}>]'
+        )
+    names: dict[int | str, str] = {START: "start", **{n.id: f"n{n.id}" for n in view.nodes}}
+    for index, (outcome, label) in enumerate(view.outcomes.items()):
+        names[outcome] = f"end{index}"
+        words = f"<b>{_escape(label[:1].upper() + label[1:]) or ' '}</b>"
+        lines.append(
+            f'end{index} [id="{prefix}-end-{index}" label=<{words}> {pill} fillcolor="{INK}"]'
+        )
+    busiest = max((arrow.count for arrow in view.drawn), default=1)
+    for arrow in view.drawn:
+        width = 0.8 + 2 * math.sqrt(arrow.count / busiest)
+        words = "<br/>".join(f"&#160;{line}&#160;" for line in _phrases(view.caption(arrow), 14))
+        lines.append(
+            f"{names[arrow.source]} -> {names[arrow.target]} "
+            f"[label=<{words}> penwidth={width:.1f} weight={1 + round(4 * arrow.count / busiest)}]"
+        )
+    return "digraph policy {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
+
+
+def _box(view: GraphView, node: pb.GraphNode) -> str:
+    heading = f"{node.id} · {percent(node.step_count / view.steps)} of steps"
+    heading = f'<font point-size="11" color="{QUIET}">{_escape(heading)}</font>'
+    if node.critical:
+        heading += f'<font point-size="11" color="{CRITICAL}"><b> · CRITICAL</b></font>'
+    rows = [f"<td>{heading}</td>"]
+    clauses = view.clauses(node)
+    for index, clause in enumerate(clauses, 1):
+        words = "<br/>".join(_phrases(clause + "," * (index < len(clauses)), LINE_LENGTH))
+        rows.append(f'<td cellpadding="0"><font point-size="14">{words}</font></td>')
+    rows.append('<td height="3" cellpadding="0"></td>')
+    for rank, (action, habit) in enumerate(view.habits(node)):
+        words = "<br/>".join(_wrap(habit, LINE_LENGTH))
+        words = f'<font point-size="11">{words}</font>' if rank else f"<b>{words}</b>"
+        rows.append(
+            f'<td bgcolor="{view.colour(action)}" cellpadding="{2 if rank else 4}">{words}</td>'
+        )
+    return _table(rows)
+
+
+def _caption(view: GraphView) -> str:
+    def row(text: str, size: int, colour: str, width: int) -> str:
+        words = "<br/>".join(_wrap(text, width))
+        return f'<td><font point-size="{size}" color="{colour}">{words}</font></td>'
+
+    notes = [view.verdict(), " ".join(view.legend())]
+    rows = [row(view.title, 20, INK, 45), *(row(note, 12, QUIET, 80) for note in notes)]
+    return _table([*rows, '<td height="10"></td>'])
+
+
+def _table(cells: list[str]) -> str:
+    rows = "".join(f"<tr>{cell}</tr>" for cell in cells)
+    return f'<table border="0" cellspacing="2" cellpadding="1">{rows}</table>'
+
+
+def _phrases(text: str, width: int) -> list[str]:
+    """Lines that break where a reader would pause, if they can."""
+    if len(text) > width:
+        for pause in (r" (?=\()", r" (?=between|from)", r" (?=or )", r"(?<=anything but) "):
+            if len(parts := re.split(pause, text[:500], maxsplit=1)) == 2 and len(parts[0]) > 2:
+                return [line for part in parts for line in _phrases(part, width)]
+    return _wrap(text, width)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    """Escaped lines of about equal length. Graphviz refuses an empty one."""
+    text = text if len(text) <= 500 else text[:499] + "…"
+    lines = textwrap.wrap(text, width, break_on_hyphens=False) or [" "]
+    even = textwrap.wrap(
+        text, len(text) // len(lines) + 4, break_long_words=False, break_on_hyphens=False
+    )
+    fits = len(even) == len(lines) and max(map(len, even)) <= width
+    return [_escape(line) for line in (even if fits else lines)]
+
+
+def _escape(text: str) -> str:
+    # Graphviz expands \N and its like even in HTML labels, and unescapes `&lt;` written as text
+    # a second time; an invisible joiner stops that.
+    text = re.sub(r"&(?=#?\w*;)", "&\u2060", text).replace("\\", "\\\\")
+    return html.escape(text, quote=False).replace("[", "&#91;").replace("]", "&#93;")

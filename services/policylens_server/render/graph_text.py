@@ -1,0 +1,83 @@
+"""A graph as a plain-text account, as Mermaid and as GraphML."""
+
+import re
+import textwrap
+
+from policylens.networks import to_networkx
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.render.graph_view import METHODS, START, GraphView, percent, printable
+
+EXITS_TOLD = 3
+
+
+def to_text(summary: pb.Summary) -> str:
+    view = GraphView(summary)
+    lines = [
+        f"{view.title}: {view.extent()}, by {METHODS.get(summary.method, 'an unknown method')}",
+        *textwrap.wrap(
+            f"{view.verdict()} Going by the labels alone gets {percent(summary.fidelity.labels)}; "
+            f"a label is true of {percent(view.label_truth())} of its node's steps, on average.",
+            width=100,
+        ),
+    ]
+    for node in view.nodes:
+        facts = [f"{percent(node.step_count / view.steps)} of steps"]
+        if node.start_probability:
+            facts.append(f"{percent(node.start_probability)} of episodes start here")
+        if node.critical:
+            facts.append("critical")
+        does = (f"{view.actions[s.action]} ({percent(s.share)})" for s in node.action_shares[:3])
+        exits = (
+            f"{view.brief(arrow.target)} ({percent(arrow.share)})"
+            for arrow in view.exits(node)[:EXITS_TOLD]
+        )
+        ends = ", ".join(
+            f"{view.outcomes[s.outcome]} ({percent(s.share)})" for s in node.outcome_shares
+        )
+        if node.HasField("expected_return"):
+            ends += f"; reward to come {node.expected_return:.3g}"
+        lines += [
+            "",
+            f"Node {node.id}: {printable(node.label)}  [{'; '.join(facts)}]",
+            f"  does:        {', '.join(does)}",
+            f"  then:        {', '.join(exits)}",
+            f"  in the end:  {ends}",
+        ]
+    if summary.notes:
+        lines += ["", *(f"Note: {printable(note)}" for note in summary.notes)]
+    return "\n".join(lines) + "\n"
+
+
+def to_mermaid(summary: pb.Summary) -> str:
+    view = GraphView(summary)
+    names: dict[int | str, str] = {START: "start", **{n.id: f"n{n.id}" for n in view.nodes}}
+    lines = [*(f"%% {line}" for line in view.legend()), 'start(["Start"])']
+    for node in view.nodes:
+        words = [*view.clauses(node), *(habit for _, habit in view.habits(node))]
+        words += ["CRITICAL"] * node.critical
+        outline = ",stroke:#b8330a,stroke-width:3px" if node.critical else ""
+        lines.append(f'n{node.id}("{"<br/>".join(map(_mermaid, words))}")')
+        lines.append(f"style n{node.id} fill:{view.colour(node.action)},color:#1c2330{outline}")
+    for index, (outcome, label) in enumerate(view.outcomes.items()):
+        names[outcome] = f"outcome{index}"
+        lines.append(f'outcome{index}(["{_mermaid(label)}"])')
+    for arrow in view.drawn:
+        caption = _mermaid(view.caption(arrow))
+        lines.append(f'{names[arrow.source]} -->|"{caption}"| {names[arrow.target]}')
+    return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def _mermaid(text: str) -> str:
+    """Anything that Mermaid, or the Markdown and HTML within it, might act on is an entity."""
+    escaped = re.sub(r"[^\w ,.·]|_", lambda match: f"#{ord(match[0])};", text)
+    return re.sub(r"#(37|40|41|45);(?!#)", lambda match: chr(int(match[1])), escaped) or " "
+
+
+def to_graphml(summary: pb.Summary) -> str:
+    import networkx  # slow to load
+
+    graph = to_networkx(summary)
+    for attributes in (*graph.nodes.values(), *graph.edges.values()):
+        attributes.update({k: printable(v) for k, v in attributes.items() if isinstance(v, str)})
+    lines = ['<?xml version="1.0" encoding="UTF-8"?>', *networkx.generate_graphml(graph)]
+    return "\n".join(lines) + "\n"

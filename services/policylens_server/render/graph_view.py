@@ -1,0 +1,166 @@
+"""What every picture and account of a graph shows: its words, colours and main arrows."""
+
+import itertools
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from policylens.v1 import summary_pb2 as pb
+
+# Tints of Okabe and Ito's colours. Colour only ever repeats what the words say.
+COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")
+OTHER_COLOUR = "#d9dde3"
+COMMON_EXIT = 0.2  # of a node's departures
+START = -1  # the source of an episode's first arrow
+METHODS = {pb.SUMMARY_METHOD_CLTREE: "cltree", pb.SUMMARY_METHOD_POLICY_TREE: "policy-tree"}
+SOURCES = {
+    pb.FIDELITY_SOURCE_HOLDOUT_TRACE: "a second trace",
+    pb.FIDELITY_SOURCE_EPISODES: "episodes set aside",
+    pb.FIDELITY_SOURCE_STRETCHES: "stretches set aside",
+}
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """All the edges from one node to another, or to an outcome."""
+
+    source: int
+    target: int | str
+    count: int
+    share: float  # of the steps that leave the source
+    action: int  # the commonest on the way
+
+
+class GraphView:
+    def __init__(self, summary: pb.Summary, size: pb.GraphSize | None = None) -> None:
+        self.summary = summary
+        graph = summary if size is None else size
+        self.nodes, self.edges = graph.nodes, graph.edges
+        self.fidelity = summary.fidelity.graph if size is None else size.fidelity
+        self.steps = sum(node.step_count for node in self.nodes)
+        self.actions = {action.number: printable(action.name) for action in summary.actions}
+        self.outcomes = {outcome.id: printable(outcome.label) for outcome in summary.outcomes}
+        episodes = max(1, summary.episode_count)
+        self.arrows = [
+            Arrow(START, node.id, max(1, round(chance * episodes)), chance, node.action)
+            for node in self.nodes
+            if 0 < (chance := node.start_probability) <= 1
+        ] + _arrows(list(self.edges))
+        self.drawn = _main_arrows(self.arrows)
+
+        # From the whole summary, so that an action keeps its colour at every size.
+        every_node = itertools.chain(summary.nodes, *(other.nodes for other in summary.sizes))
+        leading = {node.action for node in every_node}
+        order = list(self.actions) if len(self.actions) <= len(COLOURS) else sorted(leading)
+        self._colours = dict(zip(order, COLOURS, strict=False))
+
+    @property
+    def title(self) -> str:
+        return printable(self.summary.display_name) or "Policy graph"
+
+    def colour(self, action: int) -> str:
+        return self._colours.get(action, OTHER_COLOUR)
+
+    def clauses(self, node: pb.GraphNode) -> list[str]:
+        return [printable(clause) for clause in node.clauses or [node.label]]
+
+    def habits(self, node: pb.GraphNode) -> list[tuple[int, str]]:
+        """The node's action and any close rival, as in "push left · 93%"."""
+        shown = [*node.action_shares[:1], *(s for s in node.action_shares[1:2] if s.share >= 0.25)]
+        return [(s.action, f"{self.actions[s.action]} · {percent(s.share)}") for s in shown]
+
+    def caption(self, arrow: Arrow) -> str:
+        """The action is named only where it is not the one in the box."""
+        if arrow.source == START or arrow.action == self.nodes[arrow.source].action:
+            return percent(arrow.share)
+        return f"{percent(arrow.share)} ({self.actions[arrow.action]})"
+
+    def exits(self, node: pb.GraphNode) -> list[Arrow]:
+        return [arrow for arrow in self.arrows if arrow.source == node.id]
+
+    def stay(self, node: pb.GraphNode) -> float:
+        """The mean length of a visit, in steps."""
+        return node.step_count / max(1, sum(arrow.count for arrow in self.exits(node)))
+
+    def place(self, target: int | str) -> str:
+        if isinstance(target, str):
+            return self.outcomes[target]
+        return f"{target}: {printable(self.nodes[target].label)}"
+
+    def brief(self, target: int | str) -> str:
+        return self.outcomes[target] if isinstance(target, str) else f"node {target}"
+
+    def state(self, step: pb.TraceStep) -> list[str]:
+        return [
+            printable(f.categories[int(x)]) if 0 <= x < len(f.categories) else f"{x:.4g}"
+            for f, x in zip(self.summary.features, step.state, strict=False)
+        ]
+
+    def extent(self) -> str:
+        steps, episodes = self.summary.step_count, self.summary.episode_count
+        return f"{steps:,} steps in {episodes:,} episode{'s' * (episodes != 1)}"
+
+    def verdict(self) -> str:
+        fidelity = self.summary.fidelity
+        return (
+            f"The graph predicts {percent(self.fidelity)} of the agent's actions on "
+            f"{SOURCES.get(fidelity.source, 'other steps')}; always guessing the commonest action "
+            f"gets {percent(fidelity.commonest_action)}."
+        )
+
+    def legend(self) -> list[str]:
+        lines = [
+            "A box is a kind of situation, with what the agent does there. "
+            "Arrows show where it goes when it leaves."
+        ]
+        if hidden := len(self.arrows) - len(self.drawn):
+            share = 1 - sum(a.count for a in self.drawn) / sum(a.count for a in self.arrows)
+            rare = "1 rarer arrow" if hidden == 1 else f"{hidden} rarer arrows"
+            lines.append(f"Not drawn: {rare}, {percent(share)} of all moves.")
+        if any(node.critical for node in self.nodes):
+            gap = self.summary.criticality_measure == pb.CRITICALITY_MEASURE_Q_GAP
+            why = "thinks its choice matters most" if gap else "is surest of its choice"
+            lines.append(f"Critical: where the agent {why}.")
+        return lines
+
+    def label_truth(self) -> float:
+        return sum(node.label_truth for node in self.nodes) / len(self.nodes)
+
+
+def percent(share: float) -> str:
+    """Never 0% for what happens, nor 100% for what sometimes does not."""
+    if 0 < share < 0.01:
+        return "<1%"
+    return "99%" if 0.99 < share < 1 else f"{share:.0%}"
+
+
+def printable(text: str) -> str:
+    """Control characters would break XML, a terminal or a line of Mermaid."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ufffe\uffff]", " ", text)
+
+
+def _arrows(edges: list[pb.GraphEdge]) -> list[Arrow]:
+    moves: dict[tuple[int, int | str], Counter[int]] = defaultdict(Counter)
+    leaving: Counter[int] = Counter()
+    for edge in edges:
+        target = edge.outcome if edge.HasField("outcome") else edge.target
+        if target != edge.source:
+            moves[edge.source, target][edge.action] += edge.count
+            leaving[edge.source] += edge.count
+    arrows = [
+        Arrow(source, target, by.total(), by.total() / leaving[source], by.most_common(1)[0][0])
+        for (source, target), by in moves.items()
+    ]
+    return sorted(arrows, key=lambda arrow: (arrow.source, -arrow.count))
+
+
+def _main_arrows(arrows: list[Arrow]) -> list[Arrow]:
+    """Each place's busiest way in and out, then the common arrows while there is room."""
+    busiest = sorted(arrows, key=lambda arrow: arrow.count)
+    ways_out = {arrow.source: arrow for arrow in busiest}
+    ways_in = {arrow.target: arrow for arrow in busiest}
+    kept = {*ways_out.values(), *ways_in.values()}
+    for arrow in reversed(busiest):
+        if arrow.share >= COMMON_EXIT and len(kept) < 1.5 * len(ways_in) + 2:
+            kept.add(arrow)
+    return [arrow for arrow in arrows if arrow in kept]
