@@ -66,7 +66,7 @@ def parse(source: str, features: Sequence[Feature]) -> Condition:
     compiler = _Compiler(features)
     try:
         with warnings.catch_warnings(action="ignore"):
-            text = _QUOTED.sub(compiler.hide_name, source.replace("\n", " ")).strip()
+            text = _QUOTED.sub(compiler.hide_name, source).replace("\n", " ").strip()
             root = ast.parse(text, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = "; write == to compare" if re.search(r"(?<![<>=!])=(?!=)", source) else ""

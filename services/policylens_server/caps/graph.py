@@ -36,7 +36,7 @@ class GraphMaker:
         self.elapsed = np.arange(len(trace.actions)) - episodes.first_rows[episodes.of_row]
         self.to_come = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
         self.measure, self.criticality = _criticality(trace)
-        self.spread = np.array([column.std() or 1.0 for column in trace.states.T])
+        self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
 
     def graph(self, tree: Tree) -> pb.GraphSize:
         trace, count = self.trace, size(tree)

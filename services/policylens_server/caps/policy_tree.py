@@ -61,7 +61,7 @@ class _Search:
         self, grid: Grid, policy: Floats, values: Floats, min_steps: int, max_height: int
     ) -> None:
         self.grid, self.min_steps, self.max_height = grid, min_steps, max_height
-        scaled = (values - values.mean()) / (values.std() or 1.0)
+        scaled = (values - values.mean()) / (values.std() if values.std() > 1e-12 else np.inf)
         # Summed over a leaf, these rows give its size, its value and its weight on each action.
         self.targets = np.vstack([np.ones(len(values)), scaled, policy.T])
         self.weights = np.array([0, VALUE_WEIGHT, *[ACTION_WEIGHT] * policy.shape[1]])

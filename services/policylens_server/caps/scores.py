@@ -32,7 +32,7 @@ def action_entropy(nodes: Rows, trace: Trace) -> float:
 
 def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
     """How far each node's value is from its reward plus the value of the nodes it leads to."""
-    if trace.values is None or not trace.values.std():
+    if trace.values is None or trace.values.std() <= 1e-12:
         return 0.0
     value = means(nodes, trace.values)[nodes]
     continues = trace.endings == Ending.CONTINUES

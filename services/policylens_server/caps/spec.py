@@ -19,6 +19,7 @@ def read_spec(data: bytes) -> PredicateSpec:
         raise LimitError(f"the predicate spec is over {MAX_BYTES // 1024} KiB, which is the limit")
     try:
         root = yaml.compose(data, yaml.BaseLoader)
+        tags = [token for token in yaml.scan(data) if isinstance(token, yaml.TagToken)]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InvalidInputError(
@@ -31,6 +32,8 @@ def read_spec(data: bytes) -> PredicateSpec:
         raise InvalidInputError("the predicate spec is nested too deeply") from None
     if root is None:
         raise InvalidInputError("the predicate spec is empty")
+    if tags:  # `when: ! done` would silently mean `done`
+        raise _refuse(tags[0], "YAML reads ! as a tag; write 'not', or put the text in quotes")
 
     spec = PredicateSpec()
     top = _fields(root, optional=("name", "actions", "groups"))
@@ -84,7 +87,7 @@ def check_shape(spec: PredicateSpec) -> None:
             seen.add(text.casefold())
 
 
-def _refuse(node: yaml.Node, cause: str) -> InvalidInputError:
+def _refuse(node: yaml.Node | yaml.Token, cause: str) -> InvalidInputError:
     return InvalidInputError(f"the predicate spec, line {node.start_mark.line + 1}: {cause}")
 
 
@@ -120,8 +123,6 @@ def _items(node: yaml.Node, limit: int) -> list[yaml.Node]:
 def _text(node: yaml.Node) -> str:
     if not isinstance(node, yaml.ScalarNode):
         raise _refuse(node, "expected text here; put it in quotes")
-    if node.tag != yaml.BaseLoader.DEFAULT_SCALAR_TAG:  # `when: !done` would lose its start
-        raise _refuse(node, "YAML reads ! as a tag; write 'not', or put the text in quotes")
     if len(node.value) > 2000 or re.search("[\ud800-\udfff]", node.value):
         raise _refuse(node, "this text is too long, or is not Unicode")
     return str(node.value).strip()

@@ -88,7 +88,8 @@ def summarize(
     progress(0.5, "cutting the states")
     final = trial(np.arange(len(folds)), tested or trace, slice(None if tested else 0))
     choices = {m: _choose(trace, final.trees[m], trials, m, options) for m in options.methods}
-    method = max(choices, key=lambda m: graph_fidelity(trials, m, choices[m]))
+    held_out = {m: graph_fidelity(trials, m, nodes) for m, nodes in choices.items()}
+    method = next(m for m in choices if held_out[m] >= max(held_out.values()) - _luck(trace))
     count = choices[method]
 
     source = pb.FIDELITY_SOURCE_EPISODES if whole_episodes else pb.FIDELITY_SOURCE_STRETCHES
@@ -126,6 +127,10 @@ def summarize(
 
 def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
     trace = replace(trace, states=np.asfortranarray(trace.states))  # everything reads by column
+    for signal in (trace.values, trace.rewards, trace.q_values):
+        if signal is not None and np.abs(signal).max() > 1e100:  # its square would overflow
+            row = np.unravel_index(np.abs(signal).argmax(), signal.shape)[0]
+            raise InvalidInputError(f"step {row + 1} has a value or reward beyond 1e100")
     values, notes = trace.values, spec_notes(spec, trace)
     if values is None and trace.rewards is not None:
         values = Episodes(trace).returns(trace.rewards, discount)
@@ -146,7 +151,8 @@ def _choose(
         counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
     else:
         fidelity = {n: graph_fidelity(trials, method, n) for n in counts}
-        counts = [n for n in counts if fidelity[n] >= max(fidelity.values()) - FIDELITY_MARGIN]
+        enough = max(fidelity.values()) - max(FIDELITY_MARGIN, _luck(trace))
+        counts = [n for n in counts if fidelity[n] >= enough]
 
     def score(count: int) -> float:
         nodes = place(trees[count - 1], trace.states)
@@ -154,6 +160,11 @@ def _choose(
         return accuracy + NODE_PRICE * count
 
     return min(counts, key=score)
+
+
+def _luck(trace: Trace) -> float:
+    """A lead in fidelity of three steps, which decides nothing."""
+    return 3 / len(trace.actions)
 
 
 def _fidelity(

@@ -1,0 +1,106 @@
+import math
+
+import numpy as np
+import pytest
+from caps.made_up import corner_trace, make_spec, make_trace
+
+from policylens_server.caps.labels import Labeller
+from policylens_server.caps.summarize import Options, summarize
+from policylens_server.caps.tree import Below, Fork
+from policylens_server.caps.wording import Range, Scale, either, negate
+from policylens_server.traces.trace import Feature
+
+JUST_OVER_2 = math.nextafter(2, 3)
+
+
+def labels(summary):
+    return {node.label: node.action for node in summary.nodes}
+
+
+@pytest.mark.parametrize(
+    ("values", "span", "words", "expression"),
+    [
+        ([0.1, 3.5], Range(0, low=2), "top speed above 2", "top_speed >= 2"),
+        ([0.1, 2, 3.5], Range(0, low=2), "top speed at least 2", "top_speed >= 2"),
+        ([0.1, 2, 3.5], Range(0, low=JUST_OVER_2), "top speed above 2", "top_speed > 2"),
+        ([0.1, 2, 3.5], Range(0, high=JUST_OVER_2), "top speed at most 2", "top_speed <= 2"),
+        (
+            [0.1],
+            Range(0, -1e-5, 2),
+            "top speed between -0.00001 and 2",
+            "-0.00001 <= top_speed < 2",
+        ),
+        ([0.1, 2], Range(0, 0, 2), "top speed above 0 and below 2", "0 <= top_speed < 2"),
+        ([1, 9], Range(0, 1.5, 4.5), "top speed from 2 to 4", "1.5 <= top_speed < 4.5"),
+        ([1, 9], Range(0, high=JUST_OVER_2), "top speed at most 2", "top_speed <= 2"),
+        ([1, 9], Range(0, low=8.5), "top speed is 9", "top_speed >= 8.5"),
+    ],
+)
+def test_ranges_in_words(values, span, words, expression):
+    scale = Scale(Feature("top_speed"), np.array(values, float))
+    assert (scale.words(span), scale.expression(span)) == (words, expression)
+
+
+def test_alternatives_and_opposites_in_words():
+    assert either(["on the left slope", "on the right slope"]) == "on the left or right slope"
+    assert either(["moving left", "moving left fast"]) == "moving left or left fast"
+    assert either(["very high up", "low up"]) == "very high up or low up"
+    assert either(["still"]) == "still"
+    assert negate("not moving") == "moving"
+    assert negate("the ball is above") == "the ball is not above"
+    assert negate("high on the slope") == "anything but high on the slope"
+    assert negate("no ace and low") == "not (no ace and low)"
+
+
+def test_without_a_spec_labels_state_round_thresholds():
+    assert labels(summarize(corner_trace())) == {
+        "x below 0.5": 1,
+        "x above 0.5, y below -0.2": 2,
+        "x above 0.5, y above -0.2": 7,
+    }
+
+
+def test_a_spec_draws_nearby_cuts_to_its_own_words():
+    spec = make_spec(
+        {"far left": "x < -0.5", "central": "-0.5 <= x < 0.503", "right": "x >= 0.503"},
+        {"low": "y <= -0.21", "high": "y > -0.21"},
+    )
+    summary = summarize(corner_trace(), spec, corner_trace(1))
+    assert set(labels(summary)) == {"far left or central", "right, low", "right, high"}
+    assert summary.fidelity.labels == summary.fidelity.graph > 0.99
+
+
+def test_a_spec_that_misses_the_boundary_costs_no_fidelity():
+    summary = summarize(corner_trace(), make_spec({"left": "x < 0", "right": "x >= 0"}))
+    assert labels(summary)["right (x above 0.5), y below -0.2"] == 2
+    assert summary.fidelity.labels > 0.99
+
+
+def test_a_predicate_may_cut_across_features():
+    ball, paddle = np.random.default_rng(0).normal(size=(2, 600))
+    trace = make_trace({"ball": ball, "paddle": paddle}, ball > paddle)
+    summary = summarize(trace, make_spec({"the ball is above": "ball > paddle"}))
+    assert labels(summary) == {"the ball is above": 1, "the ball is not above": 0}
+
+
+def test_categories_that_lead_to_one_action_share_a_node():
+    suit = np.random.default_rng(0).choice(["a", "b", "c", "d", "e"], 400)
+    summary = summarize(make_trace({"suit": suit}, np.isin(suit, ["b", "e"])))
+    assert set(labels(summary).values()) == {0, 1}
+    assert labels(summary)["suit is b or e"] == 1
+
+
+def test_a_clause_that_rules_nothing_out_is_left_out():
+    trace = make_trace({"x": [0, 1, 1] * 9, "y": [0, 0, 1] * 9}, [0, 1, 2] * 9)
+    assert set(labels(summarize(trace, options=Options(nodes=3)))) == {
+        "x is 0",
+        "x is 1, y is 0",
+        "y is 1",
+    }
+
+
+def test_features_that_read_alike_still_give_distinct_labels():
+    states = np.array([[0, 0], [0, 1], [1, 0], [1, 1]], float)
+    tree = Fork(Below(0, 0.5), Fork(Below(1, 0.5)), Fork(Below(1, 0.5)))
+    found = Labeller([Feature("a_b"), Feature("a b")], states, ()).labels(tree)
+    assert len({frozenset(label.texts) for label in found}) == 4
