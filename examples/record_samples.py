@@ -2,7 +2,8 @@
 
     python examples/record_samples.py OUT_DIR [NAME...]     # such as mountaincar-ppo; default: all
 
-Each agent's mean return over its test episodes goes to stdout.
+Each agent's mean return over its test episodes goes to stdout. LunarLander needs
+`pip install 'gymnasium[box2d]'`.
 """
 
 import argparse

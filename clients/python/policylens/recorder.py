@@ -2,6 +2,7 @@
 
 import csv
 import os
+import warnings
 import weakref
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -173,6 +174,7 @@ class _Log:
         self._positions = [(0, 0)] * copies  # episode and step
         self._episodes = 0
         self._columns: dict[str, Any] = {}
+        self._decided: set[str] = set()
         self._unsaved = False
 
     def begin(self, copy: int, observation: Any) -> None:
@@ -207,6 +209,9 @@ class _Log:
                 )
             for row, own in zip(rows, numbers.reshape(len(rows), -1).tolist(), strict=True):
                 row.update(zip(names, own, strict=True))
+        # Checked before the environment moves, so that a refused step leaves no hole.
+        self._decided = self._decided or set(rows[0])
+        _check_same(self._decided, rows[0])
         return rows
 
     def step(
@@ -261,14 +266,18 @@ class _Log:
     def _append(self, row: _Row) -> None:
         if not self._columns:
             self._columns = {n: [] if isinstance(v, str) else array("d") for n, v in row.items()}
-        if differ := row.keys() ^ self._columns.keys():
-            raise ValueError(f"give the same things at every step; these differ: {sorted(differ)}")
+        _check_same(self._columns, row)
         for name, cell in row.items():  # before any column grows, so that all stay as long
             if isinstance(cell, str) != isinstance(self._columns[name], list):
                 raise ValueError(f"{name} must be always a number or always text, not {cell!r}")
         for name, cell in row.items():
             self._columns[name].append(cell)
         self._unsaved = True
+
+
+def _check_same(names: Iterable[str], row: _Row) -> None:
+    if differ := row.keys() ^ names:
+        raise ValueError(f"give the same things at every step; these differ: {sorted(differ)}")
 
 
 def _flatten(
@@ -314,7 +323,9 @@ def _write_npz(path: Path, columns: Mapping[str, NDArray[Any]]) -> None:
     steps = np.empty(len(columns["episode"]), [(name, c.dtype) for name, c in columns.items()])
     for name, cells in columns.items():
         steps[name] = cells
-    with path.open("wb") as file:
+    # NumPy warns that names beyond Latin-1 need version 1.17 to read.
+    with path.open("wb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
         np.savez_compressed(file, steps=steps)
 
 

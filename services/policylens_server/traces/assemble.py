@@ -6,12 +6,12 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError
 from policylens_server.traces import cells
 from policylens_server.traces.actions import read_actions
 from policylens_server.traces.columns import Columns, Layout, feature_name, lay_out
 from policylens_server.traces.episodes import arrange
-from policylens_server.traces.limits import MAX_CATEGORIES, MAX_NAME_LENGTH
+from policylens_server.traces.limits import MAX_CATEGORIES, check_lengths
 from policylens_server.traces.table import Column, Table, listing, plain, quote
 from policylens_server.traces.trace import Feature, Trace
 
@@ -26,6 +26,7 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
             + listing(map(feature_name, layout.features))
         )
     check_names(names, "features")
+    check_lengths(names)
     order, endings = arrange(table, layout)
 
     features = []
@@ -34,6 +35,9 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
         categories, values = _feature(table, layout, column)
         features.append(Feature(name, categories))
         states[:, i] = values[order]
+
+    if words := [feature.name for feature in features if feature.categories]:
+        layout.notes.append(f"Read as categories: {listing(words)}.")
 
     choices = read_actions(table, layout, mapping.action_ranges)
     check_names((action.name for action in choices.table), "actions")
@@ -58,16 +62,17 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
         values=ordered(state_values),
         probabilities=ordered(choices.probabilities),
         q_values=ordered(choices.q_values),
-        notes=(*table.notes, *layout.notes),
+        notes=tuple(layout.notes),
         action_ranges=choices.ranges,
         continuous_actions=ordered(choices.continuous),
     )
 
 
 def assemble_states(table: Table, features: Sequence[Feature]) -> NDArray[np.float64]:
+    known = [(c, feature_name(c), plain(feature_name(c))) for c in table.columns]
     states = np.empty((table.steps, len(features)))
     for i, feature in enumerate(features):
-        column = _column_of(table, feature.name)
+        column = _column_of(known, feature.name)
         if feature.categories:
             text = cells.as_text(table, column)
             states[:, i] = category_indices(text.labels, feature.categories)[text.codes]
@@ -80,7 +85,7 @@ def category_indices(labels: Sequence[str], categories: Sequence[str]) -> NDArra
     """-1 for a label that is no category. `Left` finds `left`, and `1` finds `1.0` or `True`."""
 
     def loosely(label: str) -> float | str:
-        return label.casefold() if np.isnan(number := cells.parse(label)) else number
+        return cells.fold(label) if np.isnan(number := cells.parse(label)) else number
 
     exact = {category: i for i, category in enumerate(categories)}
     loose = {loosely(category): i for i, category in enumerate(categories)}
@@ -93,8 +98,6 @@ def check_names(names: Iterable[str], kind: str) -> None:
             raise InvalidInputError(f"{count} {kind} are named {quote(name)}")
         if not name:
             raise InvalidInputError(f"one of the {kind} has no name")
-        if len(name) > MAX_NAME_LENGTH and kind != "actions":
-            raise LimitError(f"the name {quote(name)} has more than {MAX_NAME_LENGTH} characters")
 
 
 def _feature(
@@ -108,15 +111,17 @@ def _feature(
     return (), cells.numbers(table, column, advice)
 
 
-def _column_of(table: Table, name: str) -> Column:
+def _column_of(known: list[tuple[Column, str, str]], name: str) -> Column:
+    """`known` has each column with its name as a feature, exact and plain."""
+    wanted = plain(name)
     for matches in (
-        [c for c in table.columns if c.source and feature_name(c) == name],
-        [c for c in table.columns if c.name == name],
-        [c for c in table.columns if plain(feature_name(c)) == plain(name) != ""],
+        [c for c, own, _ in known if c.source and own == name],
+        [c for c, _, _ in known if c.name == name],
+        [c for c, _, loose in known if loose == wanted != ""],
     ):
         if len(matches) > 1:
             raise InvalidInputError(f"{len(matches)} columns are named {quote(name)}")
         if matches:
             return matches[0]
-    present = listing(map(feature_name, table.columns))
+    present = listing(own for _, own, _ in known)
     raise InvalidInputError(f"there is no column {quote(name)}; the columns are {present}")

@@ -1,6 +1,7 @@
 """A column's cells as numbers, flags or categories. A cell that fits none is refused by place."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.limits import MAX_NAME_LENGTH
-from policylens_server.traces.table import Column, Table, Text, Unreadable, quote
+from policylens_server.traces.table import Column, Table, Text, Unreadable, quote, text_of
 
 # Squares and sums of larger numbers overflow, and such a number is a marker, not a measurement.
 LARGEST = 1e100
@@ -19,7 +20,7 @@ _FLAGS = _BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null"}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)
 # 12%, $5, (3), 1,234, 2024-05-01, tensor(0.5): taking these for categories would hide a mistake.
-_NUMBER_IN_DISGUISE = re.compile(r"\W*\d|[\w.]+\(\W*\d")
+_NUMBER_IN_DISGUISE = re.compile(r"\W*(\d|[\w.]+\(\W*\d)|\{.*:")
 
 
 def numbers(table: Table, column: Column, advice: str = "") -> NDArray[np.float64]:
@@ -39,7 +40,7 @@ def identities(table: Table, column: Column) -> NDArray[Any]:
     cells = _readable(column)
     if isinstance(cells, Text):
         _refuse_first(table, column, cells, lambda label: label.casefold() in _MISSING, "")
-        return np.unique(np.array(cells.labels, object), return_inverse=True)[1][cells.codes]
+        return text_of(cells.labels).codes[cells.codes]
     return cells if cells.dtype.kind in "iu" else numbers(table, column)
 
 
@@ -47,7 +48,7 @@ def holds_words(column: Column) -> bool:
     """Whether a column is plainly of categories, with nothing in it that looks like a number."""
     if not isinstance(column.cells, Text):
         return False
-    labels = (label.casefold() for label in column.cells.labels)
+    labels = (label[:MAX_NAME_LENGTH].casefold() for label in column.cells.labels)
     return not any(
         label in _BOOLEANS or _NUMBER.fullmatch(label) or _NUMBER_IN_DISGUISE.match(label)
         for label in labels
@@ -73,9 +74,9 @@ def categories(table: Table, column: Column, limit: int, *, declared: bool) -> T
         missing = f"marks a missing value; {advice}"
         _refuse_first(table, column, text, lambda label: label.casefold() in _MISSING, missing)
         counts = np.bincount(text.codes, minlength=len(text.labels))
-        usual = {text.labels[i].casefold(): text.labels[i] for i in counts.argsort()}
-        twin = f"is also written in another letter case; {advice}"
-        _refuse_first(table, column, text, lambda label: usual[label.casefold()] != label, twin)
+        usual = {fold(text.labels[i]): text.labels[i] for i in counts.argsort()}
+        twin = f"is written in more than one way (letter case, spaces or accents); {advice}"
+        _refuse_first(table, column, text, lambda label: usual[fold(label)] != label, twin)
     if not isinstance(column.cells, Text):
         return text
     labels, ranks = np.unique(np.array(text.labels, object), return_inverse=True)
@@ -89,6 +90,12 @@ def as_text(table: Table, column: Column) -> Text:
         return cells
     values, codes = np.unique(identities(table, column), return_inverse=True)
     return Text([spell(value) for value in values.tolist()], codes)
+
+
+def fold(label: str) -> str:
+    """A label without the differences that a reader would not notice."""
+    words = unicodedata.normalize("NFKC", label).casefold().replace("\0", "").split()
+    return " ".join(words).removesuffix(".")
 
 
 def spell(value: float) -> str:
@@ -108,6 +115,7 @@ def _finite(
     table: Table, column: Column, words: dict[str, float], problem: str
 ) -> NDArray[np.float64]:
     cells = _readable(column)
+    values: NDArray[np.float64]
     if isinstance(cells, Text):
         values = np.array([parse(label, words) for label in cells.labels])[cells.codes]
     else:

@@ -74,6 +74,8 @@ ROLES = {
     ),
     "q_values": ("q", "q_value", "q_values", "qs"),
 }
+# These could as well name a feature, so the user is told when one is taken for its role.
+_DOUBTFUL = ("t", "steps", "ep", "trajectory", "terminal", "timeout")
 PER_ACTION = ("probabilities", "q_values")
 OBSERVATIONS = ("obs", "observation", "observations", "state", "states")
 # Logged beside the state, but made from the action or the future: as features they would let a
@@ -81,11 +83,11 @@ OBSERVATIONS = ("obs", "observation", "observations", "state", "states")
 BY_PRODUCTS = (
     *("log_prob", "log_probs", "logp", "action_logp", "logit", "logits", "entropy"),
     *("advantage", "advantages", "return", "returns", "episode_return", "total_reward"),
-    *("cumulative_reward", "info", "infos", "seed", "timestamp", "global_step"),
+    *("cumulative_reward", "info", "infos", "seed", "timestamp", "global_step", "index"),
     *(f"{prefix}_{name}" for prefix in ("next", "new") for name in OBSERVATIONS),
 )
 # What pandas, R and spreadsheets call the row number.
-_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|index|level_0|\.\.\.1")
+_INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
 
 
 @dataclass
@@ -214,8 +216,11 @@ def _guess(free: list[Column], role: str, layout: Layout) -> list[Column]:
             "name the other in `ignore` or `features`"
         )
     found = next(iter(matches.values()), [])
-    if found and role == "step" and plain(found[0].name) == "t":
-        layout.notes.append("Column 't' is taken as the step; name it in `features` if it is not.")
+    if found and plain(found[0].name) in _DOUBTFUL:
+        layout.notes.append(
+            f"Column {quote(found[0].name)} is taken as `{role}`; "
+            "if it is not, name it in `features`."
+        )
     return found
 
 
@@ -223,16 +228,16 @@ def _guess_features(free: list[Column]) -> list[Column]:
     if observed := [column for column in free if plain(column.source) in OBSERVATIONS]:
         return observed
     names = {plain(column.name) for column in free}
-    # A lone `prob` or `q_value` is that of the action taken.
-    lone = {plain(name) for role in PER_ACTION for name in ROLES[role]} - {"q"}
-    by_products = set(map(plain, BY_PRODUCTS))
+    # Left over when another column has the role, or a lone `prob`, which is of the action taken.
+    spare = {plain(name) for role in ROLES.values() for name in role} - {"q", *_DOUBTFUL}
+    by_products = set(map(plain, (*BY_PRODUCTS, *ROLES["action"])))
 
     def is_by_product(column: Column) -> bool:
         name = plain(column.name)
         stems = {name, plain(column.source)}
         stems |= {plain(head) for head, tail in split(column.name) if tail.isdecimal()}
         is_next = {name.removeprefix("next"), name.removesuffix("next")} - {name}
-        return bool(stems & by_products or is_next & names) or name in lone
+        return bool(stems & by_products or is_next & names) or name in spare
 
     return [column for column in free if not is_by_product(column)]
 

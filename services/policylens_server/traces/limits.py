@@ -1,5 +1,7 @@
 """How much a trace file may hold. docs/traces.md states these figures."""
 
+from collections.abc import Iterable
+
 from policylens_server.errors import LimitError
 
 MAX_STEPS = 10_000_000
@@ -7,11 +9,18 @@ MAX_COLUMNS = 2_000
 MAX_CELLS = 150_000_000  # steps × columns
 MAX_UNPACKED_BYTES = 2 * 1024**3
 MAX_LINE_BYTES = 1024**2
+MAX_COMMENT_LINES = 1_000_000
 MAX_NESTING = 8
 MAX_ACTIONS = 256
 MAX_CATEGORIES = 256
 MAX_NAME_LENGTH = 200
 MAX_MINARI_EPISODES = 100_000
+MAX_READER_BYTES = 6 * 1024**3
+
+
+def cpu_seconds(file_bytes: int) -> int:
+    """The time allowed to a reader in a child process."""
+    return min(30 + file_bytes // 100_000, 600)
 
 
 def check_size(steps: int = 0, columns: int = 0, cells: int = 0, unpacked_bytes: int = 0) -> None:
@@ -24,3 +33,11 @@ def check_size(steps: int = 0, columns: int = 0, cells: int = 0, unpacked_bytes:
     ):
         if amount > limit:
             raise LimitError(f"it has more than {limit:,} {unit}, which is the limit")
+
+
+def check_lengths(names: Iterable[str]) -> None:
+    for name in names:
+        if len(name) > MAX_NAME_LENGTH:
+            raise LimitError(
+                f"the name {name[:40]!r}… has more than {MAX_NAME_LENGTH} characters, the limit"
+            )

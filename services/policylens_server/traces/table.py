@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
 
+_PUNCTUATION = re.compile(r"[\s_.\-\[\]]+")
+
 
 @dataclass(frozen=True)
 class Text:
@@ -43,7 +45,6 @@ class Table:
     place: Callable[[int], str]  # where the user finds a step: "row 12"
     feature_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()  # by number
-    notes: tuple[str, ...] = ()
 
     def refuse(self, column: Column, step: int, problem: str) -> InvalidInputError:
         return InvalidInputError(f"{self.place(int(step))}, column {quote(column.name)}: {problem}")
@@ -88,7 +89,7 @@ def texts(array: NDArray[Any]) -> tuple[str, ...]:
 
 def plain(name: str) -> str:
     """A name without the case and punctuation in which people differ: `Episode ID`, `episodeId`."""
-    return re.sub(r"[\s_.\-\[\]]+", "", name).casefold()
+    return _PUNCTUATION.sub("", name).casefold()
 
 
 def quote(text: str) -> str:

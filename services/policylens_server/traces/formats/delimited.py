@@ -1,5 +1,6 @@
 """CSV and TSV, as programs and spreadsheets write them."""
 
+import contextlib
 import csv
 import itertools
 import re
@@ -14,13 +15,21 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.formats import arrow
-from policylens_server.traces.limits import MAX_LINE_BYTES, check_size
-from policylens_server.traces.table import Column, Table, Text, named, quote
+from policylens_server.traces.limits import (
+    MAX_COLUMNS,
+    MAX_COMMENT_LINES,
+    MAX_LINE_BYTES,
+    check_size,
+)
+from policylens_server.traces.table import Column, Table, Text, Unreadable, named, quote
 
 HEADER_WITHIN = 50  # lines
 
 _COMMA_NUMBER = r"^[-+]?\d+(,\d+)?([eE][-+]?\d+)?$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}%s\d{3}$"
+# Round brackets need a comma, since (1) is an accountant's −1.
+_ITEM = r"[\[(\s]*([-+.\d]|np\.|nan|inf|True|False)"
+_LIST = rf"(?s)^(\[{_ITEM}.*\]|\({_ITEM}.*,.*\))$"
 # Spreadsheets keep text that looks like a formula as text if an apostrophe comes first.
 _ESCAPE = re.compile(r"^'(?=[-+=@'])")
 
@@ -36,10 +45,11 @@ def read(path: Path, is_header: Callable[[str], bool]) -> Table:
 
     numbers = [_numbers(text) for text in texts]
     unread = [text for text, parsed in zip(texts, numbers, strict=True) if parsed is None]
+    for text in unread:
+        _check_quotes(text, separator, len(header), place)
     decimal_comma = any(map(_has_decimal_commas, unread))
     columns: list[Column] = []
-    for position, name in enumerate(header):
-        text, parsed = texts.pop(0), numbers.pop(0)  # free each column's text once it is read
+    for position, (name, text, parsed) in enumerate(zip(header, texts, numbers, strict=True)):
         if not name and position:
             if _any(pc.binary_length(text).cast(pa.bool_())):
                 raise InvalidInputError(f"row {line}: column {position + 1} has cells but no name")
@@ -71,7 +81,8 @@ def _find_header(path: Path, is_header: Callable[[str], bool]) -> tuple[int, int
         line = raw.decode("utf-8-sig").rstrip("\r\n").removeprefix("# ")  # as np.savetxt writes it
         for separator in ",\t;| ":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            candidates.append((number, offset, separator, [_unescape(c.strip()) for c in cells]))
+            names = [_unescape(cell.strip()) for cell in cells[: MAX_COLUMNS + 1]]
+            candidates.append((number, offset, separator, names))
 
     def likelihood(candidate: tuple[int, int, str, list[str]]) -> tuple[bool, bool, bool, int, int]:
         number, _, separator, names = candidate
@@ -91,13 +102,16 @@ def _read_rows(
     ragged: list[str] = []
 
     def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
-        if row.text.strip(f' \t"{separator}') and not row.text.startswith("#"):
+        if row.text.strip(f' \t"{separator}') and not row.text.startswith("# "):
             ragged.append(
                 f"row {header_line + row.number} has {row.actual_columns} cell(s), "
                 f"but the header in row {header_line} has {width}"
             )
             return "error"
         skipped.append(row.number - 1)
+        if len(skipped) > MAX_COMMENT_LINES:
+            ragged.append(f"it has more than {MAX_COMMENT_LINES:,} comment lines, the limit")
+            return "error"
         return "skip"
 
     names = [str(i) for i in range(width)]
@@ -131,9 +145,22 @@ def _read_rows(
             except pa.ArrowInvalid as error:
                 if ragged:
                     raise InvalidInputError(ragged[0]) from error
+                if "UTF8" in str(error):
+                    raise UnicodeError from error
                 raise
     rows = np.delete(np.arange(count + len(skipped)), skipped)[np.concatenate(filled)]
     return [pa.chunked_array(chunk, pa.string()) for chunk in chunks], rows + header_line + 1
+
+
+def _check_quotes(
+    text: pa.ChunkedArray, separator: str, width: int, place: Callable[[int], str]
+) -> None:
+    """A quote that is never closed takes the rows below into its cell, where they are lost."""
+    cell = f"[^{separator}\n]*[{separator}]"
+    swallowed = pc.match_substring_regex(text, f"\n({cell}){{{min(width - 1, 20)}}}")
+    if _any(swallowed):
+        where = place(int(arrow.to_numpy(swallowed).argmax()))
+        raise InvalidInputError(f"{where}: a quotation mark is opened and not closed")
 
 
 def _numbers(text: pa.ChunkedArray) -> NDArray[np.float64] | NDArray[np.int64] | None:
@@ -154,15 +181,25 @@ def _has_decimal_commas(text: pa.ChunkedArray) -> bool:
 
 
 def _words(name: str, text: pa.ChunkedArray, place: Callable[[int], str]) -> list[Column]:
-    if len(text) and not _any(pc.invert(pc.match_substring_regex(text, r"(?s)^[\[(].*[\])]$"))):
-        # pandas writes an array in a cell as [0.1 0.2], and a list or tuple with commas.
-        inner = pc.utf8_trim(pc.replace_substring_regex(text, r"[\[\](),\s]+", " "), " ")
-        lists = pc.split_pattern(inner, " ").combine_chunks()
-        parts = arrow.to_columns(name, lists, place)
-        if all(isinstance(part.cells, Text) for part in parts):
-            return parts
+    if pc.all(pc.match_substring_regex(text, _LIST)).as_py():
+        return _lists(name, text, place)
     words = arrow.to_text(text)
     return [named(name, Text([_unescape(label) for label in words.labels], words.codes))]
+
+
+def _lists(name: str, text: pa.ChunkedArray, place: Callable[[int], str]) -> list[Column]:
+    """pandas writes an array in a cell as [0.1 0.2], and a list or tuple with commas."""
+    if _any(pc.match_substring(text, "...")):
+        flaw = "holds lists that were printed with ... for their middle; save as Parquet or NPZ"
+        return [Column(name, Unreadable(flaw), name)]
+    chunks = []
+    for chunk in text.chunks:
+        items = pc.replace_substring_regex(chunk, r"(np\.\w+\(|[\[\](),\s])+", " ")
+        chunks.append(pc.split_pattern(pc.utf8_trim(items, " "), " "))
+    lists = pa.chunked_array(chunks)
+    with contextlib.suppress(pa.ArrowInvalid):  # else as text, so that the bad cell is named
+        lists = lists.cast(pa.list_(pa.float64()))
+    return arrow.to_columns(name, lists.combine_chunks(), place)
 
 
 def _any(flags: pa.ChunkedArray) -> bool:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.formats import minari
 from policylens_server.traces.formats.arrays import Array, tabulate
-from policylens_server.traces.limits import MAX_NESTING, MAX_UNPACKED_BYTES, check_size
+from policylens_server.traces.limits import MAX_NESTING, check_size
 from policylens_server.traces.table import Table, quote
 
 # h5py's low-level calls are used because a Minari file has five arrays an episode, and the
@@ -24,24 +24,23 @@ from policylens_server.traces.table import Table, quote
 def read(path: Path) -> Table:
     with h5py.File(path, "r", locking=False) as file:
         root = h5py.h5g.open(file.id, b"/")
-        size = path.stat().st_size
         names = _members(root, "")
         episodes = {int(m[1]): m[0] for n in names if (m := re.fullmatch(rb"episode_(\d{1,9})", n))}
         if not episodes:
-            return tabulate(_arrays(root, size))
+            return tabulate(_arrays(root))
         minari.check_count(len(episodes))
         return minari.join(
-            (number, _arrays(h5py.h5g.open(root, episodes[number]), size, skip=b"infos"))
+            (number, _arrays(h5py.h5g.open(root, episodes[number]), skip=b"infos"))
             for number in sorted(episodes)
         )
 
 
-def _arrays(group: h5py.h5g.GroupID, file_size: int, skip: bytes = b"") -> dict[str, Array]:
+def _arrays(group: h5py.h5g.GroupID, skip: bytes = b"") -> dict[str, Array]:
     arrays = {}
     for count, (name, member) in enumerate(_walk(group, "", 0, skip), 1):
         check_size(columns=count)
         if isinstance(member, h5py.h5d.DatasetID):
-            load = partial(_load, name, member, file_size)
+            load = partial(_load, name, member)
             arrays[name] = Array(member.shape or (), member.dtype, load)
     return arrays
 
@@ -74,7 +73,7 @@ def _members(group: h5py.h5g.GroupID, prefix: str) -> list[bytes]:
     return [name for name, _ in links]
 
 
-def _load(name: str, dataset: h5py.h5d.DatasetID, file_size: int) -> NDArray[Any]:
+def _load(name: str, dataset: h5py.h5d.DatasetID) -> NDArray[Any]:
     shape, dtype, storage = dataset.shape, dataset.dtype, dataset.get_create_plist()
     layout = storage.get_layout()
     if layout == h5py.h5d.VIRTUAL or storage.get_external_count():
@@ -82,23 +81,16 @@ def _load(name: str, dataset: h5py.h5d.DatasetID, file_size: int) -> NDArray[Any
     if layout == h5py.h5d.CHUNKED:  # a chunk is unpacked whole, however little of it is used
         check_size(unpacked_bytes=math.prod(storage.get_chunk()) * dtype.itemsize)
     if dtype.hasobject:
-        return _load_text(dataset, file_size)
+        return _load_text(h5py.Dataset(dataset))
     array = np.empty(shape, dtype)
     dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, array)
     return array
 
 
-def _load_text(dataset: h5py.h5d.DatasetID, file_size: int) -> NDArray[Any]:
-    if not h5py.check_string_dtype(dataset.dtype) or len(dataset.shape) > 1:
-        return np.zeros(len(h5py.Dataset(dataset)), "V1")  # neither numbers nor text
-    # Any text may be as long as the file, and every row may point to it.
-    block = max(1, MAX_UNPACKED_BYTES // file_size // 4)
-    reader, words, size = h5py.Dataset(dataset).asstr("utf-8"), np.empty(dataset.shape, object), 0
-    for start in range(0, len(words), block):
-        words[start : start + block] = part = reader[start : start + block]
-        size += sum(map(len, part))
-        check_size(unpacked_bytes=size * 4)
-    return words
+def _load_text(dataset: h5py.Dataset) -> NDArray[Any]:
+    if not h5py.check_string_dtype(dataset.dtype):
+        return np.zeros(len(dataset), "V1")  # neither numbers nor text
+    return np.asarray(dataset.asstr("utf-8")[()], object)
 
 
 def _elsewhere(name: str) -> InvalidInputError:

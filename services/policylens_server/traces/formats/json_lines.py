@@ -1,7 +1,6 @@
 """JSON Lines: an object per step, whose values may be lists or objects."""
 
 import itertools
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic_core import from_json  # four times as fast as the standard library's
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.limits import MAX_LINE_BYTES, MAX_NESTING, check_size
@@ -53,13 +53,11 @@ def _batches(path: Path) -> Iterator[tuple[list[int], list[Any]]]:
 def _record(number: int, line: str) -> dict[str, Any]:
     advice = "each line must be one JSON object, as from to_json(orient='records', lines=True)"
     try:
-        record = json.loads(line)
-    except json.JSONDecodeError as error:
+        record = from_json(line)
+    except ValueError as error:
         raise InvalidInputError(
-            f"line {number}, character {error.pos + 1}: {error.msg.lower()}; {advice}"
+            f"line {number}: {str(error).partition(' at line')[0]}; {advice}"
         ) from error
-    except RecursionError as error:
-        raise LimitError(f"line {number} is nested more than {MAX_NESTING} deep") from error
     if not isinstance(record, dict):
         raise InvalidInputError(f"line {number}: {advice}")
     return record

@@ -1,7 +1,6 @@
 """A Minari data set's folder, zipped: one HDF5 file, or an Arrow or Parquet file per episode."""
 
 import re
-import struct
 import zipfile
 from dataclasses import replace
 from pathlib import Path
@@ -59,28 +58,6 @@ def _join(archive: zipfile.ZipFile, members: dict[int, str]) -> Table:
 
 
 def _load_arrow(data: pa.Buffer) -> pa.Table:
-    """Minari does not compress these files, and nothing would bound the size of one that was."""
-    schema, *batches = pa.ipc.MessageReader.open_stream(data[8:])  # after the magic
-    if any(batch.type != "record batch" or _is_compressed(batch) for batch in batches):
-        raise InvalidInputError("its Arrow files are compressed or coded, which Minari's are not")
-    fields = pa.ipc.read_schema(schema)
-    table = pa.Table.from_batches([pa.ipc.read_record_batch(b, fields) for b in batches], fields)
-    check_size(table.num_rows)
-    table.validate(full=True)
+    table = pa.ipc.open_file(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_all()
+    table.validate(full=True)  # Arrow takes these files on trust
     return table
-
-
-def _is_compressed(message: pa.ipc.Message) -> bool:
-    """pyarrow does not say, so look at `Message.header.compression` in the flatbuffer."""
-    data = message.metadata.to_pybytes()
-
-    def number(kind: str, at: int) -> int:
-        return int(struct.unpack_from(f"<{kind}", data, at)[0])
-
-    def field(table: int, index: int) -> int:
-        offsets = table - number("i", table)
-        slot = 4 + 2 * index
-        return number("H", offsets + slot) if slot < number("H", offsets) else 0
-
-    header = number("I", 0) + field(number("I", 0), 2)
-    return bool(field(header + number("I", header), 3))

@@ -14,11 +14,17 @@ from policylens_server.traces.formats.arrays import Array, tabulate
 from policylens_server.traces.limits import check_size
 from policylens_server.traces.table import Table, quote
 
+_MAX_HEADER = 100_000  # NumPy's default is too small for a record array of many columns
+
 
 def read(path: Path) -> Table:
     with zipfile.ZipFile(path) as archive:
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-        check_size(columns=len(members))
+        entries = archive.infolist()
+        check_size(columns=len(members), unpacked_bytes=sum(entry.file_size for entry in entries))
+        # Python unpacks the other methods with no bound.
+        if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise InvalidInputError("it is not compressed as NumPy does it; save it with np.savez")
         names = [member.removesuffix(".npy").replace("/", ".") for member in members]
         return tabulate({n: _declared(archive, m) for n, m in zip(names, members, strict=True)})
 
@@ -26,7 +32,8 @@ def read(path: Path) -> Table:
 def _declared(archive: zipfile.ZipFile, member: str) -> Array:
     with archive.open(member) as file:
         old = npy.read_magic(file) == (1, 0)
-        shape, _, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(file)
+        read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+        shape, _, dtype = read_header(file, max_header_size=_MAX_HEADER)
     if dtype.hasobject:
         raise InvalidInputError(
             f"array {quote(member.removesuffix('.npy'))} holds pickled Python objects, which could "
@@ -40,4 +47,4 @@ def _declared(archive: zipfile.ZipFile, member: str) -> Array:
 
 def _load(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:
     with archive.open(member) as file:
-        return np.asarray(npy.read_array(file, allow_pickle=False))
+        return np.asarray(npy.read_array(file, allow_pickle=False, max_header_size=_MAX_HEADER))

@@ -20,7 +20,8 @@ def load(file: pa.NativeFile) -> pa.Table:
     footer = pq.read_metadata(file)
     check_size(footer.num_rows, footer.num_columns)
     values = size = 0
-    coded, uncoded = set(), set()
+    coded: set[str] = set()
+    uncoded: set[str] = set()
     for group in map(footer.row_group, range(footer.num_row_groups)):
         for i in range(footer.num_columns):
             chunk, column = group.column(i), footer.schema.column(i)

@@ -1,0 +1,196 @@
+"""What the Recorder writes, as the readers read it."""
+
+import csv
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from policylens.recorder import Recorder
+from policylens_server.traces.trace import Action, Ending, Feature
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+class Countdown(gym.Env):
+    """Shows its length and the steps taken. Even lengths terminate, and odd ones are truncated."""
+
+    observation_space = spaces.Box(0, 9, (2,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.state = np.array([length, 0], np.float32)  # one buffer, as some environments keep
+
+    def reset(self, *, seed=None, options=None):
+        self.state[1] = 0
+        return self.state, {}
+
+    def step(self, action):
+        self.state[1] += 1
+        length, taken = self.state.tolist()
+        over = taken == length
+        return self.state, 10 * taken, over and length % 2 == 0, over and length % 2 == 1, {}
+
+
+class Fixed(gym.Env):
+    def __init__(self, space, observation, actions=None):
+        self.observation_space, self.observation = space, observation
+        self.action_space = actions or spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation, {}
+
+    def step(self, action):
+        return self.observation, 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("name", ["trace.csv", "trace.tsv", "trace.npz"])
+def test_each_row_holds_the_state_in_which_the_action_was_chosen(read, tmp_path, name):
+    names = {"feature_names": ["length", "value"], "action_names": ["wait", "go"]}
+    with Recorder(Countdown(2), tmp_path / "new" / name, **names) as env:
+        env.reset()
+        env.step(1, value=0.1, probabilities=[0.25, 0.75], q_values=np.array([[1, 2]]))
+        env.reset()  # cuts the episode short
+        env.step(0, value=np.float32(3), probabilities=[1, 0], q_values=[3, 4])
+        env.step(np.array(1), value=[4], probabilities=[0, 1], q_values=[5, 6])
+    trace = read(tmp_path / "new" / name)
+    assert trace.features == (Feature("length"), Feature("value"))
+    assert trace.states.tolist() == [[2, 0], [2, 0], [2, 1]]
+    assert trace.action_table == (Action(0, "wait"), Action(1, "go"))
+    assert trace.actions.tolist() == [1, 0, 1]
+    assert (trace.rewards.tolist(), trace.values.tolist()) == ([10, 10, 20], [0.1, 3, 4])
+    assert trace.probabilities.tolist() == [[0.25, 0.75], [1, 0], [0, 1]]
+    assert trace.q_values.tolist() == [[1, 2], [3, 4], [5, 6]]
+    assert trace.endings.tolist() == [Ending.TRUNCATED, Ending.CONTINUES, Ending.TERMINATED]
+    assert trace.notes == ()
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_vector_environments_in_each_autoreset_mode(read, tmp_path, mode):
+    makers = [lambda: Countdown(2), lambda: Countdown(3)]
+    copies = gym.vector.SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
+    with Recorder(copies, path := tmp_path / "trace.csv") as env:
+        states, _ = env.reset()
+        for _ in range(8 if mode is AutoresetMode.NEXT_STEP else 6):
+            states, _, *ends, _ = env.step(states[:, 1].astype(int) % 2, value=states.sum(axis=1))
+            if mode is AutoresetMode.DISABLED and np.any(ends):
+                states, _ = env.reset(options={"reset_mask": np.logical_or(*ends)})
+    trace = read(path)
+    short, long = [[2, 0], [2, 1]], [[3, 0], [3, 1], [3, 2]]
+    assert trace.states.tolist() == short + long + short + long + short
+    assert trace.endings.tolist() == [0, 1, 0, 0, 2, 0, 1, 0, 0, 2, 0, 1]
+    assert trace.actions.tolist() == (trace.states[:, 1] % 2).tolist()
+    assert trace.values.tolist() == trace.states.sum(axis=1).tolist()
+    assert trace.rewards.tolist() == (10 * trace.states[:, 1] + 10).tolist()
+
+
+def test_the_step_that_an_autoreset_wrapper_takes_is_left_out(read, tmp_path):
+    with Recorder(gym.wrappers.Autoreset(Countdown(2)), path := tmp_path / "trace.csv") as env:
+        env.reset()
+        for _ in range(5):
+            env.step(0)
+    assert read(path).states[:, 1].tolist() == [0, 1, 0, 1]
+
+
+BOX, FIVE = spaces.Box(0, 9, (2,)), spaces.Discrete(5)
+
+
+@pytest.mark.parametrize("vector", [False, True])
+@pytest.mark.parametrize(
+    ("space", "observation", "expected"),
+    [
+        (FIVE, 3, {"obs_0": 3}),
+        (spaces.Tuple([FIVE, BOX]), (3, np.float32([1, 2])), {"obs_0": 3, "obs_1": 1, "obs_2": 2}),
+        (spaces.Box(0, 9, (1, 2)), np.float32([[1, 2]]), {"obs_0": 1, "obs_1": 2}),
+        (
+            spaces.Dict({"ball": BOX, "step": spaces.Dict({"size": FIVE})}),
+            {"step": {"size": 4}, "ball": np.float32([1, 2])},
+            {"ball_0": 1, "ball_1": 2, "step_size": 4},
+        ),
+    ],
+)
+def test_kinds_of_observation(read, tmp_path, vector, space, observation, expected):
+    env = Fixed(space, observation)
+    env = gym.vector.SyncVectorEnv([lambda single=env: single]) if vector else env
+    with Recorder(env, path := tmp_path / "trace.csv") as env:
+        env.reset()
+        env.step([1] if vector else 1)
+    trace = read(path)
+    assert [feature.name for feature in trace.features] == list(expected)
+    assert trace.states.tolist() == [list(expected.values())]
+
+
+def test_continuous_actions(read, tmp_path):
+    actions = np.random.default_rng(0).uniform(0, 9, (20, 2))
+    with Recorder(Fixed(FIVE, 0, BOX), path := tmp_path / "trace.csv") as env:
+        env.reset()
+        for action in actions:
+            env.step(action)
+    assert read(path).continuous_actions.tolist() == actions.tolist()
+
+
+@pytest.mark.parametrize("name", ["trace.csv", "trace.npz"])
+def test_text_stays_text_and_comes_back_whole(read, tmp_path, name):
+    words = ["=1+1", "<script>", '"];', "@a,b", "'=x", "-é", "速度"]
+    env = Fixed(FIVE, 0, spaces.Discrete(len(words), start=-1))
+    options = {"features": lambda _: ["=A1"] * 7, "feature_names": words, "action_names": words}
+    with Recorder(env, path := tmp_path / name, **options) as env:
+        env.reset()
+        for action in range(-1, 6):
+            env.step(action, q_values=range(7))
+    trace = read(path, categorical=tuple(words))
+    assert trace.features == tuple(Feature(word, ("=A1",)) for word in words)
+    assert trace.action_table == tuple(Action(i, word) for i, word in enumerate(words, -1))
+    if name == "trace.csv":
+        with path.open(encoding="utf-8", newline="") as file:
+            cells = {cell for row in csv.reader(file) for cell in row}
+        assert {cell for cell in cells if cell[0] in "=+-@"} == {"-1"}
+
+
+def test_a_program_that_never_closes_still_gets_its_trace(read, tmp_path):
+    program = (
+        "import gymnasium; from policylens.recorder import Recorder;"
+        "env = Recorder(gymnasium.make('Blackjack-v1'), 'trace.csv'); env.reset(); env.step(0)"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    assert read(tmp_path / "trace.csv").endings.tolist() == [Ending.TERMINATED]
+
+
+def test_mistakes_are_refused_at_once_and_lose_nothing(read, tmp_path):
+    path = tmp_path / "trace.csv"
+    with pytest.raises(ValueError, match="must end in"):
+        Recorder(Countdown(2), tmp_path / "trace.pkl")
+    with pytest.raises(ValueError, match="1 action_names"):
+        Recorder(Countdown(2), path, action_names=["go"])
+    with pytest.raises(ValueError, match="1 feature_names for 2"):
+        Recorder(Countdown(2), path, feature_names=["x"]).reset()
+    with pytest.raises(ValueError, match="pass `features`"):
+        Recorder(Fixed(spaces.Box(0, 1, (84, 84)), np.zeros((84, 84))), path).reset()
+    with Recorder(Countdown(4), path) as env:
+        env.reset()
+        env.step(0, value=1)
+        with pytest.raises(ValueError, match=r"probabilities has the shape \(3,\)"):
+            env.step(0, probabilities=[0.2, 0.3, 0.5])
+        with pytest.raises(ValueError, match=r"these differ: \['value'\]"):
+            env.step(0)
+        env.step(0, value=2)
+    trace = read(path)
+    assert (trace.values.tolist(), trace.rewards.tolist()) == ([1, 2], [10, 20])
+
+
+@pytest.mark.ci
+def test_the_stable_baselines3_example(read, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(EXAMPLES / "stable_baselines3_agent.py"), run_name="__main__")
+    trace = read(tmp_path / "cartpole.csv")
+    assert [action.name for action in trace.action_table] == ["push left", "push right"]
+    assert trace.states.shape == (2000, 4)
+    assert trace.values.std() > 0
+    assert trace.probabilities[np.arange(2000), trace.actions].mean() > 0.5
+    assert (trace.endings != Ending.CONTINUES).sum() < 45  # random play falls about 90 times
