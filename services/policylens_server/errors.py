@@ -27,3 +27,7 @@ class PreconditionError(RefusedError):
 
 class CorruptDataError(RefusedError):
     """Something in the store does not match its checksum."""
+
+
+class UnavailableError(RefusedError):
+    """Something that the server depends on is out of reach. A later call may succeed."""

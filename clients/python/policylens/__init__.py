@@ -1,1 +1,28 @@
 """The PolicyLens client."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from policylens.client import Client as Client
+    from policylens.errors import PolicyLensError as PolicyLensError
+    from policylens.recorder import Recorder as Recorder
+    from policylens.summary import Summary as Summary
+
+# Imported on first use: the command's help needs none of them, and Recorder needs an extra.
+_MODULES = {
+    "Client": "client",
+    "PolicyLensError": "errors",
+    "Recorder": "recorder",
+    "Summary": "summary",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'policylens' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"policylens.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_MODULES)

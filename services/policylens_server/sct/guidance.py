@@ -46,10 +46,9 @@ class Guidance:
         self.guider.to(config.device)
         self.optimiser = Optimiser("guider", self.guider.parameters(), max_norm=1)
 
-    def warm_up(self, frames: Pixels, labels: Pixels) -> Iterator[None]:
-        """Trains the guider on annotated frames, yielding after each batch."""
+    def warm_up(self, frames: Pixels, labels: Pixels, batches: int) -> Iterator[int]:
+        """Trains the guider on annotated frames, yielding the count of batches done."""
         interest = self.interest(frames, self.grid.concepts(labels) > 0)
-        batches = self.config.guidance.warm_up
         for done in range(batches):
             frame, top, left = self.corners(*self.sample(interest))
             # Windows off the grid show each sprite in many more positions than the frames do.
@@ -59,7 +58,7 @@ class Guidance:
             )
             logits = self.guider(frames, frame, top, left)
             self._learn(logits, windows(labels, frame, top, left)[0], 1e-2 * (1 - done / batches))
-            yield
+            yield done + 1
 
     def label(self, frames: Pixels, frame: Indices, place: Indices, rate: float = 0) -> Pixels:
         """The guider's pixel labels for patches. Given a rate, it also learns from colour rules."""
@@ -75,6 +74,10 @@ class Guidance:
         """The guider's pixel labels [n, size, SIDE, SIDE] for every patch."""
         place = np.arange(self.grid.size)
         return np.stack([self.label(frame[None], 0 * place, place) for frame in frames])
+
+    def guide(self, frames: Pixels) -> Pixels:
+        """The guider's label [n, size] for each patch of unpadded frames."""
+        return first_concept(self.label_frames(self.grid.pad(frames)))
 
     def interest(self, frames: Pixels, shown: NDArray[np.bool_]) -> NDArray[np.float64]:
         """Cumulative odds of sampling each patch: objects, what could pass for one, the rest."""
@@ -93,7 +96,7 @@ class Guidance:
     def _learn(self, logits: Tensor, labels: Pixels, rate: float) -> None:
         wanted = torch.as_tensor(labels, device=logits.device).long()
         loss = functional.cross_entropy(logits.permute(0, 3, 1, 2).contiguous(), wanted)
-        self.optimiser.step(10 * loss, rate)  # most pixels are easy; keep clear of Adam's eps
+        self.optimiser.step([10 * loss], rate)  # most pixels are easy; keep clear of Adam's eps
 
 
 class EncoderTutor:
@@ -103,20 +106,20 @@ class EncoderTutor:
         self.encoder, self.guidance, self.grid = encoder, guidance, guidance.grid
         self.optimiser = Optimiser("explanation", encoder.parameters(), max_norm=1)
 
-    def warm_up(self, frames: Pixels) -> Iterator[None]:
+    def warm_up(self, frames: Pixels, batches: int) -> Iterator[int]:
         labels = self.guidance.label_frames(frames)
         interest = self.guidance.interest(frames, first_concept(labels) > 0)
-        batches = self.guidance.config.guidance.warm_up
         for done in range(batches):
             for _ in range(2):  # its batches cost a fraction of the guider's
                 frame, place = self.guidance.sample(interest)
                 self._learn(frames, frame, place, labels[frame, place], 4e-3 * (1 - done / batches))
-            yield
+            yield done + 1
 
-    def teach(self, frames: Pixels, kept: NDArray[np.bool_], rate: float, rules: bool) -> float:
+    def teach(self, frames: Pixels, gates: Tensor, rate: float, ruled: bool) -> float:
         """One batch from the agent's own play. Sampling what it kept finds its mistakes."""
+        kept = (gates > 0).cpu().numpy()
         frame, place = self.guidance.sample(self.guidance.interest(frames, kept))
-        labels = self.guidance.label(frames, frame, place, rate if rules else 0)
+        labels = self.guidance.label(frames, frame, place, rate if ruled else 0)
         return self._learn(frames, frame, place, labels, rate)
 
     def _learn(
@@ -127,5 +130,5 @@ class EncoderTutor:
             for part in (self.grid.cut(frames, frame, place), place, *targets(labels))
         )
         loss = explanation_loss(self.encoder(patches, places), concept.long(), shape)
-        self.optimiser.step(loss, rate)
+        self.optimiser.step([loss], rate)
         return float(loss.detach())

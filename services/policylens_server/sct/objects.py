@@ -1,6 +1,5 @@
 """Patch masking, and the attention among kept patches that finds objects and their motion."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -64,9 +63,9 @@ def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | No
 
 def motion(now: Kept, before: Kept, reach: float) -> Tensor:
     """[n, K, 2]: the step from the nearest object of the same concept; 0 if none is in reach."""
-    nearness = torch.exp(-_distances(now.centre, before.centre).clamp(max=2 * reach))
+    nearness = torch.exp(reach - _distances(now.centre, before.centre).clamp(max=2 * reach))
     weight = (now.concept @ before.concept.mT) * nearness
-    weight = weight / (weight.sum(-1, keepdim=True) + math.exp(-reach))
+    weight = weight / (weight.sum(-1, keepdim=True) + 1)  # the 1 stands for "no such object"
     return weight.sum(-1, keepdim=True) * now.centre - weight @ before.centre
 
 

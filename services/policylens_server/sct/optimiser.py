@@ -18,9 +18,11 @@ class Optimiser:
             parameter.grad = gradient.view_as(parameter)
         self.adam = torch.optim.Adam(self.parameters, eps=1e-5, fused=True)
 
-    def step(self, loss: Tensor, rate: float) -> None:
+    def step(self, losses: Iterable[Tensor], rate: float) -> None:
+        """Descends on the sum of `losses`, holding one's graph at a time."""
         self.gradients.zero_()
-        loss.backward()
+        for loss in losses:
+            loss.backward()
         if distributed.is_initialized():
             distributed.all_reduce(self.gradients)
             self.gradients /= distributed.get_world_size()

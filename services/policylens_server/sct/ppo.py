@@ -37,8 +37,7 @@ def advantages(rewards: Tensor, values: Tensor, ended: Tensor, config: Ppo) -> T
 def losses(logits: Tensor, values: Tensor, batch: Batch, clip: float) -> Losses:
     log_policy = logits.log_softmax(-1)
     ratio = (log_policy.gather(1, batch.actions[:, None])[:, 0] - batch.log_probabilities).exp()
-    advantage = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std() + 1e-8)
-    gain = torch.min(ratio * advantage, ratio.clamp(1 - clip, 1 + clip) * advantage)
+    gain = torch.min(ratio * batch.advantages, ratio.clamp(1 - clip, 1 + clip) * batch.advantages)
     return Losses(
         policy=-gain.mean(),
         value=((values - batch.returns) ** 2).mean(),

@@ -1,6 +1,7 @@
 """The default architecture: logits that are the sum of the votes of a few kept patches."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,11 +9,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import SIDE, Grid, Pixels
+from policylens_server.games.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.sct import objects
 from policylens_server.sct.agent import Agent, Decision, Observer
 from policylens_server.sct.encoder import Encoder, Token
 from policylens_server.sct.policy import Policy
+
+
+class Lesson(NamedTuple):
+    """Frames of the agent's own play, for the explanation loss."""
+
+    frames: Pixels
+    gates: Tensor  # [n, patches], the logits that the encoder gave
 
 
 class SparseAgent(Agent):
@@ -33,8 +41,13 @@ class SparseAgent(Agent):
         return self.policy.parameters()
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        used = int((observations[..., 0] > 0).sum(1).max())  # spare slots come last, and add 0
-        return self.policy.forward(observations[:, :used])
+        if observations.is_cpu:  # spare slots come last and add 0, so leave them out
+            observations = observations[:, : 1 + int((observations[..., 0] > 0).sum(1).max())]
+        return self.policy.forward(observations)
+
+    @torch.no_grad()
+    def calibrate(self, frames: Pixels) -> None:
+        self.policy.calibrate(TokenCache(self, frames)(frames, np.ones(len(frames), np.bool_)))
 
     def explain(self, frames: Tensor) -> Decision:
         return self.decide(self.encoder(*self.cut(frames)))
@@ -89,9 +102,8 @@ class TokenCache(Observer):
         self.kept = self._keep()
 
     def __call__(self, frames: Pixels, restarted: NDArray[np.bool_]) -> Tensor:
-        changed = self.agent.grid.changed(frames, self.frames)
-        self.frames, earlier, before = frames, self.tokens.clone(), self.kept
-        self._encode(changed)
+        earlier, before = self.tokens.clone(), self.kept
+        self.encode(frames)
         self.kept = self._keep()
         if restarted.any():  # a game's first frame is its own history
             fresh = torch.as_tensor(restarted, device=earlier.device)[:, None, None]
@@ -99,6 +111,14 @@ class TokenCache(Observer):
         moved = objects.motion(self.kept, before, self.agent.network.reach)
         described = objects.describe(self.kept, before, moved)
         return nn.functional.pad(described, (0, 0, 0, self.agent.slots - described.shape[1]))
+
+    def encode(self, frames: Pixels) -> None:
+        changed = self.agent.grid.changed(frames, self.frames)
+        self.frames = frames
+        self._encode(changed)
+
+    def lesson(self, games: Indices) -> Lesson:
+        return Lesson(self.frames[games], Token.of(self.tokens).gate[torch.as_tensor(games)])
 
     def _keep(self) -> objects.Kept:
         slots = self.agent.slots

@@ -205,7 +205,7 @@ class UploadTraceRequest(_message.Message):
     request_id: _builtins.str
     """In the first message only. A retry with the same id returns the same trace."""
     size_bytes: _builtins.int
-    """In the first message only. If it is given, an upload of any other length is refused."""
+    """In the first message only. An upload of any other length is refused."""
     chunk: _builtins.bytes
     @_builtins.property
     def columns(self) -> Global___TraceColumns:
@@ -217,16 +217,14 @@ class UploadTraceRequest(_message.Message):
         filename: _builtins.str = ...,
         columns: Global___TraceColumns | None = ...,
         request_id: _builtins.str = ...,
-        size_bytes: _builtins.int | None = ...,
+        size_bytes: _builtins.int = ...,
         chunk: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "columns", b"columns", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes", "chunk", b"chunk", "columns", b"columns", "filename", b"filename", "request_id", b"request_id", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "columns", b"columns", "filename", b"filename", "request_id", b"request_id", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType__size_bytes: _TypeAlias = _typing.Literal["size_bytes"]  # noqa: Y015
-    _WhichOneofArgType__size_bytes: _TypeAlias = _typing.Literal["_size_bytes", b"_size_bytes"]  # noqa: Y015
-    def WhichOneof(self, oneof_group: _WhichOneofArgType__size_bytes) -> _WhichOneofReturnType__size_bytes | None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UploadTraceRequest: _TypeAlias = UploadTraceRequest  # noqa: Y015
 
@@ -600,11 +598,14 @@ class LocateRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     FILENAME_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A stored summary."""
     filename: _builtins.str
     """In the first message only. Any format of trace will do; columns are matched by name."""
+    size_bytes: _builtins.int
+    """In the first message only. A file of any other length is refused."""
     chunk: _builtins.bytes
     @_builtins.property
     def summary(self) -> _summary_pb2.Summary: ...
@@ -614,11 +615,12 @@ class LocateRequest(_message.Message):
         name: _builtins.str = ...,
         summary: _summary_pb2.Summary | None = ...,
         filename: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
         chunk: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "filename", b"filename", "name", b"name", "source", b"source", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "filename", b"filename", "name", b"name", "size_bytes", b"size_bytes", "source", b"source", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["name", "summary"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
@@ -660,7 +662,7 @@ class CreatePredicateSpecRequest(_message.Message):
     PREDICATES_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     predicate_spec_id: _builtins.str
-    """Lower-case letters, digits and hyphens."""
+    """Lower-case letters, digits, hyphens and underscores."""
     request_id: _builtins.str
     """A retry with the same id succeeds again."""
     @_builtins.property

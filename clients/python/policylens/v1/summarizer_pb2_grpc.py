@@ -180,7 +180,7 @@ class SummarizerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSummaries(self, request, context):
-        """Leaves out each summary's features, edges, tree and sizes, and all of a node but its label.
+        """Leaves out each summary's features, edges, tree and sizes. Nodes have only an id and a label.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -51,7 +51,7 @@ class SummarizerServiceStub:
     """Checks the request and queues a job, whose result is the new summary."""
     GetSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetSummaryRequest, _summary_pb2.Summary]
     ListSummaries: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListSummariesRequest, _summarizer_pb2.ListSummariesResponse]
-    """Leaves out each summary's features, edges, tree and sizes, and all of a node but its label."""
+    """Leaves out each summary's features, edges, tree and sizes. Nodes have only an id and a label."""
     DeleteSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteSummaryRequest, _empty_pb2.Empty]
     RenderSummary: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderSummaryRequest, _summarizer_pb2.RenderSummaryResponse]
     """Sends a picture, report or export in chunks."""
@@ -87,7 +87,7 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     """Checks the request and queues a job, whose result is the new summary."""
     GetSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetSummaryRequest, _summary_pb2.Summary]  # type: ignore[assignment]
     ListSummaries: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListSummariesRequest, _summarizer_pb2.ListSummariesResponse]  # type: ignore[assignment]
-    """Leaves out each summary's features, edges, tree and sizes, and all of a node but its label."""
+    """Leaves out each summary's features, edges, tree and sizes. Nodes have only an id and a label."""
     DeleteSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteSummaryRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     RenderSummary: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderSummaryRequest, _summarizer_pb2.RenderSummaryResponse]  # type: ignore[assignment]
     """Sends a picture, report or export in chunks."""
@@ -168,7 +168,7 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.ListSummariesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_summarizer_pb2.ListSummariesResponse, _abc.Awaitable[_summarizer_pb2.ListSummariesResponse]]:
-        """Leaves out each summary's features, edges, tree and sizes, and all of a node but its label."""
+        """Leaves out each summary's features, edges, tree and sizes. Nodes have only an id and a label."""
 
     @_abc_1.abstractmethod
     def DeleteSummary(

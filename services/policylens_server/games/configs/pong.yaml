@@ -7,7 +7,7 @@ concepts:
   - name: Opponent
     rules: [{colours: [[213, 130, 74]], rows: [34, 193]}]
 anchor: Player
-steps: 3000000
-network: {keep: 12, object_radius: 18}
+steps: 2500000
+network: {keep: 12, object_radius: 18, policy_width: 128}
 guidance: {batches: 2}
-ppo: {reward_ends_round: true}
+ppo: {reward_ends_round: true, gae_lambda: 0.9, entropy: 0.005, learning_rate: 0.0015}

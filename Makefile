@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+STUBS := clients/python
+
+.PHONY: demo test lint protos
+
+demo: .venv/.serve
+	@$(BIN)/policylens demo
+
+# With CI=true this also runs the tests that need Redis or a browser.
+test: .venv/.develop
+	$(BIN)/pytest $(if $(CI),,-m "not ci")
+
+lint: .venv/.develop
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+
+protos: .venv/.develop
+	mkdir -p .tools/include/google/rpc
+	cp .venv/lib/*/site-packages/google/rpc/status.proto .tools/include/google/rpc/
+	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos -I .tools/include \
+		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
+		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/policylens/v1/*.proto
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.serve: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[cpu]"
+	touch $@
+
+.venv/.develop: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable ".[cpu,train,dev]"
+	touch $@ .venv/.serve

@@ -1,0 +1,3 @@
+from policylens_cli.main import main
+
+main()

@@ -1,0 +1,32 @@
+"""Gives a command its client: of the user's server, or of a private one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Annotated
+
+import typer
+
+import policylens
+
+Server = Annotated[
+    str | None,
+    typer.Option(
+        envvar="POLICYLENS_SERVER",
+        metavar="HOST:PORT",
+        help="The server to use. Without one, the command starts the services privately.",
+    ),
+]
+
+
+@contextmanager
+def connect(server: str | None, *services: str) -> Iterator[policylens.Client]:
+    """`services` are those that a private server must run, besides jobs and models."""
+    with ExitStack() as stack:
+        if not server:
+            from policylens_server.platform.settings import load_settings
+            from policylens_server.serve import private_server
+
+            server = stack.enter_context(private_server(load_settings(), services))
+        yield stack.enter_context(policylens.Client(server))

@@ -1,0 +1,37 @@
+"""Puts the commands together, and turns every expected failure into one line."""
+
+import os
+import sys
+
+import typer
+
+from policylens_cli import compare, jobs, models, predicates, serve, summarize, train
+from policylens_cli.connect import Server
+from policylens_cli.failures import describe_failure
+
+app = typer.Typer(
+    help="Explains why a reinforcement-learning agent acts as it does.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help is several times quicker to print
+)
+for module in (summarize, predicates, compare, train, serve, models, jobs):
+    app.add_typer(module.app)
+
+
+@app.callback()
+def before_any_command(server: Server = None) -> None:
+    if server:
+        os.environ["POLICYLENS_SERVER"] = server
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log repeats errors that we report
+    try:
+        app(prog_name="policylens")
+    except Exception as error:
+        if os.environ.get("POLICYLENS_TRACEBACK"):
+            raise
+        print("error:", " ".join(describe_failure(error).splitlines()), file=sys.stderr)
+        raise SystemExit(1) from None

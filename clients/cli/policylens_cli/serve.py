@@ -1,0 +1,31 @@
+"""`policylens serve`."""
+
+from typing import Annotated
+
+import typer
+
+app = typer.Typer()
+
+
+@app.command()
+def serve(
+    services: Annotated[
+        list[str] | None,
+        typer.Argument(help="Any of training, inference and summarizer; all by default."),
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="50051 by default; 0 picks a free one.")] = None,
+    store: Annotated[
+        str | None, typer.Option(metavar="DIR|URL", help="~/.policylens by default.")
+    ] = None,
+    redis: Annotated[
+        str | None, typer.Option(metavar="URL", help="Connects the processes that share a store.")
+    ] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="auto|cpu|cuda", help="Where inference runs.")
+    ] = None,
+) -> None:
+    """Run the services."""
+    from policylens_server.platform.settings import load_settings
+    from policylens_server.serve import serve
+
+    serve(load_settings(port=port, store=store, redis=redis, device=device), services or [])

@@ -1,0 +1,44 @@
+"""Calls of JobService."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+from policylens.connection import Connection, all_pages
+from policylens.errors import PolicyLensError
+from policylens.v1 import jobs_pb2 as api
+from policylens.v1.jobs_pb2_grpc import JobServiceStub
+
+OnProgress = Callable[[api.Job], None]
+
+
+class JobCalls(Connection):
+    @cached_property
+    def _jobs(self) -> JobServiceStub:
+        return JobServiceStub(self.channel)
+
+    def get_job(self, name: str) -> api.Job:
+        return self._jobs.GetJob(api.GetJobRequest(name=name))
+
+    def list_jobs(self) -> list[api.Job]:
+        """Oldest first."""
+        jobs = all_pages(self._jobs.ListJobs, api.ListJobsRequest(), "jobs")
+        return sorted(jobs, key=lambda job: job.create_time.ToNanoseconds())
+
+    def watch_job(self, name: str) -> Iterator[api.Job]:
+        """The job now and at each change, until it has ended. Stopping does not stop the job."""
+        return self._jobs.WatchJob(api.WatchJobRequest(name=name))
+
+    def wait(self, name: str, on_progress: OnProgress | None = None) -> str:
+        """Waits for a job, and returns the name of what it made or raises what it failed with."""
+        for job in self.watch_job(name):
+            if on_progress:
+                on_progress(job)
+        if job.state != job.STATE_SUCCEEDED:
+            raise PolicyLensError.from_status(job.error)
+        return job.result
+
+    def cancel_job(self, name: str) -> api.Job:
+        return self._jobs.CancelJob(api.CancelJobRequest(name=name))
+
+    def delete_job(self, name: str) -> None:
+        self._jobs.DeleteJob(api.DeleteJobRequest(name=name))

@@ -1,0 +1,73 @@
+"""Calls of TrainingService."""
+
+import shutil
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+from policylens.connection import Connection, FilePath, all_pages, upload_parts
+from policylens.v1 import training_pb2 as api
+from policylens.v1.jobs_pb2 import Job
+from policylens.v1.training_pb2_grpc import TrainingServiceStub
+
+CurveFormat = Literal["csv", "svg", "text", "tensorboard"]
+
+
+class TrainingCalls(Connection):
+    @cached_property
+    def _training(self) -> TrainingServiceStub:
+        return TrainingServiceStub(self.channel)
+
+    def train(
+        self,
+        game: str | None = None,
+        *,
+        config: str | None = None,
+        name: str = "",
+        steps: int | None = None,
+        seed: int | None = None,
+        annotations: str = "",
+        base_model: str = "",
+        request_id: str = "",
+    ) -> Job:
+        """Starts training on a built-in `game`, or on the YAML text in `config`. See `wait`."""
+        request = api.CreateModelRequest(
+            game=game,
+            config=config,
+            model_id=name,
+            steps=steps,
+            seed=seed,
+            annotation_set=annotations,
+            base_model=base_model,
+            request_id=request_id,
+        )
+        return self._training.CreateModel(request)
+
+    def resume_training(self, job: str, *, request_id: str = "") -> Job:
+        """Starts a new job from the last checkpoint of a cancelled or failed one."""
+        request = api.ResumeTrainingRequest(job=job, request_id=request_id)
+        return self._training.ResumeTraining(request)
+
+    def curve(self, name: str, format: CurveFormat = "csv") -> bytes:
+        """The learning curve of a model, or of `jobs/{id}`."""
+        request = api.RenderCurveRequest(name=name, format=f"FORMAT_{format.upper()}")
+        return self._training.RenderCurve(request).content
+
+    def upload_annotations(self, path: FilePath) -> api.AnnotationSet:
+        """Takes a zip, or a folder, of PNG frames and a COCO file."""
+        with tempfile.TemporaryDirectory() as scratch:
+            if Path(path).is_dir():
+                path = shutil.make_archive(f"{scratch}/annotations", "zip", path)
+            parts = upload_parts(api.UploadAnnotationSetRequest, path)
+            return self._training.UploadAnnotationSet(parts)
+
+    def get_annotations(self, name: str) -> api.AnnotationSet:
+        return self._training.GetAnnotationSet(api.GetAnnotationSetRequest(name=name))
+
+    def list_annotations(self) -> list[api.AnnotationSet]:
+        request = api.ListAnnotationSetsRequest()
+        return all_pages(self._training.ListAnnotationSets, request, "annotation_sets")
+
+    def delete_annotations(self, name: str) -> None:
+        self._training.DeleteAnnotationSet(api.DeleteAnnotationSetRequest(name=name))

@@ -1,0 +1,128 @@
+"""Takes jobs from a queue, and holds a lease on each while it runs."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from google.protobuf import json_format
+
+from policylens.v1.jobs_pb2 import Job, Progress
+from policylens_server.errors import (
+    NotFoundError,
+    PreconditionError,
+    RefusedError,
+    UnavailableError,
+)
+from policylens_server.platform.jobs import Jobs, Kind, Lease, has_ended, queue_of
+from policylens_server.platform.statuses import status_of
+
+log = logging.getLogger(__name__)
+HEARTBEAT_SECONDS = 2.0
+
+
+class Attempt:
+    """One worker's turn at a job."""
+
+    def __init__(self, jobs: Jobs, job: Job, request: bytes) -> None:
+        self.jobs, self.job, self.request = jobs, job, request
+        self.id, self.number = jobs.shelf.id(job.name), job.attempts
+        self.progress = job.progress
+
+    def report(self, progress: Progress) -> None:
+        """Tells the job's watchers. Any thread may call it."""
+        self.progress = progress
+        news = Job()
+        news.CopyFrom(self.job)
+        news.progress.CopyFrom(progress)
+        self.jobs.messenger.publish(news.name, news.SerializeToString())
+
+    def is_current(self) -> bool:
+        """False once the job is cancelled, or another worker has taken it over."""
+        try:
+            job = self.jobs.get(self.id)
+        except NotFoundError:
+            return False
+        return job.attempts == self.number and not has_ended(job)
+
+    def hold(self, seconds: float) -> bool:
+        """Extends the lease, or with 0 hands the job back. False if the job is no longer ours."""
+        if not self.is_current():
+            return False
+        lease = Lease(seconds and time.time() + seconds, json_format.MessageToDict(self.progress))
+        self.jobs.renew(self.id, self.number, lease)
+        return True
+
+
+# Does the job and returns the name of what it made. It may be cancelled, or run again after a
+# crash, so it keys what it stores by the job's id. It must not block the event loop.
+Runner = Callable[[Attempt], Coroutine[Any, Any, str]]
+
+
+class Worker:
+    def __init__(self, jobs: Jobs, kind: Kind, runner: Runner, adopts: bool) -> None:
+        """With `adopts`, it also runs the jobs that the queue has lost or a worker has left."""
+        self.jobs, self.kind, self.runner, self.adopts = jobs, kind, runner, adopts
+        self.lease_seconds = jobs.settings.lease_seconds
+        self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
+
+    async def run(self) -> None:
+        while True:
+            queued = await self.jobs.messenger.dequeue(queue_of(self.kind), self.beat_seconds)
+            with suppress(UnavailableError):  # logged by the store; the lease will run out
+                if attempt := await asyncio.to_thread(self._claim_any, queued):
+                    await self._work(attempt)
+
+    def _claim_any(self, queued: str | None) -> Attempt | None:
+        left = self.jobs.pending(self.kind) if self.adopts and not queued else []
+        for identifier in [queued] if queued else left:
+            try:
+                if attempt := self._claim(identifier):
+                    return attempt
+            except NotFoundError:  # still being submitted, or deleted
+                continue
+            except RefusedError as error:  # one damaged job must not hold up the rest
+                log.error("cannot take up job %s: %s", identifier, error)
+        return None
+
+    def _claim(self, identifier: str) -> Attempt | None:
+        job = self.jobs.get(identifier)
+        if has_ended(job):
+            self.jobs.forget(self.kind, identifier)
+        if job.state != Job.STATE_QUEUED:
+            return None
+        lost = sum(self.jobs.lease(identifier, n + 1).expires > 0 for n in range(job.attempts))
+        if lost >= self.jobs.settings.max_attempts:
+            error = status_of(PreconditionError(f"{lost} workers died while running this job"))
+            self.jobs.end(identifier, Job(state=Job.STATE_FAILED, error=error))
+            return None
+        request = self.jobs.shelf.read(identifier, "request")
+        job.state, job.attempts = Job.STATE_RUNNING, job.attempts + 1
+        return (
+            Attempt(self.jobs, job, request) if self.jobs.claim(identifier, job.attempts) else None
+        )
+
+    async def _work(self, attempt: Attempt) -> None:
+        log.info("%s: attempt %d", attempt.job.name, attempt.number)
+        attempt.report(attempt.progress)
+        work = asyncio.create_task(self.runner(attempt))
+        try:
+            while not (await asyncio.wait([work], timeout=self.beat_seconds))[0]:
+                with suppress(UnavailableError):  # a short outage must not stop the work
+                    if not await asyncio.to_thread(attempt.hold, self.lease_seconds):
+                        return
+        finally:
+            if work.cancel():
+                await asyncio.wait([work])
+                with suppress(UnavailableError):  # at shutdown, let another worker start at once
+                    await asyncio.to_thread(attempt.hold, 0)
+        try:
+            outcome = Job(state=Job.STATE_SUCCEEDED, result=work.result())
+        except UnavailableError:
+            raise
+        except Exception as error:
+            outcome = Job(state=Job.STATE_FAILED, error=status_of(error))
+        if await asyncio.to_thread(attempt.hold, self.lease_seconds):
+            await asyncio.to_thread(self.jobs.end, attempt.id, outcome)

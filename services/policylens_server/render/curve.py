@@ -1,0 +1,2 @@
+def render_curve(curve, format):
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""The training service: checks requests, and runs each job in a subprocess."""

@@ -1,0 +1,38 @@
+"""A training job's checkpoints. They live under the job, and are deleted with it."""
+
+from dataclasses import dataclass
+
+from google.protobuf.wrappers_pb2 import Int64Value
+
+from policylens_server.platform.shelf import Shelf
+from policylens_server.platform.store import Store
+from policylens_server.training import curves, files
+
+STATE = "state.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    state: bytes
+    curve: curves.Curve
+
+
+class Checkpoints:
+    def __init__(self, store: Store, job: str) -> None:
+        self.shelf = Shelf(store, f"jobs/{job}/checkpoints", "checkpoint", Int64Value)
+
+    def exist(self) -> bool:
+        return bool(self.shelf.ids())
+
+    def latest(self) -> Checkpoint | None:
+        for identifier in self.shelf.ids()[-1:]:
+            curve = curves.from_csv(self.shelf.read(identifier, files.CURVE))
+            return Checkpoint(self.shelf.read(identifier, STATE), curve)
+        return None
+
+    def save(self, attempt: int, steps: int, checkpoint: Checkpoint) -> None:
+        # Ids sort by attempt first, so a worker that has lost the job cannot overwrite its heir.
+        contents = {STATE: checkpoint.state, files.CURVE: curves.to_csv(checkpoint.curve)}
+        self.shelf.create(f"{attempt:06}-{steps:012}", Int64Value(value=steps), contents)
+        for older in self.shelf.ids()[:-2]:  # the one before stays for whoever is reading it
+            self.shelf.delete(older)

@@ -1,0 +1,86 @@
+"""Turns a request into a plan, refusing now whatever would fail later."""
+
+import importlib.util
+
+from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
+from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.games.config import GameConfig
+from policylens_server.games.environments import describe
+from policylens_server.games.library import built_in, check_config, config_text, parse_config
+from policylens_server.platform.host import Host
+from policylens_server.platform.models import key_of
+from policylens_server.platform.shelf import check_id, new_id
+from policylens_server.training import files
+from policylens_server.training.annotations import AnnotationSets
+
+
+def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, GameConfig]:
+    if host.settings.training_workers and not importlib.util.find_spec("torch"):
+        raise PreconditionError('training needs torch: pip install "policylens[train]"')
+    plan, base_config = TrainingPlan(annotation_set=request.annotation_set), None
+    if request.base_model:
+        base = host.models.get(request.base_model)
+        if files.WEIGHTS not in base.files:
+            raise PreconditionError(f"{base.name} was uploaded, so it has no weights to train")
+        plan.base_model = key_of(base)
+        base_config = parse_config(host.models.read(base, files.CONFIG).decode())
+
+    if request.game:
+        config = built_in(request.game)
+    elif request.HasField("config"):
+        config = parse_config(request.config)
+    elif base_config:
+        config = base_config
+    else:
+        raise InvalidInputError("name a game, a config or a base model")
+    overrides = {
+        name: getattr(request, name) for name in ("steps", "seed") if request.HasField(name)
+    }
+    config = check_config(config.model_dump() | overrides)
+
+    if base_config:
+        _check_same_network(config, base_config)
+    if request.annotation_set:
+        AnnotationSets(host.store).match(request.annotation_set, config)
+    elif config.network.architecture in ("sparse", "paper"):
+        _check_rules(config, learnt=base_config is not None)
+
+    game = describe(config.environment.id).rom.replace("_", "-")
+    plan.model_id = check_id(
+        request.model_id or f"{game}-{new_id(request.request_id)[:8]}", "model"
+    )
+    plan.config = config_text(config)
+    return plan, config
+
+
+def _check_same_network(config: GameConfig, base: GameConfig) -> None:
+    def shape(of: GameConfig) -> dict[str, object]:
+        return {
+            "environment.id": of.environment.id,
+            "concepts": of.concept_names,
+            "network.architecture": of.network.architecture,
+            "network.encoder_width": of.network.encoder_width,
+            "network.policy_width": of.network.policy_width,
+            "guidance.guider_width": of.guidance.guider_width,
+        }
+
+    for setting, theirs in shape(base).items():
+        if shape(config)[setting] != theirs:
+            raise InvalidInputError(f"config: {setting} must be the base model's: {theirs}")
+
+
+def _check_rules(config: GameConfig, learnt: bool) -> None:
+    """A base model's guider has learnt already, so it can go on with no rules at all."""
+    bare = [concept.name for concept in config.concepts if not concept.rules]
+    if bare and not (learnt and len(bare) == len(config.concepts)):
+        raise InvalidInputError(
+            f"config: concept {bare[0]!r} has no rules: give it some, or give annotations"
+        )
+    height = describe(config.environment.id).height
+    for concept in config.concepts:
+        for rule in concept.rules:
+            for span, side in ((rule.rows, height), (rule.columns, 160)):
+                if span and span[0] >= side:
+                    raise InvalidInputError(
+                        f"config: a rule of {concept.name!r} lies off the {height}×160 screen"
+                    )

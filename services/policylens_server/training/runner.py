@@ -1,0 +1,159 @@
+"""Runs a training job: starts the trainer, relays its progress and stores what it makes."""
+
+import asyncio
+import json
+import os
+import sys
+import tempfile
+import time
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from policylens.v1.jobs_pb2 import Progress
+from policylens.v1.models_pb2 import Model
+from policylens.v1.training_pb2 import TrainingPlan
+from policylens_server.errors import PreconditionError
+from policylens_server.games.library import parse_config
+from policylens_server.platform.host import Host
+from policylens_server.platform.models import key_of
+from policylens_server.platform.worker import Attempt
+from policylens_server.training import curves, files
+from policylens_server.training.annotations import AnnotationSets
+from policylens_server.training.checkpoints import Checkpoint, Checkpoints
+
+
+class TrainingRun:
+    def __init__(self, host: Host, attempt: Attempt, folder: Path) -> None:
+        self.host, self.attempt, self.folder = host, attempt, folder
+        self.plan = TrainingPlan.FromString(attempt.request)
+        self.config = parse_config(self.plan.config)
+        self.checkpoints = Checkpoints(host.store, attempt.id)
+        self.curve: curves.Curve = []
+        self.earlier_steps = 0
+        self.stage, self.stage_start = "", (0.0, 0)  # the time and the count done
+        self.earlier_seconds = 0.0
+
+    async def run(self) -> str:
+        await asyncio.to_thread(self._lay_out_inputs)
+        settings = self.host.settings
+        spread = settings.training_meeting and self.config.processes > 1
+        meeting = (
+            f"tcp://{settings.training_meeting}" if spread else f"file://{self.folder}/meeting"
+        )
+        remote = settings.training_followers if spread else 0
+        async with AsyncExitStack() as processes:
+            options = (
+                f"--lead={self.folder}",
+                f"--checkpoint-seconds={settings.checkpoint_seconds}",
+            )
+            leader = await processes.enter_async_context(_trainer(meeting, *options))
+            for _ in range(self.config.processes - 1 - remote):
+                await processes.enter_async_context(_trainer(meeting))
+            assert leader.stdout is not None
+            async for line in leader.stdout:
+                await self._handle(json.loads(line))
+            if status := await leader.wait():
+                raise PreconditionError(
+                    f"the trainer stopped with status {status}; the server's log has its last "
+                    "words, and the job can be resumed from its last checkpoint"
+                )
+        return await asyncio.to_thread(self._register)
+
+    def _lay_out_inputs(self) -> None:
+        start, annotations = b"", b""
+        if self.plan.base_model:
+            base = self.host.models.get(self.plan.base_model)
+            start, self.earlier_steps = self.host.models.read(base, files.WEIGHTS), base.steps
+            self.curve = curves.from_csv(self.host.models.read(base, files.CURVE))
+        for job in (self.attempt.id, *self.plan.resumed_jobs):
+            if checkpoint := Checkpoints(self.host.store, job).latest():
+                start, self.curve = checkpoint.state, checkpoint.curve
+                break
+        if self.plan.annotation_set:
+            annotations = AnnotationSets(self.host.store).labels(
+                self.plan.annotation_set, self.config
+            )
+        self.earlier_seconds = self.curve[-1]["seconds"] if self.curve else 0
+        inputs = {
+            files.SETTINGS: self.config.model_dump_json().encode(),
+            files.ANNOTATIONS: annotations,
+            files.START: start,
+            files.EARLIER_STEPS: str(self.earlier_steps).encode(),
+        }
+        for name, data in inputs.items():
+            (self.folder / name).write_bytes(data)
+
+    async def _handle(self, event: dict[str, Any]) -> None:
+        if "error" in event:
+            raise PreconditionError(event["error"])
+        if "checkpoint" in event:
+            await asyncio.to_thread(self._save_checkpoint, event["checkpoint"])
+            return
+        plotted = event.pop("plot", False)
+        progress = Progress(**event)
+        if progress.stage != self.stage:
+            self.stage, self.stage_start = progress.stage, (time.monotonic(), progress.done)
+        seconds = time.monotonic() - self.stage_start[0]
+        if gained := progress.done - self.stage_start[1]:
+            progress.rate = gained / seconds
+            left = timedelta(seconds=(progress.total - progress.done) / progress.rate)
+            progress.time_left.FromTimedelta(left)
+        if plotted:
+            steps = self.earlier_steps + progress.done
+            self.curve.append(
+                {"steps": steps, "seconds": self.earlier_seconds + seconds, **progress.metrics}
+            )
+        self.attempt.report(progress)
+
+    def _save_checkpoint(self, steps: int) -> None:
+        path = self.folder / f"{steps}.checkpoint"
+        if self.attempt.is_current():
+            checkpoint = Checkpoint(path.read_bytes(), self.curve)
+            self.checkpoints.save(self.attempt.number, steps, checkpoint)
+        path.unlink()
+
+    def _register(self) -> str:
+        if not self.attempt.is_current():
+            raise PreconditionError("the job was cancelled or taken over")
+        model = Model.FromString((self.folder / files.DESCRIPTION).read_bytes())
+        model.job = model.request_id = self.attempt.job.name
+        contents = {
+            name: (self.folder / name).read_bytes() for name in (files.GRAPH, files.WEIGHTS)
+        }
+        contents |= {
+            files.CONFIG: self.plan.config.encode(),
+            files.CURVE: curves.to_csv(self.curve),
+        }
+        return f"models/{key_of(self.host.models.register(self.plan.model_id, model, contents))}"
+
+
+async def train(host: Host, attempt: Attempt) -> str:
+    with tempfile.TemporaryDirectory(prefix="policylens-") as folder:
+        run = await asyncio.to_thread(TrainingRun, host, attempt, Path(folder))
+        return await run.run()
+
+
+@asynccontextmanager
+async def _trainer(meeting: str, *options: str) -> AsyncIterator[asyncio.subprocess.Process]:
+    # Processes on one machine talk over loopback alone.
+    local = (
+        {"GLOO_SOCKET_IFNAME": "lo"}
+        if meeting.startswith("file:") and sys.platform == "linux"
+        else {}
+    )
+    process = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-m", "policylens_server.training.trainer", meeting, *options),
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=asyncio.subprocess.PIPE,
+        env=local | {"OMP_NUM_THREADS": "1"} | dict(os.environ),
+        process_group=0,  # Ctrl-C is for the worker, which decides what becomes of the job
+    )
+    try:
+        yield process
+    finally:
+        if process.returncode is None:
+            process.kill()
+        await process.communicate()

@@ -1,0 +1,127 @@
+"""The training subprocess, and the only entry to torch.
+
+The leader reads its inputs from a folder and writes its results there. Each line that it prints
+is a JSON event for the worker. Followers join it through torch.distributed.
+"""
+
+import argparse
+import io
+import json
+import logging
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from google.protobuf import json_format
+
+from policylens_server.errors import RefusedError
+from policylens_server.games.config import GameConfig
+from policylens_server.sct import team
+from policylens_server.sct.export import export, own_play
+from policylens_server.sct.run import Run
+from policylens_server.training import files
+from policylens_server.training.description import describe_model
+
+CURVE_POINTS = 500
+REPORT_SECONDS = 0.25
+
+
+def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
+    inputs = {name: (folder / name).read_bytes() for name in files.INPUTS}
+    config = GameConfig.model_validate_json(inputs[files.SETTINGS])
+    if config.processes > 1:
+        _emit(stage="waiting for the other processes")
+        team.gather(meeting, config.processes, config.device)
+        for data in inputs.values():
+            team.share(data)
+    run = _prepare(inputs, rank=0)
+    if not inputs[files.START]:
+        reported = 0.0
+        for stage, done, total in run.warm_up():
+            if time.monotonic() > reported + REPORT_SECONDS:
+                reported = time.monotonic()
+                _emit(stage=stage, done=done, total=total)
+
+    _emit(stage="training", done=run.steps, total=run.total_steps)
+    spacing = max(1, run.total_steps // run.steps_per_update // CURVE_POINTS) * run.steps_per_update
+    saved = time.monotonic()
+    while run.steps < run.total_steps:
+        metrics = run.update()
+        last = run.steps == run.total_steps
+        plotted = last or run.steps % spacing == 0
+        _emit(
+            stage="training", done=run.steps, total=run.total_steps, metrics=metrics, plot=plotted
+        )
+        if last or time.monotonic() > saved + checkpoint_seconds:
+            saved = time.monotonic()
+            (folder / f"{run.steps}.checkpoint").write_bytes(run.checkpoint())
+            _emit(checkpoint=run.steps)
+
+    _emit(stage="exporting")
+    frames = own_play(run.agent, config.environment)
+    background = run.guidance.guider.background[: run.agent.grid.height].byte().cpu().numpy()
+    model = describe_model(config, run.agent.history, run.agent.slots, background)
+    model.steps = int(inputs[files.EARLIER_STEPS]) + run.steps
+    (folder / files.WEIGHTS).write_bytes(run.weights())
+    (folder / files.DESCRIPTION).write_bytes(model.SerializeToString())
+    metadata = {"policylens": json_format.MessageToJson(model, indent=None, sort_keys=True)}
+    (folder / files.GRAPH).write_bytes(export(run.agent, frames, metadata))
+
+
+def follow(meeting: str) -> None:
+    rank = team.join(meeting)
+    inputs = {name: team.share(None) for name in files.INPUTS}
+    run = _prepare(inputs, rank)
+    if not inputs[files.START]:
+        for _ in run.warm_up():
+            pass
+    while run.steps < run.total_steps:
+        run.update()
+
+
+def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
+    config = GameConfig.model_validate_json(inputs[files.SETTINGS])
+    team.take_device(config.device, rank)
+    annotations = None
+    if inputs[files.ANNOTATIONS]:
+        arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))
+        annotations = arrays["frames"], arrays["labels"]
+    run = Run(config, annotations, rank)
+    if inputs[files.START]:
+        run.restore(inputs[files.START])
+    return run
+
+
+def _emit(**event: Any) -> None:
+    print(json.dumps(event), flush=True)  # fails, and so ends the run, if the worker has died
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "meeting", help="where a run's processes meet: file://PATH or tcp://HOST:PORT"
+    )
+    parser.add_argument("--lead", type=Path, metavar="FOLDER")
+    parser.add_argument("--checkpoint-seconds", type=float, default=60)
+    arguments = parser.parse_args()
+
+    torch.set_num_threads(1)  # its tensors are small: more processes scale, more threads do not
+    torch.set_flush_denormal(True)
+    # The exporter warns of its own internals and of libraries that we do not use.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    try:
+        if arguments.lead:
+            lead(arguments.lead, arguments.meeting, arguments.checkpoint_seconds)
+        else:
+            follow(arguments.meeting)
+    except RefusedError as error:
+        _emit(error=str(error))
+        raise SystemExit(1) from None
+
+
+if __name__ == "__main__":
+    main()
