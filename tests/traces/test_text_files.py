@@ -102,6 +102,8 @@ def test_limits_of_text(refusal):
     assert "2,000 columns" in refusal(wide, kind=LimitError)
     assert "200 characters" in refusal("x" * 201 + ",action\n1,0", kind=LimitError)
     assert "row 1 is longer" in refusal("x" * 2**21, kind=LimitError)
+    unclosed = 'x,action\n1,0\n"' + "1,0\n" * 10**6
+    assert "a row after row 2 is over" in refusal(unclosed, kind=LimitError)
     assert "line 1 is over" in refusal(" " * 2**21, "trace.jsonl", kind=LimitError)
     deep = '{"x": ' + "[" * 20 + "1" + "]" * 20 + "}"
     assert "nested more than 8" in refusal(deep, "trace.jsonl", kind=LimitError)

@@ -145,6 +145,11 @@ def _read_rows(
             except pa.ArrowInvalid as error:
                 if ragged:
                     raise InvalidInputError(ragged[0]) from error
+                if "straddl" in str(error):
+                    raise LimitError(
+                        f"a row after row {header_line + count + len(skipped)} is over "
+                        f"{MAX_LINE_BYTES:,} bytes, the limit; is a quotation mark not closed?"
+                    ) from error
                 if "UTF8" in str(error):
                     raise UnicodeError from error
                 raise
