@@ -20,3 +20,4 @@ concepts:
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
 network: {keep: 38, object_radius: 13, reach: 40}
+guidance: {frames: 1000, warm_up: 2000} # long enough to show bombs and flashes

@@ -46,3 +46,4 @@ concepts:
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
 network: {keep: 20, object_radius: 8, reach: 12}
+guidance: {frames: 1000, warm_up: 3000, batches: 8} # a blip is one pixel, and shells are rare

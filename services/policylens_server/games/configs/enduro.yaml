@@ -21,4 +21,5 @@ concepts:
     rules: [{colours: [[170, 170, 170], [192, 192, 192]], rows: [130, 149], width: [1, 1]}]
 anchor: Player
 network: {keep: 24, object_radius: 14, reach: 20}
-guidance: {frames: 2000} # random play this long passes through ice, dusk, night and fog
+# Random play this long passes through ice, dusk, night and fog.
+guidance: {frames: 2000, warm_up: 3000, batches: 8}

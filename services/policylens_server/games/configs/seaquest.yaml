@@ -25,3 +25,4 @@ concepts:
     rules: [{colours: [[24, 26, 167]], rows: [180, 186]}]
 anchor: Player
 network: {keep: 48, object_radius: 12, reach: 14}
+guidance: {frames: 600, warm_up: 2000}
