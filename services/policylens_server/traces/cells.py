@@ -40,7 +40,7 @@ def identities(table: Table, column: Column) -> NDArray[Any]:
     cells = _readable(column)
     if isinstance(cells, Text):
         _refuse_first(table, column, cells, lambda label: label.casefold() in _MISSING, "")
-        return text_of(cells.labels).codes[cells.codes]
+        return text_of(cells.labels).codes.take(cells.codes)
     return cells if cells.dtype.kind in "iu" else numbers(table, column)
 
 
@@ -124,7 +124,7 @@ def _finite(
     wrong = ~(np.abs(values) <= LARGEST)
     if not wrong.any():
         return values
-    step = wrong.argmax()
+    step = int(wrong.argmax())
     if np.isinf(values[step]):
         raise table.refuse(column, step, "the number is infinite")
     if np.isfinite(values[step]):
