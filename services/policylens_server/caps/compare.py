@@ -21,6 +21,7 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
 
+REGIONS = 10
 MOST_STEPS = 100_000  # of each agent
 FINE_NODES = 16
 FEWEST_VISITS = 3
@@ -32,7 +33,7 @@ UNSHARED, ALIKE = 0, 1  # any higher verdict stands for a pair of actions
 
 
 def compare(
-    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = 10
+    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = REGIONS
 ) -> pb.Comparison:
     if not 1 <= regions <= MAX_NODES:
         raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")

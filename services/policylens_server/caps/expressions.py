@@ -5,7 +5,6 @@ import difflib
 import functools
 import math
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from keyword import iskeyword
@@ -61,18 +60,31 @@ class Condition:
 
 
 def parse(source: str, features: Sequence[Feature]) -> Condition:
+    root, hidden = read(source)
+    compiler = _Compiler(features, hidden)
+    term = compiler.condition(root, 0)
+    return Condition(source, frozenset(compiler.used), frozenset(compiler.constants), term)
+
+
+def read(source: str) -> tuple[ast.expr, dict[str, str]]:
+    """The syntax tree, and the names in backticks by the aliases that stand for them in it."""
     if len(source) > MAX_LENGTH:
         raise InvalidInputError(f"it is longer than {MAX_LENGTH} characters")
-    compiler = _Compiler(features)
+    hidden: dict[str, str] = {}
+
+    def hide(match: re.Match[str]) -> str:
+        if match[1] is None:
+            return match[0]
+        alias = f"__quoted{len(hidden)}__"
+        hidden[alias] = match[1].replace("``", "`")
+        return f" {alias} "
+
     try:
-        with warnings.catch_warnings(action="ignore"):
-            text = _QUOTED.sub(compiler.hide_name, source).replace("\n", " ").strip()
-            root = ast.parse(text, mode="eval").body
+        text = _QUOTED.sub(hide, source).replace("\n", " ").strip()
+        return ast.parse(text, mode="eval").body, hidden
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         hint = "; write == to compare" if re.search(r"(?<![<>=!])=(?!=)", source) else ""
         raise InvalidInputError(f"{source!r} does not parse{hint}") from None
-    term = compiler.condition(root, 0)
-    return Condition(source, frozenset(compiler.used), frozenset(compiler.constants), term)
 
 
 def quote(name: str) -> str:
@@ -91,20 +103,11 @@ def _fold(function: np.ufunc, terms: list[Term]) -> Term:
 
 
 class _Compiler:
-    def __init__(self, features: Sequence[Feature]) -> None:
-        self.features = features
+    def __init__(self, features: Sequence[Feature], hidden: dict[str, str]) -> None:
+        self.features, self.hidden = features, hidden
         self.columns = {feature.name: index for index, feature in enumerate(features)}
-        self.hidden: dict[str, str] = {}
         self.used: set[int] = set()
         self.constants: set[float] = set()
-
-    def hide_name(self, match: re.Match[str]) -> str:
-        """Swap a name in backticks for one that Python's parser accepts."""
-        if match[1] is None:
-            return match[0]
-        alias = f"__quoted{len(self.hidden)}__"
-        self.hidden[alias] = match[1].replace("``", "`")
-        return f" {alias} "
 
     def condition(self, node: ast.expr, depth: int) -> Term:
         self._check(depth)

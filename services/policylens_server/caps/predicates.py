@@ -9,9 +9,8 @@ from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.expressions import parse
 from policylens_server.caps.messages import feature_messages
-from policylens_server.caps.spec import check_shape
+from policylens_server.caps.spec import check_spec_alone, naming
 from policylens_server.caps.tree import Holds
-from policylens_server.errors import InvalidInputError
 from policylens_server.traces.trace import Action, Feature, Trace
 
 EXAMPLES = 3
@@ -24,7 +23,7 @@ class Group:
 
 
 def compile_groups(spec: PredicateSpec, features: Sequence[Feature]) -> tuple[Group, ...]:
-    check_shape(spec)
+    check_spec_alone(spec)
     return tuple(
         Group(
             group.name or f"group {number}",
@@ -36,10 +35,8 @@ def compile_groups(spec: PredicateSpec, features: Sequence[Feature]) -> tuple[Gr
 
 
 def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Holds:
-    try:
+    with naming(text):
         return Holds(text, parse(when, features))
-    except InvalidInputError as error:
-        raise InvalidInputError(f"predicate {text!r}: {error}") from None
 
 
 def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:

@@ -1,11 +1,13 @@
 """Predicate specs as YAML. Every scalar is read as text, so `text: no` is the word no."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 
 import yaml
 
 from policylens.v1.summary_pb2 import PredicateSpec
+from policylens_server.caps.expressions import read
 from policylens_server.errors import InvalidInputError, LimitError
 
 MAX_BYTES = 256 * 1024
@@ -45,7 +47,7 @@ def read_spec(data: bytes) -> PredicateSpec:
         for entry in _items(fields["predicates"], MAX_PREDICATES):
             parts = _fields(entry, required=("text", "when"))
             group.predicates.add(text=_text(parts["text"]), when=_text(parts["when"]))
-    check_shape(spec)
+    check_spec_alone(spec)
     return spec
 
 
@@ -65,7 +67,7 @@ def write_spec(spec: PredicateSpec) -> str:
     )
 
 
-def check_shape(spec: PredicateSpec) -> None:
+def check_spec_alone(spec: PredicateSpec) -> None:
     """What can be checked without a trace."""
     predicates = [predicate for group in spec.groups for predicate in group.predicates]
     if len(spec.groups) > MAX_GROUPS or max(len(predicates), len(spec.actions)) > MAX_PREDICATES:
@@ -85,6 +87,18 @@ def check_shape(spec: PredicateSpec) -> None:
             if text.casefold() in seen:
                 raise InvalidInputError(f"two {kind}s are called {text!r}, so would read alike")
             seen.add(text.casefold())
+    for predicate in predicates:
+        with naming(predicate.text):
+            read(predicate.when)
+
+
+@contextmanager
+def naming(text: str) -> Iterator[None]:
+    """Says which predicate a refusal is about."""
+    try:
+        yield
+    except InvalidInputError as error:
+        raise InvalidInputError(f"predicate {text!r}: {error}") from None
 
 
 def _refuse(node: yaml.Node | yaml.Token, cause: str) -> InvalidInputError:

@@ -1,0 +1,260 @@
+"""Calls of SummarizerService.
+
+Where a call takes a trace, give a file, a Minari folder, or a stored trace or its name
+(`traces/{id}`). Predicates are a YAML file, its bytes, a message, or `predicateSpecs/{id}`.
+"""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from policylens.connection import FilePath, all_pages, upload_parts
+from policylens.errors import PolicyLensError
+from policylens.jobs import JobCalls, OnProgress
+from policylens.summary import Format, Pictures, Summary, invalid, read_summary
+from policylens.v1 import summarizer_pb2 as api
+from policylens.v1 import summary_pb2
+from policylens.v1.jobs_pb2 import Job
+from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
+from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport
+
+AnyTrace = FilePath | api.Trace
+AnySpec = FilePath | bytes | PredicateSpec
+AnySummary = FilePath | Summary | summary_pb2.Summary
+Columns = Mapping[str, Any] | api.TraceColumns  # such as {"action": "move", "ignore": ["time"]}
+
+METHODS = {
+    "auto": summary_pb2.SUMMARY_METHOD_AUTO,
+    "cltree": summary_pb2.SUMMARY_METHOD_CLTREE,
+    "policy-tree": summary_pb2.SUMMARY_METHOD_POLICY_TREE,
+}
+MINARI_FILES = ("main_data.hdf5", "part-0.arrow", "part-0.parquet")
+MAX_SPEC_BYTES = 2**20  # more than a server takes, so that it is the one to refuse
+
+
+class Located(NamedTuple):
+    """For each state, its node and that node's action."""
+
+    nodes: list[int]
+    actions: list[int]
+
+
+class SummarizerCalls(JobCalls):
+    @cached_property
+    def _summarizer(self) -> SummarizerServiceStub:
+        return SummarizerServiceStub(self.channel)
+
+    def summarize(
+        self, trace: AnyTrace, *, on_progress: OnProgress | None = None, **options: Any
+    ) -> Summary:
+        """Makes the policy graph of a trace, and waits for it. `start_summary` has the options."""
+        job = self.start_summary(trace, **options)
+        return self.get_summary(self.wait(job.name, on_progress))
+
+    def start_summary(
+        self,
+        trace: AnyTrace,
+        *,
+        predicates: AnySpec | None = None,
+        holdout: AnyTrace | None = None,
+        nodes: int | None = None,
+        height: int | None = None,
+        method: str = "auto",
+        discount: float | None = None,
+        columns: Columns | None = None,
+        title: str = "",
+        request_id: str = "",
+    ) -> Job:
+        """Stores the traces and starts a job. If it is refused, they are deleted again."""
+        if method not in METHODS:
+            raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
+        request = api.CreateSummaryRequest(
+            predicates=_source(predicates),
+            method=METHODS[method],
+            node_count=nodes or 0,
+            height=height or 0,
+            discount=discount,
+            display_name=title,
+            request_id=request_id,
+        )
+        with ExitStack() as uploads:
+            request.trace = self._name(trace, columns, uploads)
+            if holdout is not None:
+                request.holdout = self._name(holdout, columns, uploads)
+            job = self._summarizer.CreateSummary(request)
+            uploads.pop_all()
+        return job
+
+    def get_summary(self, name: str) -> Summary:
+        return Summary(self._summarizer.GetSummary(api.GetSummaryRequest(name=name)), self)
+
+    def list_summaries(self) -> list[summary_pb2.Summary]:
+        """Oldest first, and without their graphs."""
+        found = all_pages(self._summarizer.ListSummaries, api.ListSummariesRequest(), "summaries")
+        return sorted(found, key=lambda summary: summary.create_time.ToNanoseconds())
+
+    def delete_summary(self, name: str) -> None:
+        self._summarizer.DeleteSummary(api.DeleteSummaryRequest(name=name))
+
+    def render_summary(
+        self, summary: AnySummary, format: Format = "text", pictures: Pictures | None = None
+    ) -> bytes:
+        """`summary` may also be a JSON file, or `summaries/{id}`."""
+        kind = api.RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
+        request = api.RenderSummaryRequest(
+            format=kind, pictures=pictures, **_summary_field(summary)
+        )
+        return b"".join(reply.chunk for reply in self._summarizer.RenderSummary(request))
+
+    def locate(self, summary: AnySummary, states: FilePath) -> Located:
+        """Places each row of a file. Its columns are matched to the summary's features by name."""
+        located = Located([], [])
+        with _as_file(states) as (path, filename):
+            header = _summary_field(summary)
+            parts = upload_parts(api.LocateRequest, path, filename=filename, **header)
+            for reply in self._summarizer.Locate(parts):
+                located.nodes.extend(reply.nodes)
+                located.actions.extend(reply.actions)
+        return located
+
+    def compare(
+        self,
+        first: AnyTrace,
+        second: AnyTrace,
+        *,
+        predicates: AnySpec | None = None,
+        regions: int | None = None,
+        columns: Columns | None = None,
+    ) -> Comparison:
+        """Where the agents of two traces act differently. Files are not kept."""
+        request = api.CompareTracesRequest(
+            predicates=_source(predicates), region_count=regions or 0
+        )
+        with ExitStack() as uploads:
+            request.first = self._name(first, columns, uploads)
+            request.second = self._name(second, columns, uploads)
+            return self._summarizer.CompareTraces(request)
+
+    def upload_trace(
+        self, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
+    ) -> api.Trace:
+        if isinstance(columns, Mapping):
+            columns = api.TraceColumns(**columns)
+        with _as_file(path) as (file, filename):
+            header = {"filename": filename, "columns": columns, "request_id": request_id}
+            return self._summarizer.UploadTrace(
+                upload_parts(api.UploadTraceRequest, file, **header)
+            )
+
+    def get_trace(self, name: str) -> api.Trace:
+        return self._summarizer.GetTrace(api.GetTraceRequest(name=name))
+
+    def list_traces(self) -> list[api.Trace]:
+        """Oldest first."""
+        found = all_pages(self._summarizer.ListTraces, api.ListTracesRequest(), "traces")
+        return sorted(found, key=lambda trace: trace.create_time.ToNanoseconds())
+
+    def delete_trace(self, name: str) -> None:
+        self._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
+
+    def suggest_predicates(
+        self, trace: AnyTrace, columns: Columns | None = None
+    ) -> api.SuggestPredicateSpecResponse:
+        """A starter spec, as its `spec` message and as `yaml`."""
+        with ExitStack() as uploads:
+            request = api.SuggestPredicateSpecRequest(trace=self._name(trace, columns, uploads))
+            return self._summarizer.SuggestPredicateSpec(request)
+
+    def check_predicates(
+        self, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
+    ) -> SpecReport:
+        request = api.CheckPredicateSpecRequest(predicates=_source(predicates))
+        with ExitStack() as uploads:
+            request.trace = self._name(trace, columns, uploads)
+            return self._summarizer.CheckPredicateSpec(request)
+
+    def store_predicates(
+        self, predicates: AnySpec, name: str, *, request_id: str = ""
+    ) -> PredicateSpec:
+        request = api.CreatePredicateSpecRequest(
+            predicate_spec_id=name, predicates=_source(predicates), request_id=request_id
+        )
+        return self._summarizer.CreatePredicateSpec(request)
+
+    def get_predicates(self, name: str) -> PredicateSpec:
+        return self._summarizer.GetPredicateSpec(api.GetPredicateSpecRequest(name=name))
+
+    def list_predicates(self) -> list[PredicateSpec]:
+        request = api.ListPredicateSpecsRequest()
+        return all_pages(self._summarizer.ListPredicateSpecs, request, "predicate_specs")
+
+    def delete_predicates(self, name: str) -> None:
+        self._summarizer.DeletePredicateSpec(api.DeletePredicateSpecRequest(name=name))
+
+    def _name(self, trace: AnyTrace, columns: Columns | None, uploads: ExitStack) -> str:
+        """Of the stored trace. A file is uploaded, and deleted again when `uploads` closes."""
+        if isinstance(trace, api.Trace):
+            return trace.name
+        if name := _stored_name(trace, "traces/"):
+            if columns:
+                raise invalid(f"the columns of {name} were chosen when it was uploaded")
+            return name
+        name = self.upload_trace(trace, columns).name
+        uploads.callback(self._discard, name)
+        return name
+
+    def _discard(self, trace: str) -> None:
+        with suppress(PolicyLensError):  # it must not hide the call's own result or error
+            self.delete_trace(trace)
+
+
+def _stored_name(given: FilePath, collection: str) -> str | None:
+    """`traces/run.csv` is a file, and so is anything else that exists."""
+    text = os.fspath(given)
+    bare = text.removeprefix(collection)
+    if bare != text and "." not in bare and "/" not in bare and not Path(text).exists():
+        return text
+    return None
+
+
+def _source(predicates: AnySpec | None) -> api.PredicateSource:
+    if predicates is None or isinstance(predicates, PredicateSpec):
+        return api.PredicateSource(spec=predicates)
+    if isinstance(predicates, bytes):
+        return api.PredicateSource(yaml=predicates)
+    if name := _stored_name(predicates, "predicateSpecs/"):
+        return api.PredicateSource(name=name)
+    with Path(predicates).open("rb") as file:
+        return api.PredicateSource(yaml=file.read(MAX_SPEC_BYTES))
+
+
+def _summary_field(summary: AnySummary) -> dict[str, Any]:
+    if isinstance(summary, Summary):
+        return {"summary": summary.message}
+    if isinstance(summary, summary_pb2.Summary):
+        return {"summary": summary}
+    if name := _stored_name(summary, "summaries/"):
+        return {"name": name}
+    return {"summary": read_summary(summary)}
+
+
+@contextmanager
+def _as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
+    """The file to upload and its name. A Minari folder travels as a zip of its data files."""
+    path = Path(given)
+    name = (path.name or path.resolve().name).encode(errors="replace").decode()
+    if not path.is_dir():
+        yield path, name
+        return
+    with tempfile.NamedTemporaryFile() as file:
+        with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
+            for member in sorted(path.rglob("*")):
+                if member.name in MINARI_FILES:
+                    archive.write(member, member.relative_to(path))
+        file.flush()
+        yield Path(file.name), f"{name}.zip"

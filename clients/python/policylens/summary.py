@@ -1,0 +1,98 @@
+"""A policy graph, as the client returns it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import grpc
+from google.protobuf import json_format
+
+from policylens.connection import FilePath
+from policylens.errors import PolicyLensError
+from policylens.networks import to_networkx
+from policylens.v1 import summary_pb2
+
+if TYPE_CHECKING:
+    from policylens.summarizer import SummarizerCalls
+
+Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
+Pictures = Mapping[int, bytes]  # PNG frames, by row of the trace
+FORMATS: dict[str, Format] = {
+    ".json": "json",
+    ".svg": "svg",
+    ".png": "png",
+    ".html": "html",
+    ".txt": "text",
+    ".dot": "dot",
+    ".gv": "dot",
+    ".mmd": "mermaid",
+    ".mermaid": "mermaid",
+    ".graphml": "graphml",
+}
+
+
+class Summary:
+    """Has every field of its `message`: `nodes`, `edges`, `fidelity` and the rest.
+
+    The server draws it, so `render` and `save` need its client to be open still.
+    """
+
+    def __init__(self, message: summary_pb2.Summary, client: "SummarizerCalls") -> None:
+        self.message, self._client = message, client
+
+    def __getattr__(self, field: str) -> Any:
+        if field not in summary_pb2.Summary.DESCRIPTOR.fields_by_name:
+            raise AttributeError(f"a summary has no {field!r}")
+        return getattr(self.message, field)
+
+    @property
+    def typical_rows(self) -> list[int]:
+        """The rows of the trace whose frames the HTML report can show."""
+        nodes = [*self.message.nodes, *(node for size in self.message.sizes for node in size.nodes)]
+        return sorted({step.row for node in nodes for step in node.typical_steps})
+
+    def render(self, format: Format = "text", pictures: Pictures | None = None) -> bytes:
+        return self._client.render_summary(self, format, pictures)
+
+    def save(self, path: FilePath, pictures: Pictures | None = None) -> None:
+        """The extension picks the format."""
+        Path(path).write_bytes(self.render(format_of(path), pictures))
+
+    def to_networkx(self) -> Any:
+        return to_networkx(self.message)
+
+    def __repr__(self) -> str:
+        names = {action.number: action.name for action in self.message.actions}
+        lines = [f"  {n.id}: {n.label} -> {names.get(n.action)}" for n in self.message.nodes]
+        return "\n".join([f"Summary of {self.message.display_name}", *lines])
+
+    def _repr_svg_(self) -> str | None:
+        """For notebooks, which fall back on the text if the client has been closed."""
+        try:
+            return self.render("svg").decode()
+        except ValueError:
+            return None
+
+
+def invalid(cause: str) -> PolicyLensError:
+    """What the server would have answered, for input that cannot even be sent."""
+    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
+
+
+def format_of(path: FilePath) -> Format:
+    suffix = Path(path).suffix.lower()
+    if suffix not in FORMATS:
+        raise invalid(f"{path}: the name must end in one of {', '.join(FORMATS)}")
+    return FORMATS[suffix]
+
+
+def read_summary(path: FilePath) -> summary_pb2.Summary:
+    """From its JSON. Fields that a later release has added are passed over."""
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        message = json_format.Parse(text, summary_pb2.Summary(), ignore_unknown_fields=True)
+    except (json_format.ParseError, UnicodeDecodeError) as error:
+        raise invalid(f"{path} is not a summary's JSON: {str(error)[:200]}") from None
+    if not message.format_version:
+        raise invalid(f"{path} is not a summary's JSON: it has no formatVersion")
+    return message

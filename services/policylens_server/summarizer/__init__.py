@@ -1,0 +1,1 @@
+"""The summarizer service: traces, predicate specs and summaries."""

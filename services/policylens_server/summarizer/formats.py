@@ -1,0 +1,37 @@
+"""A summary in the format that a request asks for."""
+
+from collections.abc import Mapping
+
+from google.protobuf import json_format
+
+from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
+from policylens.v1.summary_pb2 import Summary
+from policylens_server.errors import InvalidInputError
+from policylens_server.render.graph_picture import draw, to_dot
+from policylens_server.render.graph_report import to_html
+from policylens_server.render.graph_text import to_graphml, to_mermaid, to_text
+from policylens_server.render.graph_view import GraphView
+
+
+def render(
+    summary: Summary, kind: Request.Format.ValueType, pictures: Mapping[int, bytes]
+) -> bytes:
+    match kind:
+        case Request.FORMAT_UNSPECIFIED | Request.FORMAT_TEXT:
+            return to_text(summary).encode()
+        case Request.FORMAT_JSON:
+            text = json_format.MessageToJson(summary, always_print_fields_with_no_presence=True)
+            return f"{text}\n".encode()
+        case Request.FORMAT_SVG:
+            return draw(to_dot(GraphView(summary)), "svg")
+        case Request.FORMAT_PNG:
+            return draw(to_dot(GraphView(summary)), "png")
+        case Request.FORMAT_HTML:
+            return to_html(summary, pictures).encode()
+        case Request.FORMAT_DOT:
+            return to_dot(GraphView(summary)).encode()
+        case Request.FORMAT_MERMAID:
+            return to_mermaid(summary).encode()
+        case Request.FORMAT_GRAPHML:
+            return to_graphml(summary).encode()
+    raise InvalidInputError(f"there is no format {kind}")

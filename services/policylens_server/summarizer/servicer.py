@@ -1,0 +1,154 @@
+"""SummarizerService."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from google.protobuf.empty_pb2 import Empty
+
+from policylens.v1 import summarizer_pb2 as api
+from policylens.v1 import summarizer_pb2_grpc as stubs
+from policylens.v1.jobs_pb2 import Job
+from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
+from policylens_server.caps.compare import REGIONS, compare
+from policylens_server.caps.locate import locate
+from policylens_server.caps.messages import features_of
+from policylens_server.caps.predicates import check_spec
+from policylens_server.caps.spec import write_spec
+from policylens_server.caps.starter import suggest_spec
+from policylens_server.platform.host import Host
+from policylens_server.platform.transfer import chunks, receive
+from policylens_server.summarizer.formats import render
+from policylens_server.summarizer.library import Library
+from policylens_server.summarizer.runner import SummaryRunner, settle
+from policylens_server.traces.read import read_states
+
+Result = TypeVar("Result")
+HEAVY_CALLS = 4  # at a time; each may hold a whole trace in memory
+STATES_PER_REPLY = 100_000
+
+
+def mount(host: Host) -> None:
+    library, workers = Library(host.store), host.settings.summary_workers
+    servicer = SummarizerServicer(library, host)
+    host.mount(stubs.add_SummarizerServiceServicer_to_server, servicer, api.DESCRIPTOR)
+    host.employ(Job.KIND_SUMMARY, SummaryRunner(library, workers), workers)
+
+
+class SummarizerServicer(stubs.SummarizerServiceServicer):
+    def __init__(self, library: Library, host: Host) -> None:
+        self.library, self.jobs = library, host.jobs
+        self.max_bytes = host.settings.max_upload_bytes
+        self.threads = ThreadPoolExecutor(HEAVY_CALLS, "summarizer")
+
+    async def _heavy(self, work: Callable[[], Result]) -> Result:
+        """Keeps slow work off the threads that answer quick calls."""
+        return await asyncio.wrap_future(self.threads.submit(work))
+
+    async def UploadTrace(
+        self, request_iterator: AsyncIterator[api.UploadTraceRequest], context: object
+    ) -> api.Trace:
+        async with receive(request_iterator, self.max_bytes) as (first, path):
+            return await self._heavy(lambda: self.library.add_trace(first, path))
+
+    def GetTrace(self, request: api.GetTraceRequest, context: object) -> api.Trace:
+        return self.library.trace(request.name)
+
+    def ListTraces(self, request: api.ListTracesRequest, context: object) -> api.ListTracesResponse:
+        traces, token = self.library.traces.page(request.page_size, request.page_token)
+        return api.ListTracesResponse(traces=traces, next_page_token=token)
+
+    def DeleteTrace(self, request: api.DeleteTraceRequest, context: object) -> Empty:
+        self.library.traces.delete(self.library.traces.id(request.name))
+        return Empty()
+
+    async def CompareTraces(self, request: api.CompareTracesRequest, context: object) -> Comparison:
+        def work() -> Comparison:
+            spec = self.library.spec(request.predicates)
+            first, second = self.library.steps(request.first), self.library.steps(request.second)
+            comparison = compare(first, second, spec, request.region_count or REGIONS)
+            comparison.first = self.library.trace(request.first).display_name
+            comparison.second = self.library.trace(request.second).display_name
+            return comparison
+
+        return await self._heavy(work)
+
+    async def CreateSummary(self, request: api.CreateSummaryRequest, context: object) -> Job:
+        def work() -> Job:
+            settle(self.library, request)
+            description = f"summarize {request.display_name}"
+            return self.jobs.submit(Job.KIND_SUMMARY, description, request, request.request_id)
+
+        return await self._heavy(work)
+
+    def GetSummary(self, request: api.GetSummaryRequest, context: object) -> Summary:
+        return self.library.summary(request.name)
+
+    def ListSummaries(
+        self, request: api.ListSummariesRequest, context: object
+    ) -> api.ListSummariesResponse:
+        summaries, token = self.library.summaries.page(request.page_size, request.page_token)
+        return api.ListSummariesResponse(summaries=summaries, next_page_token=token)
+
+    def DeleteSummary(self, request: api.DeleteSummaryRequest, context: object) -> Empty:
+        self.library.summaries.delete(self.library.summaries.id(request.name))
+        return Empty()
+
+    async def RenderSummary(
+        self, request: api.RenderSummaryRequest, context: object
+    ) -> AsyncIterator[api.RenderSummaryResponse]:
+        content = await self._heavy(
+            lambda: render(self.library.summary_in(request), request.format, request.pictures)
+        )
+        for chunk in chunks(content):
+            yield api.RenderSummaryResponse(chunk=chunk)
+
+    async def Locate(
+        self, request_iterator: AsyncIterator[api.LocateRequest], context: object
+    ) -> AsyncIterator[api.LocateResponse]:
+        async with receive(request_iterator, self.max_bytes) as (first, path):
+            summary = await self._heavy(lambda: self.library.summary_in(first))
+            features = features_of(summary.features)
+            nodes, actions = await self._heavy(
+                lambda: locate(summary, read_states(path, first.filename, features))
+            )
+        for start in range(0, len(nodes), STATES_PER_REPLY):
+            part = slice(start, start + STATES_PER_REPLY)
+            yield api.LocateResponse(nodes=nodes[part].tolist(), actions=actions[part].tolist())
+
+    def CreatePredicateSpec(
+        self, request: api.CreatePredicateSpecRequest, context: object
+    ) -> PredicateSpec:
+        return self.library.add_spec(request)
+
+    def GetPredicateSpec(
+        self, request: api.GetPredicateSpecRequest, context: object
+    ) -> PredicateSpec:
+        return self.library.spec(api.PredicateSource(name=request.name))
+
+    def ListPredicateSpecs(
+        self, request: api.ListPredicateSpecsRequest, context: object
+    ) -> api.ListPredicateSpecsResponse:
+        specs, token = self.library.specs.page(request.page_size, request.page_token)
+        return api.ListPredicateSpecsResponse(predicate_specs=specs, next_page_token=token)
+
+    def DeletePredicateSpec(
+        self, request: api.DeletePredicateSpecRequest, context: object
+    ) -> Empty:
+        self.library.specs.delete(self.library.specs.id(request.name))
+        return Empty()
+
+    async def SuggestPredicateSpec(
+        self, request: api.SuggestPredicateSpecRequest, context: object
+    ) -> api.SuggestPredicateSpecResponse:
+        spec = await self._heavy(lambda: suggest_spec(self.library.steps(request.trace)))
+        return api.SuggestPredicateSpecResponse(spec=spec, yaml=write_spec(spec))
+
+    async def CheckPredicateSpec(
+        self, request: api.CheckPredicateSpecRequest, context: object
+    ) -> SpecReport:
+        library = self.library
+        return await self._heavy(
+            lambda: check_spec(library.spec(request.predicates), library.steps(request.trace))
+        )
