@@ -13,4 +13,5 @@ concepts:
     rules: [{colours: [[181, 83, 40]], rows: [160, 174]}]
 anchor: Player
 network: {keep: 124, object_radius: 9, reach: 12}
+guidance: {frames: 600} # long enough to show the command ship
 ppo: {epochs: 2}
