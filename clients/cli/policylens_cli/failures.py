@@ -2,7 +2,7 @@
 
 import policylens
 
-ATARI_MODULES = ("ale_py", "av", "gymnasium")
+ATARI_MODULES = ("ale_py", "gymnasium", "PIL")
 
 
 class CommandError(Exception):

@@ -5,7 +5,19 @@ import sys
 
 import typer
 
-from policylens_cli import compare, jobs, models, predicates, serve, summarize, train
+from policylens_cli import (
+    compare,
+    evaluate,
+    explain,
+    frames,
+    jobs,
+    models,
+    play,
+    predicates,
+    serve,
+    summarize,
+    train,
+)
 from policylens_cli.connect import Server
 from policylens_cli.failures import describe_failure
 
@@ -16,7 +28,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,  # plain help is several times quicker to print
 )
-for module in (summarize, predicates, compare, train, serve, models, jobs):
+for module in (
+    play,
+    explain,
+    evaluate,
+    summarize,
+    predicates,
+    compare,
+    train,
+    frames,
+    serve,
+    models,
+    jobs,
+):
     app.add_typer(module.app)
 
 

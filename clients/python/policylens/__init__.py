@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from policylens.client import Client as Client
     from policylens.errors import PolicyLensError as PolicyLensError
+    from policylens.explanation import Explanation as Explanation
     from policylens.recorder import Recorder as Recorder
     from policylens.summary import Summary as Summary
 
 # Imported on first use: the command's help needs none of them, and Recorder needs an extra.
 _MODULES = {
     "Client": "client",
+    "Explanation": "explanation",
     "PolicyLensError": "errors",
     "Recorder": "recorder",
     "Summary": "summary",

@@ -48,8 +48,7 @@ class Summary:
     @property
     def typical_rows(self) -> list[int]:
         """The rows of the trace whose frames the HTML report can show."""
-        nodes = [*self.message.nodes, *(node for size in self.message.sizes for node in size.nodes)]
-        return sorted({step.row for node in nodes for step in node.typical_steps})
+        return typical_rows(self.message)
 
     def render(self, format: Format = "text", pictures: Pictures | None = None) -> bytes:
         return self._client.render_summary(self, format, pictures)
@@ -72,6 +71,11 @@ class Summary:
             return self.render("svg").decode()
         except ValueError:
             return None
+
+
+def typical_rows(summary: summary_pb2.Summary) -> list[int]:
+    nodes = [*summary.nodes, *(node for size in summary.sizes for node in size.nodes)]
+    return sorted({step.row for node in nodes for step in node.typical_steps})
 
 
 def invalid(cause: str) -> PolicyLensError:

@@ -4,6 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from policylens_server.games.features import feature_stem
+
+MAX_CONCEPTS = 12
+
 
 def _rising(span: tuple[int, int]) -> tuple[int, int]:
     if not 0 <= span[0] <= span[1]:
@@ -14,6 +18,7 @@ def _rising(span: tuple[int, int]) -> tuple[int, int]:
 Span = Annotated[tuple[int, int], AfterValidator(_rising)]  # both ends included
 Channel = Annotated[int, Field(ge=0, le=255)]
 Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=128)]
+Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,40}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
 Width = Annotated[int, Field(ge=4, le=512)]
@@ -37,7 +42,7 @@ class Rule(Section):
 
 
 class Concept(Section):
-    name: str = Field(pattern=r"^[^\x00-\x1f]{1,40}$")
+    name: Name
     rules: list[Rule] = Field(default=[], max_length=32)
 
 
@@ -79,19 +84,36 @@ class Ppo(Section):
     reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
 
 
+class Predicate(Section):
+    text: str
+    when: str
+
+
+class PredicateGroup(Section):
+    name: str = ""
+    predicates: list[Predicate] = Field(max_length=64)
+
+
+class Predicates(Section):
+    """A predicate spec over the concept features, for `policylens play`."""
+
+    actions: list[Name] = Field(default=[], max_length=18)  # what a player would call each
+    groups: list[PredicateGroup] = Field(default=[], max_length=32)
+
+
 class GameConfig(Section):
     environment: Environment
     # An earlier concept wins a patch that two share, and is kept first.
-    concepts: list[Concept] = Field(min_length=1, max_length=12)
+    concepts: list[Concept] = Field(min_length=1, max_length=MAX_CONCEPTS)
     anchor: str | None = None  # the concept from which offsets are measured
     steps: int = Field(default=5_000_000, ge=1, le=10**9)
-    seed: int = Field(default=0, ge=0, lt=1000)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     device: Literal["cpu", "cuda"] = "cpu"
     processes: int = Field(default=1, ge=1, le=64)
     network: Network = Network()
     guidance: Guidance = Guidance()
     ppo: Ppo = Ppo()
-    predicates: dict[str, object] | None = None  # a predicate spec over the concept features
+    predicates: Predicates | None = None
 
     @property
     def concept_names(self) -> list[str]:
@@ -100,7 +122,7 @@ class GameConfig(Section):
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         names = self.concept_names
-        if len({name.casefold() for name in names}) < len(names):
+        if len({feature_stem(name) for name in names}) < len(names):
             raise ValueError("two concepts have the same name")
         if self.anchor is not None and self.anchor not in names:
             raise ValueError(f"anchor {self.anchor!r} is not one of the concepts")

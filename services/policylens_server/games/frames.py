@@ -5,8 +5,8 @@ import io
 import numpy as np
 from PIL import Image, PngImagePlugin
 
+from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError
-from policylens_server.games.patches import Pixels
 
 MAX_SIDE = 512  # Atari screens are 160 wide and 210 to 250 high
 

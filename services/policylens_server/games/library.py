@@ -6,33 +6,53 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from policylens_server.errors import InvalidInputError, NotFoundError
+from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
 
 CONFIGS = Path(__file__).parent / "configs"
 GAMES = sorted(path.stem for path in CONFIGS.glob("*.yaml"))
+MAX_LENGTH = 2**18
 
 
 def built_in(game: str) -> GameConfig:
     """Takes `space-invaders`, `SpaceInvaders` and `ALE/SpaceInvaders-v5` alike."""
-
-    def plain(name: str) -> str:
-        return "".join(filter(str.isalnum, name.lower().removeprefix("ale/").removesuffix("-v5")))
+    from policylens.atari import game_key  # slow to import
 
     for name in GAMES:
-        if plain(name) == plain(game):
+        if game_key(name) == game_key(game):
             return parse_config((CONFIGS / f"{name}.yaml").read_text())
     raise NotFoundError(
         f"there is no built-in game {game[:80]!r}: use a YAML config, or one of {', '.join(GAMES)}"
     )
 
 
+class _Loader(yaml.SafeLoader):
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Refuses a repeated key, where YAML lets the last win. Merges (`<<`) are left undone,
+        and so refused, since a few lines of them can grow without bound."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        None, None, f"{key.value} is set twice", key.start_mark
+                    )
+                seen.add(key.value)
+
+
 def parse_config(text: str) -> GameConfig:
+    if len(text) > MAX_LENGTH:
+        raise LimitError(f"config: it has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
     try:
-        settings = yaml.safe_load(text)
-    except yaml.YAMLError as error:
-        raise InvalidInputError(f"config: {error}") from None
+        settings = yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise InvalidInputError(f"config: {line}{error.problem}") from None
+    except (yaml.YAMLError, RecursionError, ValueError):
+        raise InvalidInputError("config: it is not YAML text, or is nested too deeply") from None
+    if not isinstance(settings, dict):
+        raise InvalidInputError("config: expected settings such as `environment:` and `concepts:`")
     return check_config(settings)
 
 
@@ -40,7 +60,8 @@ def check_config(settings: Any) -> GameConfig:
     try:
         config = GameConfig.model_validate(settings)
     except ValidationError as error:
-        problem = error.errors()[0]
+        # A misspelt name also leaves the right one missing, but is the cause.
+        problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         place = ".".join(map(str, problem["loc"]))
         cause = "no such setting" if problem["type"] == "extra_forbidden" else problem["msg"]
         cause = cause.removeprefix("Value error, ")

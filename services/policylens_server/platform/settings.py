@@ -17,6 +17,8 @@ class Settings(BaseSettings):
     store: str = Field(default_factory=lambda: str(Path.home() / ".policylens"))
     redis: str | None = Field(default=None, pattern="^(redis|rediss|unix)://")
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    inference_threads: int = Field(default=1, ge=1)
+    model_idle_seconds: float = Field(default=600, gt=0)
 
     training_workers: int = Field(default=1, ge=0)
     # For runs over several machines: this worker's HOST:PORT, and how many processes join it there.
@@ -27,6 +29,7 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(default=60, ge=0)
     max_attempts: int = Field(default=10, ge=1)
     max_queued_jobs: int = Field(default=1000, ge=1)
+    max_inference_calls: int = Field(default=1024, ge=1)
     max_upload_bytes: int = Field(default=2**30, ge=1)
     max_message_bytes: int = Field(default=64 * 2**20, ge=2**20)
 

@@ -2,20 +2,18 @@
 
 import base64
 from collections.abc import Mapping
-from pathlib import Path
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
-from policylens_server.render.graph_view import METHODS, SOURCES, GraphView, percent, printable
+from policylens_server.render.graph_view import METHODS, SOURCES, GraphView
+from policylens_server.render.pages import render_template
 
 FEATURES_SHOWN = 40
 
 
 def to_html(summary: pb.Summary, pictures: Mapping[int, bytes]) -> str:
     """`pictures` are PNGs by trace row, shown with the typical steps of those rows."""
-    import jinja2  # slow to load
-
     for row, picture in pictures.items():
         if not picture.startswith(b"\x89PNG\r\n\x1a\n"):
             raise InvalidInputError(f"the picture for row {row} is not a PNG")
@@ -24,15 +22,8 @@ def to_html(summary: pb.Summary, pictures: Mapping[int, bytes]) -> str:
         (GraphView(summary, size), inline_svg(summary, f"size{count}", size))
         for count, size in sorted({**sizes, len(summary.nodes): None}.items(), key=lambda x: x[0])
     ]
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(percent=percent, printable=printable)
-    return environment.get_template("graph_report.html").render(
+    return render_template(
+        "graph_report.html",
         summary=summary,
         chosen=GraphView(summary),
         graphs=graphs,

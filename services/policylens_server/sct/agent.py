@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from policylens_server.games.patches import Grid, Pixels
+from policylens.patches import Grid, Pixels
 
 Guide = Callable[[Pixels], Pixels]  # from frames to the label of each patch
 

@@ -6,9 +6,9 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 from numpy.typing import NDArray
 
+from policylens.patches import Grid, Pixels
 from policylens_server.games.config import Environment
 from policylens_server.games.environments import describe
-from policylens_server.games.patches import Grid, Pixels
 
 
 @dataclass(frozen=True)

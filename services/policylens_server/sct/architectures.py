@@ -5,9 +5,9 @@ from collections.abc import Callable
 import safetensors.torch
 from torch import Tensor
 
+from policylens.patches import Grid
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
-from policylens_server.games.patches import Grid
 from policylens_server.sct.agent import Agent
 from policylens_server.sct.cnn import CnnAgent
 from policylens_server.sct.paper import PaperAgent

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from policylens.patches import Grid, Pixels
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import Grid, Pixels
 from policylens_server.sct.agent import Agent, Decision, Observer, Stack
 
 SIZE = 84

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from policylens_server.games.patches import SIDE, Grid
+from policylens.patches import SIDE, Grid
 
 CHANNELS = 5
 

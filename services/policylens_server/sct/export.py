@@ -9,9 +9,9 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
+from policylens.patches import Pixels
 from policylens_server.errors import PreconditionError
 from policylens_server.games.config import Environment
-from policylens_server.games.patches import Pixels
 from policylens_server.sct.agent import Agent, Decision
 from policylens_server.sct.arcade import Arcade
 from policylens_server.sct.sparse import SparseAgent

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from policylens.patches import SIDE, Grid, Indices, Pixels, first_concept
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import SIDE, Grid, Indices, Pixels, first_concept
 from policylens_server.games.rules import label_pixels
 from policylens_server.sct.encoder import Encoder, Token
 from policylens_server.sct.guider import Guider, windows

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens_server.games.patches import SIDE, Grid, Indices, Pixels
+from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.sct.encoder import CHANNELS, contrast
 from policylens_server.sct.precision import halved
 

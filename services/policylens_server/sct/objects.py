@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from policylens_server.games.patches import SIDE, Grid
+from policylens.patches import SIDE, Grid
 from policylens_server.sct.encoder import Token
 
 FEATURES = 19  # besides the concept

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from policylens.patches import SIDE, Grid, Pixels
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import SIDE, Grid, Pixels
 from policylens_server.sct.agent import Agent, Decision, Guide, Observer, Stack
 
 WIDTH = 128  # d_m

@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
+from policylens.patches import SIDE, Pixels
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import SIDE, Pixels
 from policylens_server.games.rules import label_pixels
 from policylens_server.sct import ppo
 from policylens_server.sct.agent import Observer

@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.games.config import GameConfig
-from policylens_server.games.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.sct import objects
 from policylens_server.sct.agent import Agent, Decision, Observer
 from policylens_server.sct.encoder import Encoder, Token

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens_server.games.patches import SIDE, Pixels
+from policylens.patches import SIDE, Pixels
 from policylens_server.sct import objects
 from policylens_server.sct.agent import Observer, Stack
 from policylens_server.sct.encoder import Token

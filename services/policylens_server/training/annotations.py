@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 import numpy as np
 
+from policylens.patches import Grid
 from policylens.v1.training_pb2 import AnnotationSet
 from policylens_server.errors import InvalidInputError
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
-from policylens_server.games.patches import Grid
 from policylens_server.platform.shelf import Shelf, new_id
 from policylens_server.platform.store import Store
 from policylens_server.training.coco import Box, Boxes

@@ -13,9 +13,9 @@ from urllib.parse import unquote
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.games.frames import decode_png
-from policylens_server.games.patches import Pixels
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 512 * 2**20

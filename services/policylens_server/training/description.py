@@ -2,10 +2,19 @@
 
 import yaml
 
+from policylens.patches import SIDE, Grid, Pixels
 from policylens.v1.models_pb2 import Environment, Model
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
-from policylens_server.games.patches import SIDE, Grid, Pixels
+
+
+def spec_text(config: GameConfig) -> str:
+    if config.predicates is None:
+        return ""
+    spec = config.predicates.model_dump(exclude_defaults=True)
+    return yaml.safe_dump(
+        spec, sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
+    )
 
 
 def describe_model(config: GameConfig, history: int, keep: int, background: Pixels) -> Model:
@@ -25,5 +34,6 @@ def describe_model(config: GameConfig, history: int, keep: int, background: Pixe
         columns=grid.columns,
         keep=keep,
         background=background.tobytes(),
-        predicates=yaml.safe_dump(config.predicates, sort_keys=False) if config.predicates else "",
+        predicates=spec_text(config),
+        action_labels=config.predicates.actions if config.predicates else [],
     )

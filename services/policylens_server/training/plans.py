@@ -3,15 +3,20 @@
 import importlib.util
 
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
+from policylens_server.caps.predicates import compile_groups
+from policylens_server.caps.spec import read_spec
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
+from policylens_server.games.features import feature_names
 from policylens_server.games.library import built_in, check_config, config_text, parse_config
 from policylens_server.platform.host import Host
 from policylens_server.platform.models import key_of
 from policylens_server.platform.shelf import check_id, new_id
+from policylens_server.traces.trace import Feature
 from policylens_server.training import files
 from policylens_server.training.annotations import AnnotationSets
+from policylens_server.training.description import spec_text
 
 
 def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, GameConfig]:
@@ -38,6 +43,7 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     }
     config = check_config(config.model_dump() | overrides)
 
+    _check_predicates(config)
     if base_config:
         _check_same_network(config, base_config)
     if request.annotation_set:
@@ -51,6 +57,18 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     )
     plan.config = config_text(config)
     return plan, config
+
+
+def _check_predicates(config: GameConfig) -> None:
+    if config.predicates is None:
+        return
+    actions = describe(config.environment.id).actions
+    if len(config.predicates.actions) not in (0, len(actions)):
+        raise InvalidInputError(
+            f"config: predicates.actions must name each of {', '.join(actions)}"
+        )
+    features = [Feature(name) for name in feature_names(config.concept_names, config.anchor)]
+    compile_groups(read_spec(spec_text(config).encode()), features)
 
 
 def _check_same_network(config: GameConfig, base: GameConfig) -> None:

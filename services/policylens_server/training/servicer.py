@@ -12,10 +12,10 @@ from policylens.v1.training_pb2_grpc import (
     TrainingServiceServicer,
     add_TrainingServiceServicer_to_server,
 )
-from policylens_server.errors import PreconditionError
+from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.platform.host import Host
 from policylens_server.platform.transfer import receive
-from policylens_server.render.curve import render_curve
+from policylens_server.render.curve import curve_events, curve_svg, curve_text
 from policylens_server.training import curves, files
 from policylens_server.training.annotations import AnnotationSets
 from policylens_server.training.checkpoints import Checkpoints
@@ -64,9 +64,16 @@ class TrainingServicer(TrainingServiceServicer):
         else:
             model = self.host.models.get(request.name)
             curve = curves.from_csv(self.host.models.read(model, files.CURVE))
-        if request.format in (request.FORMAT_UNSPECIFIED, request.FORMAT_CSV):
-            return api.RenderCurveResponse(content=curves.to_csv(curve))
-        return api.RenderCurveResponse(content=render_curve(curve, request.format))
+        formats = {
+            request.FORMAT_UNSPECIFIED: curves.to_csv,
+            request.FORMAT_CSV: curves.to_csv,
+            request.FORMAT_SVG: curve_svg,
+            request.FORMAT_TEXT: curve_text,
+            request.FORMAT_TENSORBOARD: curve_events,
+        }
+        if request.format not in formats:
+            raise InvalidInputError(f"there is no format {request.format}")
+        return api.RenderCurveResponse(content=formats[request.format](curve))
 
     async def UploadAnnotationSet(
         self, request_iterator: AsyncIterator[api.UploadAnnotationSetRequest], context: object

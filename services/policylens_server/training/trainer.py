@@ -19,6 +19,7 @@ from google.protobuf import json_format
 
 from policylens_server.errors import RefusedError
 from policylens_server.games.config import GameConfig
+from policylens_server.platform.model_graph import METADATA
 from policylens_server.sct import team
 from policylens_server.sct.export import export, own_play
 from policylens_server.sct.run import Run
@@ -67,7 +68,7 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
     model.steps = int(inputs[files.EARLIER_STEPS]) + run.steps
     (folder / files.WEIGHTS).write_bytes(run.weights())
     (folder / files.DESCRIPTION).write_bytes(model.SerializeToString())
-    metadata = {"policylens": json_format.MessageToJson(model, indent=None, sort_keys=True)}
+    metadata = {METADATA: json_format.MessageToJson(model, indent=None, sort_keys=True)}
     (folder / files.GRAPH).write_bytes(export(run.agent, frames, metadata))
 
 

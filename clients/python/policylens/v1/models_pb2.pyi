@@ -46,6 +46,7 @@ class Model(_message.Message):
     CHECKSUM_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    ACTION_LABELS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`models/{id}`."""
     version: _builtins.int
@@ -93,6 +94,10 @@ class Model(_message.Message):
 
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def action_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What a player would call each action. In Pong, `RIGHT` is `UP`."""
+
     def __init__(
         self,
         *,
@@ -119,10 +124,11 @@ class Model(_message.Message):
         checksum: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
+        action_labels: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "history", b"history", "job", b"job", "keep", b"keep", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_labels", b"action_labels", "actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "history", b"history", "job", b"job", "keep", b"keep", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

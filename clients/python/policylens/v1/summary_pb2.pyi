@@ -677,7 +677,7 @@ class GraphSize(_message.Message):
     height: _builtins.int
     """The most questions it takes to place a state."""
     value_score: _builtins.float
-    """Eq. 2, as a share of the variance of the values."""
+    """Eq. 2, scaled to have no unit."""
     entropy: _builtins.float
     """The mean entropy of the actions within a node, in bits."""
     score: _builtins.float

@@ -1,0 +1,95 @@
+"""Plays Atari with a served model. Needs the `atari` extra."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import ale_py
+import gymnasium
+import numpy as np
+
+from policylens.client import Client
+from policylens.explanation import Explanation
+from policylens.inference import Options
+from policylens.models import pinned
+from policylens.patches import Grid, Pixels
+from policylens.v1.models_pb2 import Environment, Model
+
+
+@dataclass(frozen=True)
+class Step:
+    frame: Pixels  # that the agent saw
+    explanation: Explanation
+    reward: float  # raw, after the action
+    terminated: bool
+    truncated: bool
+
+
+def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
+    """The game as a model was trained on it: `make_environment(model.environment)`."""
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+    # A spec, not the id: `gymnasium.make` would import any module that an id names.
+    return gymnasium.make(
+        gymnasium.spec(environment.id),
+        frameskip=environment.frame_skip,
+        repeat_action_probability=environment.sticky_actions,
+    )
+
+
+def play(
+    client: Client,
+    model: Model,
+    game_seed: int,
+    alter: Callable[[Pixels], Pixels] | None = None,
+    **options: Unpack[Options],
+) -> Iterator[Step]:
+    """One whole game through the inference service. `alter` changes what the agent is shown."""
+    with (
+        make_environment(model.environment) as game,
+        client.stream(pinned(model), **options) as stream,
+    ):
+        frame, _ = game.reset(seed=game_seed)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            shown = alter(frame) if alter else frame
+            explanation = stream.explain(shown)
+            frame, reward, terminated, truncated, _ = game.step(explanation.action)
+            yield Step(shown, explanation, float(reward), terminated, truncated)
+
+
+def find_game(name: str) -> Environment | None:
+    """The stock environment of `space-invaders`, `SpaceInvaders` or `ALE/SpaceInvaders-v5`."""
+    for known in gymnasium.registry:
+        if known.startswith("ALE/") and game_key(known) == game_key(name):
+            return Environment(id=known, frame_skip=4, sticky_actions=0.25)
+    return None
+
+
+def game_key(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower().removeprefix("ale/").removesuffix("-v5")))
+
+
+def play_randomly(environment: Environment, seed: int) -> Iterator[Pixels]:
+    """The frames of one whole game."""
+    with make_environment(environment) as game:
+        game.action_space.seed(seed)
+        frame, _ = game.reset(seed=seed)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            yield frame
+            frame, _, terminated, truncated, _ = game.step(game.action_space.sample())
+
+
+def most_varied(frames: Sequence[Pixels], count: int) -> list[int]:
+    """The indices of `count` frames, each picked for being least like those picked before it."""
+    # Frames are compared by a random projection of their patches' brightness.
+    grid = Grid(len(frames[0]))
+    patches = [grid.view(grid.pad(frame[None])).sum((3, 4, 5), np.float32) for frame in frames]
+    mixing = np.random.default_rng(0).standard_normal((grid.size, 64), np.float32)
+    points = np.reshape(patches, (len(frames), -1)) @ mixing
+    picked, gaps = [], np.full(len(frames), np.inf)
+    for _ in range(count):
+        picked.append(int(gaps.argmax()))
+        gaps = np.minimum(gaps, np.square(points - points[picked[-1]]).sum(1))
+        gaps[picked[-1]] = -1
+    return sorted(picked)

@@ -1,0 +1,59 @@
+environment: {id: ALE/Pong-v5, frame_skip: 4, sticky_actions: 0.25}
+concepts:
+- name: Player
+  rules:
+  - colours:
+    - [92, 186, 92]
+    except_colours: []
+    rows: [34, 193]
+- name: Ball
+  rules:
+  - colours:
+    - [236, 236, 236]
+    except_colours: []
+    rows: [34, 193]
+- name: Opponent
+  rules:
+  - colours:
+    - [213, 130, 74]
+    except_colours: []
+    rows: [34, 193]
+anchor: Player
+steps: 2500000
+seed: 0
+device: cpu
+processes: 1
+network: {architecture: sparse, keep: 12, encoder_width: 64, policy_width: 128, object_radius: 18.0,
+  reach: 24.0}
+guidance: {guider_width: 16, frames: 200, warm_up: 1000, batches: 2, learning_rate: 0.001}
+ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 4, learning_rate: 0.0015,
+  entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: true}
+predicates:
+  actions: [STAY, FIRE, UP, DOWN, UP+FIRE, DOWN+FIRE]
+  groups:
+  - name: direction
+    predicates:
+    - {text: no ball in play, when: ball_count == 0}
+    - {text: ball leaving, when: ball_count > 0 and ball_vx <= 0}
+    - {text: ball approaching from afar, when: ball_vx > 0 and ball_dx < -45}
+    - {text: ball about to arrive, when: ball_vx > 0 and ball_dx >= -45}
+  - name: height
+    predicates:
+    - {text: ball above the paddle, when: ball_dy < -6}
+    - {text: ball level with the paddle, when: ball_count > 0 and abs(ball_dy) <=
+        6}
+    - {text: ball below the paddle, when: ball_dy > 6}
+  - name: climb
+    predicates:
+    - {text: ball rising, when: ball_vy < -1}
+    - {text: ball falling, when: ball_vy > 1}
+  - name: paddle motion
+    predicates:
+    - {text: paddle moving up, when: player_vy < -2}
+    - {text: paddle still, when: abs(player_vy) <= 2}
+    - {text: paddle moving down, when: player_vy > 2}
+  - name: paddle place
+    predicates:
+    - {text: paddle high, when: player_y < 85}
+    - {text: paddle mid-court, when: 85 <= player_y <= 145}
+    - {text: paddle low, when: player_y > 145}

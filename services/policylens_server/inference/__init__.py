@@ -1,0 +1,1 @@
+"""The inference service: explained actions, on ONNX Runtime."""

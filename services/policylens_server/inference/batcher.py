@@ -1,0 +1,58 @@
+"""Runs together the turns that are waiting, and never waits for more."""
+
+import asyncio
+import time
+
+from policylens_server.games.decision import Decision
+from policylens_server.inference.engine import Engine, Memory, Turn
+
+MAX_BATCH = 64
+# Handing a batch to a thread costs more than a small model does, so only slow ones go there.
+INLINE_SECONDS = 0.005
+Outcome = tuple[Memory, Decision]
+
+
+class Batcher:
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self._waiting: list[tuple[Turn, asyncio.Future[Outcome]]] = []
+        self._draining: asyncio.Task[None] | None = None
+        self._seconds_a_turn = INLINE_SECONDS
+
+    def submit(self, turn: Turn) -> asyncio.Future[Outcome]:
+        loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[Outcome] = loop.create_future()
+        self._waiting.append((turn, outcome))
+        if self._draining is None:
+            self._draining = loop.create_task(self._drain())
+        return outcome
+
+    async def _drain(self) -> None:
+        while self._waiting:
+            batch = [entry for entry in self._waiting[:MAX_BATCH] if not entry[1].cancelled()]
+            del self._waiting[:MAX_BATCH]
+            turns = [turn for turn, _ in batch]
+            if len(turns) * self._seconds_a_turn < INLINE_SECONDS:
+                results = self._run(turns)
+            else:
+                results = await asyncio.to_thread(self._run, turns)
+            for (_, outcome), result in zip(batch, results, strict=True):
+                if outcome.cancelled():
+                    continue
+                if isinstance(result, Exception):
+                    outcome.set_exception(result)
+                else:
+                    outcome.set_result(result)
+        self._draining = None
+
+    def _run(self, turns: list[Turn]) -> list[Outcome] | list[Exception]:
+        if not turns:
+            return []
+        started = time.perf_counter()
+        try:
+            memories = self.engine.remember(turns)
+            outcomes = list(zip(memories, self.engine.decide(memories), strict=True))
+        except Exception as error:  # frames were checked, so this is no one caller's fault
+            return [error] * len(turns)
+        self._seconds_a_turn = (time.perf_counter() - started) / len(turns)
+        return outcomes

@@ -1,0 +1,94 @@
+"""Runs one version of one model on batches of games."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens.patches import Grid
+from policylens.v1.inference_pb2 import Source
+from policylens.v1.models_pb2 import Model
+from policylens_server.games.decision import Decision
+from policylens_server.inference.screen import Screen
+from policylens_server.inference.sessions import open_session
+from policylens_server.platform.model_graph import SPLITTING, split
+
+Memory = NDArray[Any]  # [history, ...]: what an engine keeps of a game between frames
+
+
+@dataclass(frozen=True)
+class Turn:
+    memory: Memory | None  # None at the start of a game
+    screen: Screen
+
+
+class Engine:
+    """The plain way, for any model: the whole graph, on every frame of the history."""
+
+    def __init__(self, model: Model, graph: bytes, device: str, threads: int = 1) -> None:
+        self.model, self.grid = model, Grid(model.frame_height)
+        self.source = Source(
+            model=model.name,
+            model_version=model.version,
+            device=device,
+            concepts=model.concepts,
+            actions=model.actions,
+            rows=model.rows,
+            columns=model.columns,
+        )
+        self._open(graph, device, threads)
+
+    def remember(self, turns: Sequence[Turn]) -> list[Memory]:
+        """Each game's memory after its new frame. The old one is left as it was."""
+        return [self._push(turn.memory, turn.screen.pixels[: self.grid.height]) for turn in turns]
+
+    def decide(self, memories: Sequence[Memory]) -> list[Decision]:
+        outputs = self._run(memories)
+        return [Decision(*fields) for fields in zip(*outputs, strict=True)]
+
+    def _open(self, graph: bytes, device: str, threads: int) -> None:
+        self._whole = open_session(graph, device, threads)
+
+    def _run(self, memories: Sequence[Memory]) -> Any:
+        return self._whole.run(Decision._fields, {"frames": np.stack(memories)})
+
+    def _push(self, memory: Memory | None, newest: NDArray[Any]) -> Memory:
+        if memory is None:
+            return np.stack([newest] * self.model.history)
+        return np.concatenate([memory[1:], newest[None]])
+
+
+class SplitEngine(Engine):
+    """For a graph that splits at `tokens`: encodes only the patches that changed."""
+
+    def remember(self, turns: Sequence[Turn]) -> list[Memory]:
+        news = [
+            turn.screen.every_patch() if turn.memory is None else turn.screen.changes
+            for turn in turns
+        ]
+        # A spare patch, since a product with one row takes another kernel and rounds differently.
+        places, patches = map(np.concatenate, zip(*news, self._spare, strict=True))
+        (tokens,) = self._encode.run(None, {"patches": patches, "patch_places": places})
+        memories, start = [], 0
+        for turn, (changed, _) in zip(turns, news, strict=True):
+            fresh, start = tokens[start : start + len(changed)], start + len(changed)
+            memory = self._push(turn.memory, fresh if turn.memory is None else turn.memory[-1])
+            memory[-1, changed] = fresh
+            memories.append(memory)
+        return memories
+
+    def _open(self, graph: bytes, device: str, threads: int) -> None:
+        self._encode, self._decide = (open_session(half, device, threads) for half in split(graph))
+        side = self.model.patch_size
+        self._spare = np.zeros(1, np.int64), np.zeros((1, side, side, 3), np.uint8)
+
+    def _run(self, memories: Sequence[Memory]) -> Any:
+        tokens = np.concatenate(memories)
+        return self._decide.run(Decision._fields, {"tokens": tokens.reshape(-1, tokens.shape[-1])})
+
+
+def open_engine(model: Model, graph: bytes, device: str, threads: int = 1) -> Engine:
+    kind = SplitEngine if model.architecture in SPLITTING else Engine
+    return kind(model, graph, device, threads)

@@ -1,0 +1,58 @@
+"""Paints concepts and regions out of frames, with the model's background."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from policylens.patches import SIDE, Pixels
+from policylens.v1.inference_pb2 import Region, WhatIfRequest
+from policylens.v1.models_pb2 import Model
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.inference.batcher import Batcher
+from policylens_server.inference.game import Game
+
+MAX_REGIONS = 1000
+
+
+async def hide(request: WhatIfRequest, frames: Sequence[Pixels], batcher: Batcher) -> list[Pixels]:
+    model = batcher.engine.model
+    if not (request.hidden_concepts or request.hidden_regions):
+        raise InvalidInputError("name a concept or a region to hide")
+    concepts = [_concept_index(model, name) for name in set(request.hidden_concepts)]
+    regions = _covered(model, request.hidden_regions)
+    background = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)
+    game, painted = Game(batcher), []
+    for frame in frames:
+        decision = await game.replay([frame])
+        shown = (decision.gates[-1] > 0) & np.isin(decision.attention.argmax(1), concepts)
+        patches = np.isin(np.arange(model.rows * model.columns), decision.places[-1][shown])
+        hidden = patches.reshape(model.rows, -1).repeat(SIDE, 0).repeat(SIDE, 1)[: len(frame)]
+        painted.append(np.where((hidden | regions)[..., None], background, frame))
+    return painted
+
+
+def _concept_index(model: Model, name: str) -> int:
+    for index, concept in enumerate(model.concepts):
+        if concept.casefold() == name.casefold():
+            return index
+    raise InvalidInputError(
+        f"{model.name} has no concept {name!r}: use {', '.join(model.concepts)}"
+    )
+
+
+def _covered(model: Model, regions: Sequence[Region]) -> np.ndarray:
+    if len(regions) > MAX_REGIONS:
+        raise LimitError(f"{len(regions):,} regions are hidden; the limit is {MAX_REGIONS:,}")
+    covered = np.zeros((model.frame_height, model.frame_width), np.bool_)
+    for index, region in enumerate(regions):
+        bottom, right = region.top + region.height, region.left + region.width
+        if not (
+            0 <= region.top < bottom <= model.frame_height
+            and 0 <= region.left < right <= model.frame_width
+        ):
+            raise InvalidInputError(
+                f"hidden_regions[{index}] is empty, or leaves the frame, which is "
+                f"{model.frame_width} wide and {model.frame_height} high"
+            )
+        covered[region.top : bottom, region.left : right] = True
+    return covered

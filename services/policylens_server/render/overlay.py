@@ -1,0 +1,115 @@
+"""A frame with its concepts marked, beside a legend that shows each concept's vote."""
+
+import io
+import math
+import textwrap
+from functools import cache, lru_cache
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from policylens.patches import Pixels
+from policylens.v1.inference_pb2 import Explanation
+from policylens.v1.models_pb2 import Model
+
+SCALE = 3
+PANEL = 340
+# Okabe and Ito's colours, which stay apart under colour blindness, then some of Paul Tol's.
+COLOURS = (
+    *("#56b4e9", "#f0e442", "#cc79a7", "#009e73", "#e69f00", "#0072b2", "#d55e00"),
+    *("#99ddff", "#bbcc33", "#ffaabb", "#44bb99", "#aa4499"),
+)
+PAPER, INK, QUIET, RULE = "#141922", "#f2f4f8", "#9aa4b5", "#394354"
+DIMMED = [round(0.45 * level) for level in range(256)] * 3
+FULL_BAR = 12  # the margin, in logits, that fills a bar
+
+
+def overlay_png(model: Model, frame: Pixels, explanation: Explanation) -> bytes:
+    return as_png(draw_overlay(model, frame, explanation))
+
+
+def as_png(picture: Image.Image) -> bytes:
+    png = io.BytesIO()
+    picture.save(png, "PNG", compress_level=3)
+    return png.getvalue()
+
+
+def draw_overlay(
+    model: Model, frame: Pixels, explanation: Explanation, caption: str = ""
+) -> Image.Image:
+    """`explanation` needs its action, patches and reasons."""
+    screen = draw_screen(model, frame, explanation)
+    picture = Image.new("RGB", (screen.width + PANEL, screen.height), PAPER)
+    picture.paste(screen)
+    _draw_panel(picture, screen.width + 20, model, explanation, caption)
+    return picture
+
+
+def draw_screen(model: Model, frame: Pixels, explanation: Explanation) -> Image.Image:
+    """Masked patches are dimmed, and kept ones outlined in their concept's colour."""
+    plain = Image.fromarray(frame[: model.frame_height])
+    lit, patches, side = plain.point(DIMMED), explanation.patches, model.patch_size
+    concepts = np.reshape(patches.attention, (-1, len(model.concepts))).argmax(1)
+    # Only the `paper` architecture has gates between 0 and 1.
+    strong = np.array(patches.gates) >= max(patches.gates, default=0) / 2
+    corners = [(side * (p % model.columns), side * (p // model.columns)) for p in patches.places]
+    shown = [(corners[slot], concepts[slot]) for slot in np.flatnonzero(strong)]
+    for (left, top), _ in shown:
+        lit.paste(plain.crop((left, top, left + side, top + side)), (left, top))
+    screen = lit.resize((SCALE * lit.width, SCALE * lit.height), Image.Resampling.NEAREST)
+    pen, last = ImageDraw.Draw(screen), SCALE * side - 1
+    for (left, top), concept in shown:
+        box = (SCALE * left, SCALE * top, SCALE * left + last, SCALE * top + last)
+        pen.rectangle(box, outline=COLOURS[concept], width=2)
+    return screen
+
+
+def _draw_panel(
+    picture: Image.Image, left: int, model: Model, explanation: Explanation, caption: str
+) -> None:
+    pen, reasons, right = ImageDraw.Draw(picture), explanation.reasons, picture.width - 20
+    labels = model.action_labels or model.actions
+    action, foil = labels[explanation.action], labels[reasons.foil]
+
+    def write(text: str, x: int, y: int, size: int, colour: str, from_right: bool = False) -> None:
+        letters = _letters(text, size)
+        picture.paste(colour, (x - letters.width if from_right else x, y), letters)
+
+    write(action, left, 16, 32, INK)
+    for line, text in enumerate(
+        textwrap.wrap(reasons.sentence.removeprefix(action).strip(), 38)[:4]
+    ):
+        write(text, left, 60 + 21 * line, 16, INK)
+
+    rows = [*zip(model.concepts, COLOURS, reasons.concept_margins, strict=False)]
+    rows.append(("Bias (on every frame)", QUIET, reasons.bias_margin))
+    middle, top, pitch = (left + right) // 2, 190, min(56, (picture.height - 260) // len(rows))
+    write(f"for {foil}", middle - 8, top - 28, 14, QUIET, from_right=True)
+    write(f"for {action}", middle + 8, top - 28, 14, QUIET)
+    pen.line((middle, top - 28, middle, top - 12), QUIET)
+    for name, colour, margin in rows:
+        pen.rectangle((left, top + 3, left + 13, top + 16), outline=colour, width=2)
+        write(name[:26], left + 22, top, 16, INK)
+        write(f"{round(margin, 1) + 0.0:+.1f}", right, top, 16, INK, from_right=True)
+        bar = top + 23, top + max(25, pitch - 20)
+        reach = round((right - middle) * max(-1, min(1, math.asinh(margin) / math.asinh(FULL_BAR))))
+        pen.rectangle((left, bar[0], right, bar[1]), RULE)
+        pen.rectangle((middle + min(reach, 0), bar[0], middle + max(reach, 0), bar[1]), colour)
+        top += pitch
+    write("Outlined patches made this decision.", left, picture.height - 68, 14, QUIET)
+    write("Dimmed ones were masked.", left, picture.height - 50, 14, QUIET)
+    write(caption, left, picture.height - 27, 14, INK)
+
+
+@lru_cache(maxsize=4096)
+def _letters(text: str, size: int) -> Image.Image:
+    """Setting text is the slowest part of a frame, and most of it repeats."""
+    font = _font(size)
+    letters = Image.new("L", (1 + round(font.getlength(text)), round(1.3 * size)))
+    ImageDraw.Draw(letters).text((0, 0), text, 255, font)
+    return letters
+
+
+@cache
+def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    return ImageFont.load_default(size)
