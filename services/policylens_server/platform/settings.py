@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from policylens_server.errors import InvalidInputError
@@ -12,10 +12,41 @@ from policylens_server.errors import InvalidInputError
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="POLICYLENS_", env_ignore_empty=True)
 
+    # An address or a name. Any but loopback needs `api_keys` or `allow_anonymous`.
     host: str = "127.0.0.1"
     port: int = Field(default=50051, ge=0, le=65535)
-    store: str = Field(default_factory=lambda: str(Path.home() / ".policylens"))
-    redis: str | None = Field(default=None, pattern="^(redis|rediss|unix)://")
+    # Their URLs can hold passwords, so neither is ever printed.
+    store: str = Field(default_factory=lambda: str(Path.home() / ".policylens"), repr=False)
+    redis: str | None = Field(default=None, pattern="^(redis|rediss|unix)://", repr=False)
+
+    # Entries of KEY:SCOPE[,SCOPE...], with spaces or new lines between them. A key is at least 16
+    # visible ASCII characters, with no colon. Scopes: explain, summarize, train, admin (all).
+    # A call carries `authorization: Bearer KEY`; only health checks need none.
+    api_keys: SecretStr | None = None
+    allow_anonymous: bool = False  # serve any address without keys; an error with `api_keys`
+    # Paths of PEM files. The first two turn TLS on, and are read again when they change.
+    tls_cert: Path | None = None
+    tls_key: Path | None = None
+    tls_client_ca: Path | None = None  # mutual TLS: clients need a certificate that it signed
+
+    # Prometheus metrics, over plain HTTP at /metrics on `host`, with no key.
+    metrics_port: int | None = Field(default=None, ge=0, le=65535)
+    # gRPC health alone, without TLS, on `host`: Kubernetes' gRPC probes cannot speak TLS.
+    health_port: int | None = Field(default=None, ge=0, le=65535)
+    log_format: Literal["text", "json"] = "text"
+    # An OpenTelemetry collector's OTLP/gRPC address, such as http://collector:4317.
+    otlp_endpoint: str | None = Field(default=None, pattern="^https?://", repr=False)
+
+    # On SIGTERM health turns NOT_SERVING, new calls are refused and jobs are handed back at once.
+    # Open streams then have this long to end.
+    shutdown_grace_seconds: float = Field(default=20, ge=0)
+    # Older connections are asked to reconnect, so that clients find new replicas. Their open
+    # streams carry on. 0 never asks.
+    max_connection_age_seconds: float = Field(default=300, ge=0, le=2_000_000)
+    # Calls from one key to one process, with a burst of a second's worth. Frames within a stream
+    # do not count. 0 is no limit.
+    max_requests_per_second: float = Field(default=2000, ge=0)
+
     device: Literal["auto", "cpu", "cuda"] = "auto"
     inference_threads: int = Field(default=1, ge=1)
     model_idle_seconds: float = Field(default=600, gt=0)
