@@ -59,8 +59,9 @@ def test_what_lies_ahead_of_a_node():
 
 def test_equations_2_to_4():
     # A's four steps with a successor lead to A, B, B, A: V_est = 0.5 * 1, against V = 2.
-    # B's rewards cancel and it leads to nothing of value, so its error is 0. Var(v) = 15/16.
-    value_score = (4 / 7 * 1.5**2) / (15 / 16)
+    # B's rewards cancel and it leads to nothing of value, so its error is 0.
+    # The steps' own errors are 1, 2, -1, 2, 0, 1 and 1, whose mean square is above Var(v) = 15/16.
+    value_score = (4 / 7 * 1.5**2) / (12 / 7)
     entropy = 5 / 8 * -(0.8 * np.log2(0.8) + 0.2 * np.log2(0.2))
     size = graph()
     assert (size.value_score, size.entropy) == approx((value_score, entropy))

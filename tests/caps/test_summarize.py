@@ -151,6 +151,8 @@ def test_one_step_is_refused():
         lambda s: setattr(s.tree[0].split, "feature", "gone"),
         lambda s: s.tree[0].split.ClearField("below"),
         lambda s: s.nodes.pop(),
+        lambda s: s.features.pop(),
+        lambda s: setattr(s.sizes[0], "score", np.nan),
         lambda s: s.ClearField("actions"),
         lambda s: s.Clear(),
     ],

@@ -78,11 +78,13 @@ def test_two_graphs_can_share_a_page(summary):
 
 
 def test_rare_arrows_are_hidden_and_counted_but_nothing_is_cut_off():
-    x = np.random.default_rng(0).integers(0, 8, 800)
+    # Four pairs of nodes, each mostly passing the agent back and forth.
+    x = 2 * np.random.default_rng(0).integers(0, 4, 80).repeat(11) + np.arange(880) % 2
     view = GraphView(summarize(make_trace({"x": x}, x)))
     assert len(view.drawn) <= 20 < len(view.arrows)
-    assert {arrow.source for arrow in view.drawn} == {START, *range(8)}
-    assert {arrow.target for arrow in view.drawn} == {"terminated", *range(8)}
+    drawn = networkx.DiGraph((arrow.source, arrow.target) for arrow in view.drawn)
+    assert networkx.descendants(drawn, START) == {"terminated", *range(8)}
+    assert networkx.ancestors(drawn, "terminated") == {START, *range(8)}
     assert f"{len(view.arrows) - len(view.drawn)} rarer arrows" in " ".join(view.legend())
 
 

@@ -57,6 +57,17 @@ def test_locate_matches_columns_by_name_in_any_form_of_summary(client, drive, tm
         client.locate(summary, states)
 
 
+def test_compare_takes_summaries_too_and_keeps_no_upload(client, drive, tmp_path):
+    summary, other = client.summarize(drive()), drive("other.csv", seed=1, limit=100)
+    summary.save(tmp_path / "summary.json")
+    before = client.list_traces()
+    expected = client.compare(drive(), other)
+    assert expected.difference == pytest.approx(0.5 * 0.4, abs=0.05)
+    for form in (summary, summary.name, tmp_path / "summary.json"):
+        assert client.compare(form, other) == expected
+    assert client.list_traces() == before
+
+
 def test_the_sdk_gives_networkx_and_a_picture_for_notebooks(address, drive):
     with policylens.Client(address) as client:
         summary = client.summarize(drive(), nodes=2)

@@ -9,7 +9,7 @@ import typer
 
 from policylens_cli.connect import Server, connect
 from policylens_cli.output import Json, as_dict, print_table
-from policylens_cli.trace_options import TRACE_HELP, Column, Predicates, parse_columns
+from policylens_cli.trace_options import Column, Predicates, parse_columns
 
 if TYPE_CHECKING:
     from policylens.v1.summary_pb2 import Comparison, RegionVisits
@@ -19,8 +19,8 @@ app = typer.Typer()
 
 @app.command()
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help=TRACE_HELP)],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another agent's trace.")],
+    first: Annotated[str, typer.Argument(metavar="A", help="A trace, or a summary made from it.")],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another agent's.")],
     predicates: Predicates = None,
     regions: Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")] = 10,
     column: Column = None,

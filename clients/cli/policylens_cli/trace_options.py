@@ -6,8 +6,9 @@ import typer
 
 from policylens_cli.failures import CommandError
 
-TRACE_HELP = "A file of steps, a Minari folder, or traces/ID."
-TraceArgument = Annotated[str, typer.Argument(metavar="TRACE", help=TRACE_HELP)]
+TraceArgument = Annotated[
+    str, typer.Argument(metavar="TRACE", help="A file of steps, a Minari folder, or traces/ID.")
+]
 Predicates = Annotated[
     str | None,
     typer.Option(metavar="SPEC", help="Your words for states: a YAML file or predicateSpecs/NAME."),

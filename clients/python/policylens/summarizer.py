@@ -124,20 +124,23 @@ class SummarizerCalls(JobCalls):
 
     def compare(
         self,
-        first: AnyTrace,
-        second: AnyTrace,
+        first: AnyTrace | Summary,
+        second: AnyTrace | Summary,
         *,
         predicates: AnySpec | None = None,
         regions: int | None = None,
         columns: Columns | None = None,
     ) -> Comparison:
-        """Where the agents of two traces act differently. Files are not kept."""
+        """Where the agents of two traces act differently. Files are not kept.
+
+        A summary stands for the stored trace that it was made from.
+        """
         request = api.CompareTracesRequest(
             predicates=_source(predicates), region_count=regions or 0
         )
         with ExitStack() as uploads:
-            request.first = self._name(first, columns, uploads)
-            request.second = self._name(second, columns, uploads)
+            request.first = self._name(self._trace_of(first), columns, uploads)
+            request.second = self._name(self._trace_of(second), columns, uploads)
             return self._summarizer.CompareTraces(request)
 
     def upload_trace(
@@ -207,6 +210,18 @@ class SummarizerCalls(JobCalls):
         name = self.upload_trace(trace, columns).name
         uploads.callback(self._discard, name)
         return name
+
+    def _trace_of(self, given: AnyTrace | Summary) -> AnyTrace:
+        if isinstance(given, Summary):
+            return given.message.trace
+        if isinstance(given, api.Trace):
+            return given
+        if name := _stored_name(given, "summaries/"):
+            return self.get_summary(name).message.trace
+        if Path(given).suffix.lower() == ".json":
+            with suppress(PolicyLensError):  # then it is a trace in JSON
+                return read_summary(given).trace
+        return given
 
     def _discard(self, trace: str) -> None:
         with suppress(PolicyLensError):  # it must not hide the call's own result or error

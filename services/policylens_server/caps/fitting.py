@@ -20,7 +20,7 @@ Method: TypeAlias = pb.SummaryMethod.ValueType
 MOST_STEPS = 20_000  # the cuts of so small a tree move no further with more
 MOST_COLUMNS = 24
 MOST_ACTIONS = 18
-SMALLEST_NODE = 0.01  # of the steps
+SMALLEST_NODE = 0.005  # of the steps
 FEWEST_STEPS = 3
 
 
@@ -36,8 +36,7 @@ class Sample:
 
     def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
         """A tree of each size from one leaf up, for as long as there is something to cut."""
-        share = min(SMALLEST_NODE, 0.2 / max_nodes)
-        limits = max(FEWEST_STEPS, round(share * len(self.states))), max_nodes, max_height
+        limits = max(FEWEST_STEPS, round(SMALLEST_NODE * len(self.states))), max_nodes, max_height
         if method == pb.SUMMARY_METHOD_CLTREE:
             return grow_cltrees(self.grid, self.states, *limits)
         return grow_policy_trees(self.grid, self.policy, self.values, *limits)

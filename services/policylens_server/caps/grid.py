@@ -78,11 +78,12 @@ def build_grid(
         columns.append(({question: price}, (~question(states)).astype(np.intp)))
 
     for predicate in predicates:
-        edges = _edges(predicate.condition, features)
+        edges = edges_of(predicate.condition, features)
         for edge in edges:
             spoken[edge.feature].add(edge.threshold)
         if len(edges) != 1:  # with one edge, the predicate is that cut
-            add_yes_or_no(predicate, PRICE_PER_DIGIT / 2)
+            # With more, one side is in several pieces, which takes more words.
+            add_yes_or_no(predicate, PRICE_OUTSIDE_SPEC if edges else PRICE_PER_DIGIT / 2)
     for index, feature in enumerate(features):
         values = states[:, index]
         if feature.categories:
@@ -134,7 +135,7 @@ def roundest(low: float, high: float) -> tuple[float, int]:
     return high, 15
 
 
-def _edges(condition: Condition, features: Sequence[Feature]) -> list[Below]:
+def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
     """Where a predicate on one numeric feature changes its answer, if at numbers it names."""
     if len(condition.features) != 1:
         return []
@@ -150,7 +151,7 @@ def _edges(condition: Condition, features: Sequence[Feature]) -> list[Below]:
     )
     before, at, after = (condition(states) for states in probes)
     thresholds = [*constants[before != at], *probes[2, at != after, index]]
-    return [Below(index, float(threshold) + 0.0) for threshold in thresholds]
+    return [Below(index, float(threshold) + 0.0) for threshold in sorted(thresholds)]
 
 
 def _category_sets(codes: Rows, actions: Rows) -> list[tuple[int, ...]]:

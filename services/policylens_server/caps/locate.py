@@ -58,7 +58,8 @@ def check_summary(summary: pb.Summary) -> None:
         raise PreconditionError(
             f"the summary is in format {summary.format_version}, which needs a later PolicyLens"
         )
-    _require(len(summary.sizes) <= MAX_NODES, "it has too many sizes")
+    _require(max(len(summary.sizes), len(summary.outcomes)) <= MAX_NODES, "it is too large")
+    _require(all(0 <= size.score < 1e9 for size in summary.sizes), "a score is not a number")
     actions = {action.number for action in summary.actions}
     outcomes = {outcome.id for outcome in summary.outcomes}
     graphs: list[pb.Summary | pb.GraphSize] = [summary, *(s for s in summary.sizes if s.nodes)]
@@ -71,10 +72,12 @@ def check_summary(summary: pb.Summary) -> None:
             _require(
                 node.id == index
                 and node.step_count > 0
+                and len(node.clauses) <= MAX_NODES
+                and all(len(step.state) == len(summary.features) for step in node.typical_steps)
                 and all(part.action in actions for part in parts)
                 and all(share.outcome in outcomes for share in node.outcome_shares)
                 and all(step in ids for step in node.likeliest_path),
-                f"node {index} is out of order, is empty, or names something that is not there",
+                f"node {index} is out of order, or does not fit the rest",
             )
         for index, edge in enumerate(graph.edges):
             ends = edge.outcome in outcomes if edge.HasField("outcome") else edge.target in ids

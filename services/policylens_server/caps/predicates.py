@@ -11,9 +11,11 @@ from policylens_server.caps.expressions import parse
 from policylens_server.caps.messages import feature_messages
 from policylens_server.caps.spec import check_spec_alone, naming
 from policylens_server.caps.tree import Holds
+from policylens_server.errors import LimitError
 from policylens_server.traces.trace import Action, Feature, Trace
 
 EXAMPLES = 3
+MAX_TRUTHS = 500_000_000  # predicates × steps, at a byte each
 
 
 @dataclass(frozen=True)
@@ -22,8 +24,12 @@ class Group:
     predicates: tuple[Holds, ...]
 
 
-def compile_groups(spec: PredicateSpec, features: Sequence[Feature]) -> tuple[Group, ...]:
+def compile_groups(
+    spec: PredicateSpec, features: Sequence[Feature], steps: int = 0
+) -> tuple[Group, ...]:
     check_spec_alone(spec)
+    if steps * sum(len(group.predicates) for group in spec.groups) > MAX_TRUTHS:
+        raise LimitError(f"{steps:,} steps allow at most {MAX_TRUTHS // steps} predicates")
     return tuple(
         Group(
             group.name or f"group {number}",
@@ -55,7 +61,7 @@ def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
 def check_spec(spec: PredicateSpec, trace: Trace) -> SpecReport:
     report = SpecReport(step_count=len(trace.actions), features=feature_messages(trace.features))
     episodes = Episodes(trace)
-    for group in compile_groups(spec, trace.features):
+    for group in compile_groups(spec, trace.features, len(trace.actions)):
         entry = report.groups.add(name=group.name)
         true = np.zeros(len(trace.actions), np.int16)
         for predicate in group.predicates:

@@ -32,18 +32,18 @@ def action_entropy(nodes: Rows, trace: Trace) -> float:
 
 def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
     """How far each node's value is from its reward plus the value of the nodes it leads to."""
-    if trace.values is None or trace.values.std() <= 1e-12:
-        return 0.0
-    value = means(nodes, trace.values)[nodes]
     continues = trace.endings == Ending.CONTINUES
-    error = value - discount * np.roll(value, -1) * continues
-    if trace.rewards is None:  # then the reward is taken as the same on every step but the last
-        known = continues
-        error -= error[known].mean() if known.any() else 0.0
-    else:
-        known = trace.endings != Ending.TRUNCATED
-        error -= trace.rewards
-    if not known.any():
+    known = continues if trace.rewards is None else trace.endings != Ending.TRUNCATED
+    if trace.values is None or trace.values.std() <= 1e-12 or not known.any():
         return 0.0
-    by_node = means(nodes[known], error[known])
-    return float((by_node[nodes[known]] ** 2).mean() / trace.values.var())
+
+    def errors(values: Floats) -> Floats:
+        drop = (values - discount * np.roll(values, -1) * continues)[known]
+        # Without rewards, they are taken to be the same on every step.
+        result: Floats = drop - (drop.mean() if trace.rewards is None else trace.rewards[known])
+        return result
+
+    by_node = means(nodes[known], errors(means(nodes, trace.values)[nodes]))
+    # Values that hardly vary, or that ignore the rewards, must not drown the other terms.
+    scale = max(trace.values.var(), (errors(trace.values) ** 2).mean())
+    return float((by_node[nodes[known]] ** 2).mean() / scale)

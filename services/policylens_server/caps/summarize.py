@@ -15,7 +15,7 @@ from policylens_server.caps.locate import FORMAT_VERSION, MAX_NODES
 from policylens_server.caps.messages import action_messages, feature_messages
 from policylens_server.caps.predicates import Group, compile_groups, name_actions, spec_notes
 from policylens_server.caps.scores import NODE_PRICE, action_entropy, value_score
-from policylens_server.caps.tree import Rows, Tree, height, place
+from policylens_server.caps.tree import Rows, height, place
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Trace
@@ -69,7 +69,7 @@ def summarize(
 ) -> pb.Summary:
     check_steps(len(trace.actions))
     spec = spec or pb.PredicateSpec()
-    groups = compile_groups(spec, trace.features)
+    groups = compile_groups(spec, trace.features, len(trace.actions))
     tested = align(holdout, trace) if holdout else None
     trace = _prepare(trace, spec, options.discount)
     episodes = Episodes(trace)
@@ -87,7 +87,7 @@ def summarize(
         trials.append(trial(np.flatnonzero(folds != fold), trace, np.flatnonzero(folds == fold)))
     progress(0.5, "cutting the states")
     final = trial(np.arange(len(folds)), tested or trace, slice(None if tested else 0))
-    choices = {m: _choose(trace, final.trees[m], trials, m, options) for m in options.methods}
+    choices = {m: _choose(trace, final, trials, m, options) for m in options.methods}
     held_out = {m: graph_fidelity(trials, m, nodes) for m, nodes in choices.items()}
     method = next(m for m in choices if held_out[m] >= max(held_out.values()) - _luck(trace))
     count = choices[method]
@@ -122,6 +122,8 @@ def summarize(
     )
     summary.fidelity.source = source
     summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
+    if tested and np.array_equal(tested.states, trace.states):
+        summary.notes.append("The second trace has the very same states, so it shows nothing new.")
     return summary
 
 
@@ -141,16 +143,22 @@ def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
 
 
 def _choose(
-    trace: Trace, trees: list[Tree], trials: Sequence[Trial], method: Method, options: Options
+    trace: Trace, final: Trial, trials: Sequence[Trial], method: Method, options: Options
 ) -> int:
     """The number of nodes: as asked, or by Eq. 4."""
+    trees = final.trees[method]
     if options.most_nodes:
         return min(options.most_nodes, len(trees))
     counts = list(range(min(2, len(trees)), min(READABLE_NODES, len(trees)) + 1))
     if method == pb.SUMMARY_METHOD_CLTREE:  # the paper chooses among whole levels
         counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
     else:
-        fidelity = {n: graph_fidelity(trials, method, n) for n in counts}
+        # The folds' trees are not quite these, so their word alone is too noisy to go by.
+        own = replace(final, test_states=final.states, test_actions=final.actions)
+        fidelity = {
+            n: (graph_fidelity(trials, method, n) + graph_fidelity([own], method, n)) / 2
+            for n in counts
+        }
         enough = max(fidelity.values()) - max(FIDELITY_MARGIN, _luck(trace))
         counts = [n for n in counts if fidelity[n] >= enough]
 

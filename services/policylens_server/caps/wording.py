@@ -12,6 +12,8 @@ from policylens_server.caps.expressions import Mask, States, quote
 from policylens_server.caps.grid import Floats, is_whole
 from policylens_server.traces.trace import Feature
 
+EXCEPT = "anything but"
+
 
 @dataclass(frozen=True)
 class Range:
@@ -46,9 +48,9 @@ class Scale:
             return f"{self.name} {upper} {high}"
         if span.high == math.inf:
             return f"{self.name} {lower} {low}"
-        if (self.values == float(high if not high_closed else "nan")).any() or (
-            low_open and (self.values == float(low)).any()
-        ):
+        # "Between" takes in both ends, which matters if many steps lie on one that is left out.
+        left_out = [float(low)] * low_open + [float(high)] * (not high_closed)
+        if np.isin(self.values, left_out).mean() > 0.005:
             return f"{self.name} {lower} {low} and {upper} {high}"
         return f"{self.name} between {low} and {high}"
 
@@ -125,4 +127,4 @@ def negate(text: str) -> str:
         if re.search(pattern, text):
             return re.sub(pattern, replacement, text, count=1)
     # "Not high on the slope" could be read as "low on the slope".
-    return f"not {text}" if len(text.split()) <= 3 else f"anything but {text}"
+    return f"not {text}" if len(text.split()) <= 3 else f"{EXCEPT} {text}"

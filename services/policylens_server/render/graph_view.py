@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from policylens.v1 import summary_pb2 as pb
@@ -11,6 +12,7 @@ from policylens.v1 import summary_pb2 as pb
 COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")
 OTHER_COLOUR = "#d9dde3"
 COMMON_EXIT = 0.2  # of a node's departures
+Place = int | str  # a node or an outcome
 START = -1  # the source of an episode's first arrow
 METHODS = {pb.SUMMARY_METHOD_CLTREE: "cltree", pb.SUMMARY_METHOD_POLICY_TREE: "policy-tree"}
 SOURCES = {
@@ -25,7 +27,7 @@ class Arrow:
     """All the edges from one node to another, or to an outcome."""
 
     source: int
-    target: int | str
+    target: Place
     count: int
     share: float  # of the steps that leave the source
     action: int  # the commonest on the way
@@ -82,12 +84,12 @@ class GraphView:
         """The mean length of a visit, in steps."""
         return node.step_count / max(1, sum(arrow.count for arrow in self.exits(node)))
 
-    def place(self, target: int | str) -> str:
+    def place(self, target: Place) -> str:
         if isinstance(target, str):
             return self.outcomes[target]
         return f"{target}: {printable(self.nodes[target].label)}"
 
-    def brief(self, target: int | str) -> str:
+    def brief(self, target: Place) -> str:
         return self.outcomes[target] if isinstance(target, str) else f"node {target}"
 
     def state(self, step: pb.TraceStep) -> list[str]:
@@ -140,7 +142,7 @@ def printable(text: str) -> str:
 
 
 def _arrows(edges: list[pb.GraphEdge]) -> list[Arrow]:
-    moves: dict[tuple[int, int | str], Counter[int]] = defaultdict(Counter)
+    moves: dict[tuple[int, Place], Counter[int]] = defaultdict(Counter)
     leaving: Counter[int] = Counter()
     for edge in edges:
         target = edge.outcome if edge.HasField("outcome") else edge.target
@@ -155,12 +157,22 @@ def _arrows(edges: list[pb.GraphEdge]) -> list[Arrow]:
 
 
 def _main_arrows(arrows: list[Arrow]) -> list[Arrow]:
-    """Each place's busiest way in and out, then the common arrows while there is room."""
-    busiest = sorted(arrows, key=lambda arrow: arrow.count)
-    ways_out = {arrow.source: arrow for arrow in busiest}
-    ways_in = {arrow.target: arrow for arrow in busiest}
-    kept = {*ways_out.values(), *ways_in.values()}
-    for arrow in reversed(busiest):
-        if arrow.share >= COMMON_EXIT and len(kept) < 1.5 * len(ways_in) + 2:
-            kept.add(arrow)
-    return [arrow for arrow in arrows if arrow in kept]
+    """A way from the start to everywhere, each node's busiest way out, and a way on to an end;
+    then the common arrows, while there is room.
+    """
+    busiest = sorted(arrows, key=lambda arrow: -arrow.count)
+    ways_out = {arrow.source: arrow for arrow in reversed(busiest)}
+    ends = {arrow.target for arrow in arrows if isinstance(arrow.target, str)}
+    drawn = {*ways_out.values(), *_span({START}, [(a.source, a.target, a) for a in busiest])}
+    backwards = sorted(busiest, key=lambda arrow: arrow not in drawn)
+    drawn.update(_span({*ends}, [(a.target, a.source, a) for a in backwards]))
+    room = 3 * len({a.target for a in arrows}) // 2 + 2 - len(drawn)
+    drawn.update([a for a in busiest if a.share >= COMMON_EXIT and a not in drawn][: max(room, 0)])
+    return [arrow for arrow in arrows if arrow in drawn]
+
+
+def _span(reached: set[Place], links: list[tuple[Place, Place, Arrow]]) -> Iterator[Arrow]:
+    """Takes the first link to somewhere new, for as long as there is one."""
+    while link := next((x for x in links if x[0] in reached and x[1] not in reached), None):
+        reached.add(link[1])
+        yield link[2]

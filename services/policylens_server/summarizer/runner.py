@@ -25,7 +25,7 @@ def settle(library: Library, request: api.CreateSummaryRequest) -> None:
     trace = library.trace(request.trace)
     check_steps(trace.step_count)
     spec = library.spec(request.predicates)
-    compile_groups(spec, features_of(trace.features))
+    compile_groups(spec, features_of(trace.features), trace.step_count)
     if request.holdout:
         align(library.steps(request.holdout), library.steps(request.trace))
     request.trace = trace.name

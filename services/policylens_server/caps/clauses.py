@@ -1,0 +1,183 @@
+"""The things that can truly be said of a node: from its path, and in the user's predicates."""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from policylens_server.caps.condense import frequent
+from policylens_server.caps.expressions import Mask, States, quote
+from policylens_server.caps.grid import edges_of
+from policylens_server.caps.predicates import Group
+from policylens_server.caps.tree import Among, Below, Holds, Path, Question
+from policylens_server.caps.wording import EXCEPT, Range, Scale, either, negate, spoken
+from policylens_server.traces.trace import Feature
+
+# Costs are in steps of other nodes that a label would let in, as a share of the node's own.
+AWKWARD_COST = 0.03  # for a negation, a third option, or a feature that the tree never asked about
+NUMBER_COST = 0.08  # for leaving the user's words, if there are any
+MOST_OPTIONS = 3  # in one "or"
+
+Test = Callable[[States], Mask]
+
+
+@dataclass(frozen=True)
+class Clause:
+    text: str
+    test: Test
+    cost: float = 0.0
+    topic: int = -1  # the feature it speaks of
+    narrows: bool = False  # it reads well with a range after it: "fast (speed above 90)"
+
+
+class Vocabulary:
+    def __init__(self, features: Sequence[Feature], states: States, groups: Sequence[Group]):
+        self.features, self.states, self.groups = features, states, groups
+        self.truth = [np.array([p(states) for p in group.predicates]) for group in groups]
+        self.scale = functools.cache(lambda index: Scale(features[index], states[:, index]))
+
+    def of_path(self, path: Path) -> list[Clause]:
+        """Together they pick out the node."""
+        cost = NUMBER_COST if self.groups else 0.0
+        clauses = []
+        for part in _simplify(tuple(step for asked in path for step in self._as_cuts(*asked))):
+            if isinstance(part, Range):
+                index = part.feature
+                for side in (Range(index, low=part.low), Range(index, high=part.high)):
+                    if side != Range(index):
+                        clauses.append(Clause(self.scale(index).words(side), side, cost, index))
+            elif isinstance(question := part[0], Holds):
+                clauses.append(_some([question]) if part[1] else _absent(question))
+            else:
+                test = question if part[1] else opposite(question)
+                clauses.append(Clause(self._among(question, part[1]), test, cost, question.feature))
+        return clauses
+
+    def of_spec(self, members: Mask) -> Iterator[Clause]:
+        """Algorithm 1's frequent predicates, then with rarer ones added, and the absent ones."""
+        for group, truth in zip(self.groups, self.truth, strict=True):
+            within = truth[:, members]
+            counts = within.sum(axis=1)
+            ranked = [int(index) for index in np.argsort(-counts, kind="stable") if counts[index]]
+            for count in range(max(1, len(frequent(within))), min(len(ranked), MOST_OPTIONS) + 1):
+                yield _some([group.predicates[index] for index in sorted(ranked[:count])])
+            for index in np.flatnonzero(counts < 0.02 * within.shape[1]):
+                yield _absent(group.predicates[index])
+
+    def join(self, clauses: list[Clause]) -> tuple[Clause, ...]:
+        """Put the two ends of each range together, and the clauses in order."""
+        ranges: dict[int, Range] = {}
+        joined = []
+        for clause in clauses:
+            if isinstance(span := clause.test, Range):
+                ranges[span.feature] = _overlap(span, ranges.get(span.feature, span))
+            else:
+                joined.append(clause)
+        for feature, span in ranges.items():
+            scale = self.scale(feature)
+            clause = Clause(scale.words(span), scale.as_worded(span), topic=feature)
+            if words := next(
+                (other for other in joined if other.topic == feature and other.narrows), None
+            ):
+                joined.remove(words)
+                both = every([words.test, clause.test])
+                clause = Clause(f"{words.text} ({clause.text})", both, topic=feature)
+            joined.append(clause)
+        # An exception comes last, or it would seem to take in the clauses after it.
+        return tuple(
+            sorted(joined, key=lambda c: (c.text.startswith(EXCEPT), c.topic < 0, c.topic))
+        )
+
+    def rule(self, path: Path) -> str:
+        terms = []
+        for part in _simplify(path):
+            if isinstance(part, Range):
+                terms.append(self.scale(part.feature).expression(part))
+            elif isinstance(question := part[0], Holds):
+                terms.append(f"{'' if part[1] else 'not '}({question.condition.source})")
+            else:
+                feature = self.features[question.feature]
+                names = [feature.categories[code] for code in question.categories]
+                terms.append(f"{quote(feature.name)} {'in' if part[1] else 'not in'} {names}")
+        return " and ".join(terms) or "True"
+
+    def _as_cuts(self, question: Question, answer: bool) -> Path:
+        """To be inside a predicate's interval is two answers, which later ones may narrow."""
+        edges = edges_of(question.condition, self.features) if isinstance(question, Holds) else []
+        if len(edges) == 2:
+            between = ~edges[0](self.states) & edges[1](self.states)
+            if (between == (question(self.states) == answer)).all():
+                return (edges[0], False), (edges[1], True)
+        return ((question, answer),)
+
+    def _among(self, question: Among, answer: bool) -> str:
+        feature = self.features[question.feature]
+        named = [feature.categories[code] for code in question.categories]
+        rest = [name for name in feature.categories if name not in named]
+        if answer or 0 < len(rest) <= max(len(named), 2):
+            return f"{spoken(feature)} is {' or '.join(named if answer else rest)}"
+        return f"{spoken(feature)} is not {' or '.join(named)}"
+
+
+def every(tests: Sequence[Test]) -> Test:
+    return lambda states: functools.reduce(
+        np.logical_and, (test(states) for test in tests), np.ones(len(states), bool)
+    )
+
+
+def opposite(test: Test) -> Test:
+    return lambda states: ~test(states)
+
+
+def _some(options: list[Holds]) -> Clause:
+    text = either([option.text for option in options])
+    numbered = _has_numbers(text)  # "11 or less or 12" is no better than a range of our own
+    cost = AWKWARD_COST * (len(options) > 2) + NUMBER_COST * (numbered and len(options) > 1)
+    test = opposite(every([opposite(option) for option in options]))
+    return Clause(text, test, cost, _topic(options[0]), narrows=not cost and not numbered)
+
+
+def _absent(predicate: Holds) -> Clause:
+    cost = AWKWARD_COST + NUMBER_COST * _has_numbers(predicate.text)
+    return Clause(negate(predicate.text), opposite(predicate), cost, _topic(predicate))
+
+
+def _has_numbers(text: str) -> bool:
+    return bool(re.search(r"\d", text))
+
+
+def _topic(predicate: Holds) -> int:
+    """-1 for a predicate of several features."""
+    features = predicate.condition.features
+    return min(features) if len(features) == 1 else -1
+
+
+def _simplify(path: Path) -> list[Range | tuple[Among | Holds, bool]]:
+    """One range or one set of categories for each feature, and the predicates as they are."""
+    parts: dict[int | Holds, Range | tuple[Among | Holds, bool]] = {}
+    for question, answer in path:
+        if isinstance(question, Holds):
+            parts[question] = question, answer
+            continue
+        feature, known = question.feature, parts.get(question.feature)
+        if isinstance(question, Below):
+            cut = question.threshold
+            span = Range(feature, high=cut) if answer else Range(feature, low=cut)
+            parts[feature] = _overlap(span, known) if isinstance(known, Range) else span
+            continue
+        codes = set(question.categories)
+        if isinstance(known, tuple) and isinstance(known[0], Among):
+            before, inside = set(known[0].categories), known[1]
+            if inside:
+                codes = before & codes if answer else before - codes
+            else:
+                codes = codes - before if answer else codes | before
+            answer = answer or inside
+        parts[feature] = Among(feature, tuple(sorted(codes))), answer
+    return list(parts.values())
+
+
+def _overlap(a: Range, b: Range) -> Range:
+    return Range(a.feature, max(a.low, b.low), min(a.high, b.high))
