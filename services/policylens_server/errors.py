@@ -31,3 +31,11 @@ class CorruptDataError(RefusedError):
 
 class UnavailableError(RefusedError):
     """Something that the server depends on is out of reach. A later call may succeed."""
+
+
+class UnauthenticatedError(RefusedError):
+    """The call has no API key, or one that the server does not know."""
+
+
+class PermissionDeniedError(RefusedError):
+    """The caller's key lacks the scope that the call needs."""

@@ -11,28 +11,42 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
 
-from policylens_server.errors import InvalidInputError
+from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.platform import logs, metrics
+from policylens_server.platform.access import access_for
 from policylens_server.platform.host import Host
+from policylens_server.platform.listener import join
 from policylens_server.platform.settings import Settings
 
 SERVICES = ("training", "inference", "summarizer")  # each has a `servicer.mount(host)`
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
 log = logging.getLogger(__name__)
 
 
 def serve(settings: Settings, services: Sequence[str]) -> None:
-    """Serves until SIGINT or SIGTERM."""
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    """Serves until SIGINT or SIGTERM, and then drains. A second signal ends it at once."""
+    logs.configure(settings)
+    access_for(settings)  # refuses an unsafe address before any port is open
+    if settings.metrics_port is not None:
+        _serve_metrics(settings.host, settings.metrics_port)
     services = list(dict.fromkeys(services or SERVICES))
 
     def ready(port: int) -> None:
-        log.info("serving %s on %s:%d", ", ".join(services), settings.host, port)
+        log.info("serving %s on %s", ", ".join(services), join(settings.host, port))
 
     async def run() -> None:
         stop = asyncio.Event()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+
+        def drain() -> None:
+            log.info("stopping: open calls have %g s to end", settings.shutdown_grace_seconds)
+            for number in SIGNALS:
+                signal.signal(number, signal.SIG_DFL)
+            stop.set()
+
+        for number in SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, drain)
         host = _assemble(settings, services, private=False)
-        await host.serve(f"{settings.host}:{settings.port}", ready, stop)
+        await host.serve(join(settings.host, settings.port), ready, stop)
 
     asyncio.run(run())
 
@@ -63,6 +77,13 @@ def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> It
         finally:
             loop.call_soon_threadsafe(stop.set)
             thread.join()
+
+
+def _serve_metrics(host: str, port: int) -> None:
+    try:
+        log.info("metrics at http://%s/metrics", join(host, metrics.start(host, port)))
+    except OSError as error:
+        raise PreconditionError(f"cannot listen on {join(host, port)}: {error.strerror}") from None
 
 
 def _assemble(settings: Settings, services: Sequence[str], private: bool) -> Host:

@@ -13,6 +13,9 @@ def serve(
         list[str] | None,
         typer.Argument(help="Any of training, inference and summarizer; all by default."),
     ] = None,
+    host: Annotated[
+        str | None, typer.Option(help="127.0.0.1 by default. Others need POLICYLENS_API_KEYS.")
+    ] = None,
     port: Annotated[int | None, typer.Option(help="50051 by default; 0 picks a free one.")] = None,
     store: Annotated[
         str | None, typer.Option(metavar="DIR|URL", help="~/.policylens by default.")
@@ -28,4 +31,5 @@ def serve(
     from policylens_server.platform.settings import load_settings
     from policylens_server.serve import serve
 
-    serve(load_settings(port=port, store=store, redis=redis, device=device), services or [])
+    settings = load_settings(host=host, port=port, store=store, redis=redis, device=device)
+    serve(settings, services or [])

@@ -1,10 +1,11 @@
 """The channel under every call, with paging and chunked uploads."""
 
 import os
+import ssl
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 
 import grpc
 
@@ -12,18 +13,86 @@ from policylens.errors import PolicyLensError
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 CHUNK_BYTES = 2**20
-OPTIONS = [("grpc.max_receive_message_length", 256 * 2**20)]
+OPTIONS = [
+    ("grpc.max_receive_message_length", 256 * 2**20),
+    ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a DNS name
+    ("grpc.dns_min_time_between_resolutions_ms", 5000),
+    ("grpc.max_reconnect_backoff_ms", 5000),  # the default leaves a restarted server for 2 minutes
+]
+Metadata = tuple[tuple[str, str], ...]
 FilePath = str | os.PathLike[str]
 Request = TypeVar("Request")
 
 
+class Tls(TypedDict, total=False):
+    """Each is by default its variable, such as POLICYLENS_TLS_CA. Any of them turns TLS on."""
+
+    tls: bool | None  # True trusts the system's roots, and False overrides the rest
+    tls_ca: FilePath | None  # PEM certificates to trust in their place
+    tls_client_cert: FilePath | None  # these two are for mutual TLS
+    tls_client_key: FilePath | None
+
+
+def server_address(address: str | None = None) -> str:
+    return address or os.environ.get("POLICYLENS_SERVER") or DEFAULT_ADDRESS
+
+
+def call_metadata(api_key: str | None = None) -> Metadata:
+    """What every call must carry."""
+    key = (os.environ.get("POLICYLENS_API_KEY", "") if api_key is None else api_key).strip()
+    if not (key.isascii() and key.isprintable()):  # gRPC's own refusal would quote it
+        raise _misconfigured("an API key is one line of ASCII characters")
+    return (("authorization", f"Bearer {key}"),) if key else ()
+
+
+def channel_credentials(address: str, **options: Unpack[Tls]) -> grpc.ChannelCredentials | None:
+    """None for a channel without TLS, as a Unix socket's always is."""
+    if unknown := options.keys() - Tls.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
+    wanted = options.get("tls")
+    if wanted is None and (word := os.environ.get("POLICYLENS_TLS")):
+        wanted = word.lower() not in ("false", "0", "no", "off")
+    ca, cert, key = (
+        cast(FilePath | None, options.get(name)) or os.environ.get(f"POLICYLENS_{name.upper()}")
+        for name in ("tls_ca", "tls_client_cert", "tls_client_key")
+    )
+    if wanted is False or address.startswith("unix:") or not (wanted or ca or cert or key):
+        return None
+    if bool(cert) != bool(key):
+        raise _misconfigured("mutual TLS needs both a client certificate and its key")
+    # Left to itself, gRPC trusts the roots in its wheel, which lack an organisation's own.
+    paths = ca or ssl.get_default_verify_paths().cafile, key, cert
+    return grpc.ssl_channel_credentials(*(_pem(path) if path else None for path in paths))
+
+
+def _pem(path: FilePath) -> bytes:
+    text = Path(path).read_bytes()
+    if b"-----BEGIN " not in text:
+        raise _misconfigured(f"{path} is not a PEM file")
+    return text
+
+
+def _misconfigured(cause: str) -> PolicyLensError:
+    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
+
+
 class Connection:
-    def __init__(self, address: str | None = None) -> None:
-        """`address` is HOST:PORT; by default POLICYLENS_SERVER, or else 127.0.0.1:50051."""
-        self.address = address or os.environ.get("POLICYLENS_SERVER") or DEFAULT_ADDRESS
-        self._raw_channel = grpc.insecure_channel(self.address, OPTIONS)
+    def __init__(
+        self, address: str | None = None, *, api_key: str | None = None, **tls: Unpack[Tls]
+    ) -> None:
+        """`address` is HOST:PORT; by default POLICYLENS_SERVER, or else 127.0.0.1:50051.
+
+        `api_key` is by default POLICYLENS_API_KEY.
+        """
+        self.address, metadata = server_address(address), call_metadata(api_key)
+        if credentials := channel_credentials(self.address, **tls):
+            self._raw_channel = grpc.secure_channel(self.address, credentials, OPTIONS)
+        else:
+            self._raw_channel = grpc.insecure_channel(self.address, OPTIONS)
         # Give this to a generated stub to make any call of the API.
-        self.channel = cast(grpc.Channel, _RaisingChannel(self._raw_channel, self.address))
+        self.channel = cast(
+            grpc.Channel, _RaisingChannel(self._raw_channel, self.address, metadata)
+        )
 
     def close(self) -> None:
         self._raw_channel.close()
@@ -38,8 +107,8 @@ class Connection:
 class _RaisingChannel:
     """A channel whose calls raise PolicyLensError, and whose streams end when they are dropped."""
 
-    def __init__(self, channel: grpc.Channel, address: str) -> None:
-        self.channel, self.address = channel, address
+    def __init__(self, channel: grpc.Channel, address: str, metadata: Metadata) -> None:
+        self.channel, self.address, self.metadata = channel, address, metadata
 
     def __getattr__(self, shape: str) -> Callable[..., Any]:
         wrapper = self._stream if shape.endswith("_stream") else self._call
@@ -49,18 +118,21 @@ class _RaisingChannel:
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
-            return method(*arguments, **options)
+            return method(*arguments, **self._with_key(options))
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
     def _stream(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Iterator[Any]:
-        call = method(*arguments, **options)
+        call = method(*arguments, **self._with_key(options))
         try:
             yield from call
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
         finally:
             call.cancel()
+
+    def _with_key(self, options: dict[str, Any]) -> dict[str, Any]:
+        return options | {"metadata": (*self.metadata, *(options.get("metadata") or ()))}
 
 
 def all_pages(method: Callable[[Any], Any], request: Any, field: str) -> list[Any]:

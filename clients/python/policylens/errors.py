@@ -5,11 +5,14 @@ from google.rpc import status_pb2
 
 
 class PolicyLensError(Exception):
-    """The server refused a call, or could not be reached. `code` is its gRPC status."""
+    """The server refused a call, or could not be reached. `code` is its gRPC status.
 
-    def __init__(self, code: grpc.StatusCode, message: str) -> None:
+    `request_id`, where there is one, finds the call in the server's log.
+    """
+
+    def __init__(self, code: grpc.StatusCode, message: str, request_id: str = "") -> None:
         super().__init__(message)
-        self.code, self.message = code, message
+        self.code, self.message, self.request_id = code, message, request_id
 
     @classmethod
     def from_status(cls, status: status_pb2.Status) -> "PolicyLensError":
@@ -19,9 +22,12 @@ class PolicyLensError(Exception):
     @classmethod
     def from_rpc(cls, error: grpc.RpcError, address: str) -> "PolicyLensError":
         code, message = error.code(), error.details() or ""
-        ours = any(key == "grpc-status-details-bin" for key, _ in error.trailing_metadata() or ())
-        if code == grpc.StatusCode.UNAVAILABLE and not ours:
+        trailers = dict(tuple(error.trailing_metadata() or ()))
+        request_id = str(trailers.get("x-request-id", ""))
+        if code == grpc.StatusCode.UNAVAILABLE and "grpc-status-details-bin" not in trailers:
             message = f"cannot reach a PolicyLens server at {address}: {message}"
         elif code == grpc.StatusCode.UNIMPLEMENTED:
             message = f"the server at {address} does not run the service that this call needs"
-        return cls(code, message)
+        elif code == grpc.StatusCode.INTERNAL and request_id:
+            message += f" (request {request_id})"
+        return cls(code, message, request_id)

@@ -2,53 +2,44 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
-import grpc
 from google.protobuf.descriptor import FileDescriptor
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from policylens.v1 import jobs_pb2, jobs_pb2_grpc, models_pb2, models_pb2_grpc
-from policylens_server.errors import PreconditionError
 from policylens_server.platform.job_servicer import JobServicer
 from policylens_server.platform.jobs import Jobs, Kind
+from policylens_server.platform.listener import Listener
 from policylens_server.platform.messenger import Messenger
 from policylens_server.platform.model_servicer import ModelServicer
 from policylens_server.platform.models import Models
 from policylens_server.platform.settings import Settings
-from policylens_server.platform.statuses import StatusInterceptor
 from policylens_server.platform.store import Store
-from policylens_server.platform.worker import Runner, Worker
+from policylens_server.platform.worker import Runner, Worker, measure_queue
 
 Servicer = TypeVar("Servicer")
-GRACE_SECONDS = 5
+Loop = Callable[[], Coroutine[Any, Any, None]]
+THREADS = 64  # they mostly wait for the store, and asyncio's default follows the number of cores
 
 
 class Host:
     def __init__(self, settings: Settings, private: bool = False) -> None:
         """A private host serves one command, and runs only the jobs that the command creates."""
         self.settings, self.private = settings, private
+        self._listener = Listener(settings, private)
         self.store = Store(settings.store)
         self.messenger = _messenger(None if private else settings.redis)
         self.jobs = Jobs(self.store, self.messenger, settings)
         self.models = Models(self.store, self.messenger)
-        self._loops: list[Callable[[], Coroutine[Any, Any, None]]] = [self.messenger.run]
-        self._services = [reflection.SERVICE_NAME]
-        self._server = grpc.aio.server(
-            interceptors=[StatusInterceptor()],
-            options=[
-                ("grpc.so_reuseport", 0),  # or two servers would share a port in silence
-                ("grpc.max_receive_message_length", settings.max_message_bytes),
-            ],
-        )
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
-        self.mount(
-            health_pb2_grpc.add_HealthServicer_to_server, self._health, health_pb2.DESCRIPTOR
-        )
+        self._loops: list[Loop] = [self.messenger.run]
+        self._workers: list[Worker] = []
+        self._services: list[str] = []
+        self._stopping = asyncio.Event()
         self.mount(
             jobs_pb2_grpc.add_JobServiceServicer_to_server,
-            JobServicer(self.jobs),
+            JobServicer(self.jobs, self._stopping),
             jobs_pb2.DESCRIPTOR,
         )
         self.mount(
@@ -60,33 +51,33 @@ class Host:
     def mount(
         self, add: Callable[[Servicer, Any], None], servicer: Servicer, proto: FileDescriptor
     ) -> None:
-        add(servicer, self._server)
+        """Its methods need the scope `admin` until scopes.py lists them."""
+        add(servicer, self._listener.server)
         self._services += [service.full_name for service in proto.services_by_name.values()]
 
-    def keep_running(self, loop: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def keep_running(self, loop: Loop) -> None:
         """Runs `loop` for as long as the host serves."""
         self._loops.append(loop)
 
     def employ(self, kind: Kind, runner: Runner, workers: int) -> None:
         for _ in range(1 if self.private else workers):
-            self.keep_running(Worker(self.jobs, kind, runner, adopts=not self.private).run)
+            self._workers.append(Worker(self.jobs, kind, runner, adopts=not self.private))
+        if self.settings.metrics_port is not None and not self.private:
+            self.keep_running(partial(measure_queue, self.jobs, kind))
 
     async def serve(self, address: str, ready: Callable[[int], None], stop: asyncio.Event) -> None:
         """Serves until `stop` is set. `ready` gets the port."""
-        reflection.enable_server_reflection(self._services, self._server)
-        try:
-            port = self._server.add_insecure_port(address)
-        except RuntimeError:
-            raise PreconditionError(f"cannot listen on {address}: is the port in use?") from None
-        for service in self._services:
-            await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
-        await self._server.start()
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        port = await self._listener.start(address, self._services)
         async with asyncio.TaskGroup() as group:
             loops = [group.create_task(loop()) for loop in self._loops]
+            workers = [group.create_task(worker.run()) for worker in self._workers]
             ready(port)
             await stop.wait()
-            await self._health.enter_graceful_shutdown()
-            await self._server.stop(None if self.private else GRACE_SECONDS)
+            self._stopping.set()
+            for worker in workers:  # first, so that another process takes their jobs meanwhile
+                worker.cancel()
+            await self._listener.drain()
             for loop in loops:
                 loop.cancel()
 

@@ -34,6 +34,7 @@ class Settings(BaseSettings):
     # gRPC health alone, without TLS, on `host`: Kubernetes' gRPC probes cannot speak TLS.
     health_port: int | None = Field(default=None, ge=0, le=65535)
     log_format: Literal["text", "json"] = "text"
+    log_level: Literal["info", "warning", "error"] = "info"  # info has a line for each call
     # An OpenTelemetry collector's OTLP/gRPC address, such as http://collector:4317.
     otlp_endpoint: str | None = Field(default=None, pattern="^https?://", repr=False)
 
@@ -60,6 +61,7 @@ class Settings(BaseSettings):
     checkpoint_seconds: float = Field(default=60, ge=0)
     max_attempts: int = Field(default=10, ge=1)
     max_queued_jobs: int = Field(default=1000, ge=1)
+    max_open_calls: int = Field(default=4096, ge=1)
     max_inference_calls: int = Field(default=1024, ge=1)
     max_upload_bytes: int = Field(default=2**30, ge=1)
     max_message_bytes: int = Field(default=64 * 2**20, ge=2**20)

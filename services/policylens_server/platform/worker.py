@@ -16,11 +16,13 @@ from policylens_server.errors import (
     RefusedError,
     UnavailableError,
 )
+from policylens_server.platform import logs, metrics
 from policylens_server.platform.jobs import Jobs, Kind, Lease, has_ended, queue_of
 from policylens_server.platform.statuses import status_of
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
+MEASURE_SECONDS = 5
 
 
 class Attempt:
@@ -65,15 +67,15 @@ class Worker:
     def __init__(self, jobs: Jobs, kind: Kind, runner: Runner, adopts: bool) -> None:
         """With `adopts`, it also runs the jobs that the queue has lost or a worker has left."""
         self.jobs, self.kind, self.runner, self.adopts = jobs, kind, runner, adopts
-        self.lease_seconds = jobs.settings.lease_seconds
+        self.queue, self.lease_seconds = queue_of(kind), jobs.settings.lease_seconds
         self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
 
     async def run(self) -> None:
         while True:
-            queued = await self.jobs.messenger.dequeue(queue_of(self.kind), self.beat_seconds)
+            queued = await self.jobs.messenger.dequeue(self.queue, self.beat_seconds)
             with suppress(UnavailableError):  # logged by the store; the lease will run out
                 if attempt := await asyncio.to_thread(self._claim_any, queued):
-                    await self._work(attempt)
+                    await asyncio.create_task(self._watched_work(attempt))  # with its own log tag
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
         left = self.jobs.pending(self.kind) if self.adopts and not queued else []
@@ -104,12 +106,23 @@ class Worker:
             Attempt(self.jobs, job, request) if self.jobs.claim(identifier, job.attempts) else None
         )
 
-    async def _work(self, attempt: Attempt) -> None:
+    async def _watched_work(self, attempt: Attempt) -> None:
+        logs.tag(job_id=attempt.id)
         log.info("%s: attempt %d", attempt.job.name, attempt.number)
+        metrics.RUNNING_JOBS.add(1, self.queue)
+        try:
+            await self._work(attempt)
+        finally:
+            metrics.RUNNING_JOBS.add(-1, self.queue)
+            metrics.JOB_PROGRESS.remove(self.queue, attempt.id)
+
+    async def _work(self, attempt: Attempt) -> None:
         attempt.report(attempt.progress)
         work = asyncio.create_task(self.runner(attempt))
         try:
             while not (await asyncio.wait([work], timeout=self.beat_seconds))[0]:
+                done = attempt.progress.done / (attempt.progress.total or 1)
+                metrics.JOB_PROGRESS.set(done, self.queue, attempt.id)
                 with suppress(UnavailableError):  # a short outage must not stop the work
                     if not await asyncio.to_thread(attempt.hold, self.lease_seconds):
                         return
@@ -125,4 +138,16 @@ class Worker:
         except Exception as error:
             outcome = Job(state=Job.STATE_FAILED, error=status_of(error))
         if await asyncio.to_thread(attempt.hold, self.lease_seconds):
-            await asyncio.to_thread(self.jobs.end, attempt.id, outcome)
+            job = await asyncio.to_thread(self.jobs.end, attempt.id, outcome)
+            state = Job.State.Name(job.state).removeprefix("STATE_").lower()
+            metrics.JOBS_ENDED.add(1, self.queue, state)
+            log.info("%s %s: %s", job.name, state, job.result or job.error.message)
+
+
+async def measure_queue(jobs: Jobs, kind: Kind) -> None:
+    metrics.RUNNING_JOBS.add(0, queue_of(kind))
+    while True:
+        with suppress(UnavailableError):
+            pending = await asyncio.to_thread(jobs.pending, kind)
+            metrics.PENDING_JOBS.set(len(pending), queue_of(kind))
+        await asyncio.sleep(MEASURE_SECONDS)
