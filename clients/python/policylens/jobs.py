@@ -1,7 +1,10 @@
 """Calls of JobService."""
 
+import time
 from collections.abc import Callable, Iterator
 from functools import cached_property
+
+import grpc
 
 from policylens.connection import Connection, all_pages
 from policylens.errors import PolicyLensError
@@ -9,6 +12,7 @@ from policylens.v1 import jobs_pb2 as api
 from policylens.v1.jobs_pb2_grpc import JobServiceStub
 
 OnProgress = Callable[[api.Job], None]
+PATIENCE_SECONDS = 120  # for a server that was lost during a wait
 
 
 class JobCalls(Connection):
@@ -30,7 +34,7 @@ class JobCalls(Connection):
 
     def wait(self, name: str, on_progress: OnProgress | None = None) -> str:
         """Waits for a job, and returns the name of what it made or raises what it failed with."""
-        for job in self.watch_job(name):
+        for job in self._follow(name):
             if on_progress:
                 on_progress(job)
         if job.state != job.STATE_SUCCEEDED:
@@ -42,3 +46,19 @@ class JobCalls(Connection):
 
     def delete_job(self, name: str) -> None:
         self._jobs.DeleteJob(api.DeleteJobRequest(name=name))
+
+    def _follow(self, name: str) -> Iterator[api.Job]:
+        """A job outlives a server's restart, so the watch does too."""
+        deadline, reached = 0.0, False
+        while True:
+            try:
+                for job in self.watch_job(name):
+                    reached = True
+                    yield job
+                return
+            except PolicyLensError as error:
+                if reached:
+                    deadline, reached = time.monotonic() + PATIENCE_SECONDS, False
+                if error.code != grpc.StatusCode.UNAVAILABLE or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)

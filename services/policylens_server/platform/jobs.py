@@ -8,15 +8,16 @@ pending/{kind}/{id}       exists until then, so that workers need not read every
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from google.protobuf import json_format
-from google.protobuf.message import Message
+from google.protobuf.message import DecodeError, Message
 from google.rpc import code_pb2, status_pb2
 
-from policylens.v1.jobs_pb2 import Job
-from policylens_server.errors import LimitError, PreconditionError
+from policylens.v1.jobs_pb2 import Job, Progress
+from policylens_server.errors import CorruptDataError, LimitError, PreconditionError
 from policylens_server.platform.messenger import Messenger
 from policylens_server.platform.settings import Settings
 from policylens_server.platform.shelf import Shelf, new_id
@@ -66,7 +67,11 @@ class Jobs:
             json_format.ParseDict(lease.progress, job.progress, ignore_unknown_fields=True)
             if lease.expires > time.time():
                 job.state = Job.STATE_RUNNING
-        job.MergeFromString(self.store.get(f"jobs/{identifier}/outcome") or b"")
+        if (outcome := self.store.get(f"jobs/{identifier}/outcome")) is not None:
+            with suppress(DecodeError):
+                job.MergeFromString(outcome)
+            if not has_ended(job):
+                raise CorruptDataError(f"the outcome of job {identifier} is damaged in the store")
         return job
 
     def pending(self, kind: Kind) -> list[str]:
@@ -76,7 +81,13 @@ class Jobs:
         return len(self.store.names(f"jobs/{identifier}/attempts"))
 
     def lease(self, identifier: str, attempt: int) -> Lease:
-        return Lease(**json.loads(self.store.get(_lease_key(identifier, attempt)) or b"{}"))
+        """A damaged one has expired."""
+        try:
+            fields = json.loads(self.store.get(_lease_key(identifier, attempt)) or b"")
+            json_format.ParseDict(fields["progress"], Progress(), ignore_unknown_fields=True)
+            return Lease(float(fields["expires"]), fields["progress"])
+        except (ValueError, KeyError, TypeError, json_format.ParseError):
+            return Lease(0)
 
     def claim(self, identifier: str, attempt: int) -> bool:
         lease = Lease(time.time() + self.settings.lease_seconds)
@@ -103,8 +114,9 @@ class Jobs:
         return self.end(identifier, Job(state=Job.STATE_CANCELLED, error=error))
 
     def delete(self, identifier: str) -> None:
-        if not has_ended(self.get(identifier)):
-            raise PreconditionError(f"job {identifier} has not ended: cancel it first")
+        with suppress(CorruptDataError):  # a damaged one cannot be cancelled
+            if not has_ended(self.get(identifier)):
+                raise PreconditionError(f"job {identifier} has not ended: cancel it first")
         self.shelf.delete(identifier)
 
 

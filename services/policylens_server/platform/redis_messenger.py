@@ -8,16 +8,27 @@ from contextlib import suppress
 from redis import RedisError
 from redis.asyncio import Redis
 
+from policylens_server.errors import InvalidInputError
+from policylens_server.platform import metrics
 from policylens_server.platform.messenger import Messenger
 
 log = logging.getLogger(__name__)
 QUEUES, TOPICS = "policylens:queue:", "policylens:topic:"
 
 
+def connect(url: str) -> Redis:
+    try:
+        return Redis.from_url(url, socket_connect_timeout=2, socket_timeout=5)
+    except ValueError:  # its text can quote the password
+        raise InvalidInputError(
+            "setting redis: not a valid URL; percent-encode any /, ? or # in its password"
+        ) from None
+
+
 class RedisMessenger(Messenger):
     def __init__(self, url: str) -> None:
         super().__init__()
-        self._redis = Redis.from_url(url, socket_connect_timeout=2, socket_timeout=10)
+        self._redis = connect(url)
         self._outbox: asyncio.Queue[Callable[[], Awaitable[object]]] = asyncio.Queue(maxsize=1024)
 
     async def run(self) -> None:
@@ -53,14 +64,22 @@ class RedisMessenger(Messenger):
                 await command()
 
     async def _listen(self) -> None:
+        down = False
         while True:
             try:
                 async with self._redis.pubsub(ignore_subscribe_messages=True) as topics:
                     await topics.psubscribe(TOPICS + "*")
+                    if down:
+                        log.info("Redis is back")
+                    down = False
+                    metrics.REDIS_DOWN.set(0)
                     while True:
                         if message := await topics.get_message(timeout=5):
                             topic = message["channel"].decode().removeprefix(TOPICS)
                             self._deliver(topic, message["data"])
             except RedisError as error:
-                log.warning("Redis is out of reach, so jobs and notices are slower: %s", error)
+                if not down:
+                    log.warning("Redis is out of reach, so jobs and notices are slower: %s", error)
+                down = True
+                metrics.REDIS_DOWN.set(1)
                 await asyncio.sleep(2)

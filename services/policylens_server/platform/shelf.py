@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import logging
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -19,7 +20,9 @@ from policylens_server.errors import (
 )
 from policylens_server.platform.store import Store
 
+log = logging.getLogger(__name__)
 FORMAT = 1
+PARTS = {"resource": dict, "folder": str, "sha256": dict}  # of a manifest
 ID = r"[a-z0-9][a-z0-9_-]{0,62}"
 Resource = TypeVar("Resource", bound=Message)
 Item = TypeVar("Item")
@@ -61,6 +64,8 @@ def page(
             items.append(get(identifier))
         except NotFoundError:  # deleted since it was listed
             continue
+        except CorruptDataError as error:  # it must not hide the rest; `doctor` reports it
+            log.error("left out of a list: %s", error)
     more = len(remaining) > size
     return items, base64.b16encode(remaining[size - 1].encode()).decode() if more else ""
 
@@ -89,21 +94,31 @@ class Shelf(Generic[Resource]):
             "folder": folder,
             "sha256": {file: checksum(data) for file, data in files.items()},
         }
-        text = json.dumps(manifest, indent=1, sort_keys=True) + "\n"
-        created = self.store.create(f"{self.name(identifier)}.json", text.encode())
+        key = f"{self.name(identifier)}.json"
+        text = (json.dumps(manifest, indent=1, sort_keys=True) + "\n").encode()
+        # A write whose reply was lost is retried, and then finds the key taken by itself.
+        created = self.store.create(key, text) or self.store.get(key) == text
         if not created:
             self.store.delete_folder(f"{self.name(identifier)}/{folder}")
         return created
 
     def get(self, identifier: str) -> Resource:
         resource = self._manifest(identifier)["resource"]
-        return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
+        try:
+            return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
+        except json_format.ParseError:
+            raise self._damaged(identifier) from None
+
+    def files(self, identifier: str) -> list[str]:
+        return list(self._manifest(identifier)["sha256"])
 
     def read(self, identifier: str, file: str) -> bytes:
         manifest = self._manifest(identifier)
         if file not in manifest["sha256"]:
             files = ", ".join(manifest["sha256"])
             raise NotFoundError(f"{self.noun} {identifier} has no file {file!r}; it has {files}")
+        if not manifest["folder"].isalnum():
+            raise self._damaged(identifier)
         data = self.store.get(f"{self.name(identifier)}/{manifest['folder']}/{file}")
         if data is None or checksum(data) != manifest["sha256"][file]:
             raise CorruptDataError(f"{file} of {self.noun} {identifier} is damaged in the store")
@@ -132,11 +147,14 @@ class Shelf(Generic[Resource]):
             manifest: dict[str, Any] = json.loads(self._manifest_text(identifier))
             newer = manifest["format"] > FORMAT
         except (ValueError, KeyError, TypeError):
-            raise CorruptDataError(
-                f"the manifest of {self.noun} {identifier} is damaged in the store"
-            ) from None
+            raise self._damaged(identifier) from None
         if newer:
             raise PreconditionError(
                 f"{self.noun} {identifier} was stored by a newer PolicyLens: upgrade this one"
             )
+        if not all(isinstance(manifest.get(part), kind) for part, kind in PARTS.items()):
+            raise self._damaged(identifier)
         return manifest
+
+    def _damaged(self, identifier: str) -> CorruptDataError:
+        return CorruptDataError(f"the manifest of {self.noun} {identifier} is damaged in the store")

@@ -2,14 +2,18 @@
 
 import asyncio
 import tempfile
+import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, UnavailableError
 
 CHUNK_BYTES = 2**20
+MAX_UPLOADS = 64  # at a time, in a process
+MAX_SILENCE_SECONDS = 120  # between the messages of an upload
+_places = threading.Semaphore(MAX_UPLOADS)
 
 
 class Part(Protocol):
@@ -26,22 +30,44 @@ First = TypeVar("First", bound=Part)
 async def receive(parts: AsyncIterator[First], limit: int) -> AsyncIterator[tuple[First, Path]]:
     """An upload's first message, and a temporary file with all of its chunks."""
     parts = aiter(parts)
-    first = await anext(parts, None)
+    first = await _next(parts)
     if first is None or first.size_bytes <= 0:
         raise InvalidInputError("the upload is empty, or its first message has no size_bytes")
     if first.size_bytes > limit:
         raise LimitError(f"the file has {first.size_bytes:,} bytes; the limit is {limit:,}")
-    with tempfile.NamedTemporaryFile(prefix="policylens-") as file:
-        file.write(first.chunk)
-        while file.tell() <= first.size_bytes and (part := await anext(parts, None)) is not None:
-            await asyncio.to_thread(file.write, part.chunk)
+    if not _places.acquire(blocking=False):
+        raise LimitError(f"the server is at its limit of {MAX_UPLOADS} uploads at a time")
+    with ExitStack() as stack:
+        stack.callback(_places.release)
+        with _needing_room():
+            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="policylens-"))
+            stack.callback(file.raw.close)  # or closing would try again to write what did not fit
+            file.write(first.chunk)
+            while file.tell() <= first.size_bytes and (part := await _next(parts)) is not None:
+                await asyncio.to_thread(file.write, part.chunk)
+            file.flush()
         # A cancelled call can look like one that ended, so only the size shows that it is whole.
         if file.tell() != first.size_bytes:
             raise InvalidInputError(
                 f"{file.tell():,} bytes arrived, but size_bytes is {first.size_bytes:,}"
             )
-        file.flush()
         yield first, Path(file.name)
+
+
+async def _next(parts: AsyncIterator[First]) -> First | None:
+    try:
+        async with asyncio.timeout(MAX_SILENCE_SECONDS):
+            return await anext(parts, None)
+    except TimeoutError:
+        raise LimitError(f"the upload stalled for {MAX_SILENCE_SECONDS} s") from None
+
+
+@contextmanager
+def _needing_room() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UnavailableError(f"the server cannot keep the upload: {error.strerror}") from None
 
 
 def chunks(data: bytes) -> Iterator[bytes]:

@@ -11,6 +11,7 @@ from google.protobuf import json_format
 
 from policylens.v1.jobs_pb2 import Job, Progress
 from policylens_server.errors import (
+    CorruptDataError,
     NotFoundError,
     PreconditionError,
     RefusedError,
@@ -23,6 +24,7 @@ from policylens_server.platform.statuses import status_of
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
 MEASURE_SECONDS = 5
+ABANDONED_SECONDS = 600  # a place in the queue that has had no job for this long never will
 
 
 class Attempt:
@@ -69,22 +71,32 @@ class Worker:
         self.jobs, self.kind, self.runner, self.adopts = jobs, kind, runner, adopts
         self.queue, self.lease_seconds = queue_of(kind), jobs.settings.lease_seconds
         self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
+        self._missed: dict[str, float] = {}  # when each was first found to have no job
 
     async def run(self) -> None:
         while True:
             queued = await self.jobs.messenger.dequeue(self.queue, self.beat_seconds)
-            with suppress(UnavailableError):  # logged by the store; the lease will run out
+            try:
                 if attempt := await asyncio.to_thread(self._claim_any, queued):
                     await asyncio.create_task(self._watched_work(attempt))  # with its own log tag
+            except UnavailableError:  # logged by the store; the lease will run out
+                continue
+            except Exception:  # one job must not take the server down
+                log.exception("a %s worker failed", self.queue)
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
         left = self.jobs.pending(self.kind) if self.adopts and not queued else []
+        self._missed = {key: self._missed[key] for key in left if key in self._missed}
         for identifier in [queued] if queued else left:
             try:
                 if attempt := self._claim(identifier):
                     return attempt
-            except NotFoundError:  # still being submitted, or deleted
-                continue
+            except NotFoundError:  # still being submitted, or its submission failed halfway
+                first = self._missed.setdefault(identifier, time.monotonic())
+                if time.monotonic() > first + ABANDONED_SECONDS:
+                    self.jobs.forget(self.kind, identifier)
+            except UnavailableError:
+                raise
             except RefusedError as error:  # one damaged job must not hold up the rest
                 log.error("cannot take up job %s: %s", identifier, error)
         return None
@@ -96,11 +108,13 @@ class Worker:
         if job.state != Job.STATE_QUEUED:
             return None
         lost = sum(self.jobs.lease(identifier, n + 1).expires > 0 for n in range(job.attempts))
-        if lost >= self.jobs.settings.max_attempts:
-            error = status_of(PreconditionError(f"{lost} workers died while running this job"))
-            self.jobs.end(identifier, Job(state=Job.STATE_FAILED, error=error))
+        try:
+            if lost >= self.jobs.settings.max_attempts:
+                raise PreconditionError(f"{lost} workers died while running this job")
+            request = self.jobs.shelf.read(identifier, "request")
+        except (PreconditionError, CorruptDataError) as error:
+            self.jobs.end(identifier, Job(state=Job.STATE_FAILED, error=status_of(error)))
             return None
-        request = self.jobs.shelf.read(identifier, "request")
         job.state, job.attempts = Job.STATE_RUNNING, job.attempts + 1
         return (
             Attempt(self.jobs, job, request) if self.jobs.claim(identifier, job.attempts) else None

@@ -1,0 +1,93 @@
+"""`policylens doctor`."""
+
+import importlib.util
+import logging
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Annotated
+
+import typer
+
+import policylens
+from policylens_cli.connect import Server
+from policylens_cli.failures import CommandError, describe_failure
+
+app = typer.Typer()
+Check = tuple[str, Callable[[], str]]
+WAIT_SECONDS = 10
+
+
+@app.command()
+def doctor(
+    server: Server = None,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Also compare every stored file with its checksum.")
+    ] = False,
+) -> None:
+    """Check the server, store, Redis and GPU, and say what to fix."""
+    logging.disable()  # the checks report what the log would
+    failed = False
+    for name, check in _checks(server, verify):
+        try:
+            mark, finding = "ok", check()
+        except Exception as error:
+            mark, finding, failed = "FIX", " ".join(describe_failure(error).splitlines()), True
+        print(f"{mark:<5}{name:<10}{finding}", flush=True)
+    raise typer.Exit(int(failed))
+
+
+def _checks(server: str | None, verify: bool) -> Iterator[Check]:
+    yield "server", partial(_check_server, server)
+    if server and importlib.util.find_spec("obstore") is None:
+        return  # the light client, which needs nothing else
+    try:
+        from policylens_server import checkup
+        from policylens_server.platform.settings import load_settings
+
+        settings = load_settings()
+    except Exception as error:
+        yield "settings", partial(_fail, error)
+        return
+    yield "security", partial(checkup.check_security, settings)
+    yield "store", partial(checkup.check_store, settings, verify)
+    yield "redis", partial(checkup.check_redis, settings)
+    yield "device", partial(checkup.check_device, settings)
+    yield "training", partial(checkup.check_training, settings)
+
+
+def _fail(error: Exception) -> str:
+    raise error
+
+
+def _check_server(server: str | None) -> str:
+    if not server:
+        return "none is set, so each command starts the services privately"
+    # An empty request changes nothing, and its status shows whether the service would answer.
+    probes = {
+        "inference": "InferenceService/Explain",
+        "summarizer": "SummarizerService/ListTraces",
+        "training": "TrainingService/ListAnnotationSets",
+    }
+    with policylens.Client(server) as client:
+        found = {service: _probe(client, method) for service, method in probes.items()}
+    return f"{server}: " + ", ".join(f"{service} {state}" for service, state in found.items())
+
+
+def _probe(client: "policylens.Client", method: str) -> str:
+    states = {
+        "INVALID_ARGUMENT": "answers",
+        "UNIMPLEMENTED": "is not served",
+        "PERMISSION_DENIED": "is outside this key's scopes",
+    }
+    try:
+        client.channel.unary_unary(f"/policylens.v1.{method}")(b"", timeout=WAIT_SECONDS)
+    except policylens.PolicyLensError as error:
+        if error.code.name in states:
+            return states[error.code.name]
+        if error.request_id:  # the server's own words
+            raise
+        raise CommandError(
+            f"{error}; check that it runs, and that POLICYLENS_TLS or POLICYLENS_TLS_CA is set if "
+            "it uses TLS, with POLICYLENS_TLS_CLIENT_CERT and _KEY for mutual TLS"
+        ) from None
+    return "answers"
