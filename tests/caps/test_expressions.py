@@ -66,6 +66,10 @@ def test_refuses_with_the_cause(source, cause):
         parse(source, FEATURES)
 
 
+def test_a_bare_name_may_hold_letters_that_python_folds():
+    assert parse("\u00b5 > 0", [Feature("\u00b5")])(STATES[:, :1]).tolist() == [0, 0, 1]
+
+
 @settings(derandomize=True, deadline=None, database=None)
 @given(st.text(st.characters(codec="utf-8"), min_size=1, max_size=12))
 def test_any_name_can_be_quoted(name):

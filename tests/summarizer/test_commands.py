@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from harness import Command
@@ -44,13 +45,13 @@ def test_check_names_dead_predicates_and_uncovered_steps(command, drive, spec):
 
 def test_compare_speaks_in_the_specs_words(command, drive, spec):
     a, b = drive("a.csv", steps=1000), drive("b.csv", seed=1, limit=100, steps=1000)
-    (line,) = [
-        line.split()
-        for line in command("compare", a, b, "--predicates", spec).splitlines()
-        if line.startswith("different")
+    differences = command("compare", a, b, "--predicates", spec).split("\n\n")[1]
+    assert re.sub(r" \(\d+ steps\)", "", differences).splitlines() == [
+        "They differ:",
+        "  fast, the light is green",
+        "    A: brake 100%",
+        "    B: drive 100%",
     ]
-    assert (line[1:3], line[5:7]) == (["brake", "100%"], ["drive", "100%"])
-    assert " ".join(line[9:]) == "fast, the light is green"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
     from policylens.v1.summary_pb2 import Comparison, RegionVisits
 
 app = typer.Typer()
+HEADINGS = {  # by ComparedRegion.Verdict
+    1: "They differ:",
+    2: "They differ in parts of:",
+    3: "They act alike:",
+    4: "Mostly only one of them goes:",
+}
 
 
 @app.command()
@@ -22,7 +29,7 @@ def compare(
     first: Annotated[str, typer.Argument(metavar="A", help="A trace, or a summary made from it.")],
     second: Annotated[str, typer.Argument(metavar="B", help="Another agent's.")],
     predicates: Predicates = None,
-    regions: Annotated[int, typer.Option(min=1, max=10**6, help="At most this many.")] = 10,
+    regions: Annotated[int, typer.Option(min=1, max=64, help="At most this many.")] = 10,
     column: Column = None,
     as_json: Json = False,
     server: Server = None,
@@ -43,20 +50,19 @@ def _print_comparison(comparison: Comparison) -> None:
     names = {action.number: action.name for action in comparison.actions}
 
     def habit(visits: RegionVisits) -> str:
-        common = [s for i, s in enumerate(visits.action_shares[:2]) if i == 0 or s.share >= 0.2]
+        common = [s for i, s in enumerate(visits.action_shares[:3]) if i == 0 or s.share >= 0.1]
         actions = ", ".join(f"{names[s.action]} {s.share:.0%}" for s in common)
-        return f"{actions} of {visits.step_count:,}" if actions else "never here"
+        return f"{actions} ({visits.step_count:,} steps)" if actions else "never here"
 
-    print(f"A is {comparison.first} and B is {comparison.second}.")
+    lines = [f"A is {comparison.first} and B is {comparison.second}."]
     if comparison.HasField("difference"):
         share = f"{comparison.difference:.0%}"
-        print(f"They act differently at {share} of the steps in states that both visit.")
-    print(*comparison.notes, sep="\n", end="\n\n" if comparison.notes else "\n")
-    verdicts = [r.Verdict.Name(r.verdict).removeprefix("VERDICT_") for r in comparison.regions]
-    print_table(
-        ["VERDICT", "A DOES", "B DOES", "WHERE"],
-        (
-            (verdict.lower().replace("_", " "), habit(r.first), habit(r.second), r.label)
-            for verdict, r in zip(verdicts, comparison.regions, strict=True)
-        ),
-    )
+        lines.append(f"They act differently at {share} of the steps in states that both visit.")
+    lines += comparison.notes
+    for verdict, regions in itertools.groupby(comparison.regions, lambda region: region.verdict):
+        lines += ["", HEADINGS.get(verdict, "Elsewhere:")]
+        for region in regions:
+            lines.append(f"  {region.label}")
+            if verdict != region.VERDICT_ALIKE:
+                lines += [f"    A: {habit(region.first)}", f"    B: {habit(region.second)}"]
+    print_table(lines[:1], ([line] for line in lines[1:]))  # which disarms control characters

@@ -47,9 +47,11 @@ def summarize(
         str | None,
         typer.Option(metavar="TRACE", help="Measure fidelity on this, not on episodes set aside."),
     ] = None,
-    nodes: Annotated[int | None, typer.Option(min=1, max=10**6, help="At most this many.")] = None,
+    nodes: Annotated[
+        int | None, typer.Option(min=1, max=9999, help="At most this many, and never over 64.")
+    ] = None,
     height: Annotated[
-        int | None, typer.Option(min=1, max=10**6, help="At most this many questions a state.")
+        int | None, typer.Option(min=1, max=9999, help="At most this many questions a state.")
     ] = None,
     method: Annotated[Method, typer.Option(help="How states are grouped.")] = Method.AUTO,
     discount: Annotated[float, typer.Option(help="For returns and the value score.")] = 0.99,

@@ -264,6 +264,8 @@ def _as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
     path = Path(given)
     name = (path.name or path.resolve().name).encode(errors="replace").decode()
     if not path.is_dir():
+        if not path.stat().st_size:
+            raise invalid(f"{name} is empty, or is not a regular file")
         yield path, name
         return
     with tempfile.NamedTemporaryFile() as file:

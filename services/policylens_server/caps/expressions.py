@@ -5,6 +5,7 @@ import difflib
 import functools
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from keyword import iskeyword
@@ -105,7 +106,9 @@ def _fold(function: np.ufunc, terms: list[Term]) -> Term:
 class _Compiler:
     def __init__(self, features: Sequence[Feature], hidden: dict[str, str]) -> None:
         self.features, self.hidden = features, hidden
-        self.columns = {feature.name: index for index, feature in enumerate(features)}
+        exact = {feature.name: index for index, feature in enumerate(features)}
+        # Python's parser folds a bare name such as µ or ﬁll to this form.
+        self.columns = {unicodedata.normalize("NFKC", n): i for n, i in exact.items()} | exact
         self.used: set[int] = set()
         self.constants: set[float] = set()
 

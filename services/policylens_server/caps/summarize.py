@@ -39,8 +39,8 @@ class Options:
         if self.method not in pb.SummaryMethod.values():
             raise InvalidInputError(f"there is no method {self.method}")
         for name, value in (("nodes", self.nodes), ("height", self.height)):
-            if not 0 <= value <= MAX_NODES:
-                raise InvalidInputError(f"{name} must be from 1 to {MAX_NODES}, not {value}")
+            if value < 0:
+                raise InvalidInputError(f"{name} must be 1 or more, not {value}")
         if not 0 <= self.discount <= 1:
             raise InvalidInputError(f"the discount must be from 0 to 1, not {self.discount}")
 
@@ -52,7 +52,8 @@ class Options:
     @property
     def most_nodes(self) -> int:
         """How large the graph may be, if the user has said."""
-        return self.nodes or (min(MAX_NODES, 1 << self.height) if self.height else 0)
+        by_height = 2 ** min(self.height, MAX_NODES) if self.height else 0
+        return min(self.nodes or by_height, MAX_NODES)
 
 
 def check_steps(steps: int) -> None:
@@ -211,6 +212,8 @@ def _notes(summary: pb.Summary, trace: Trace, options: Options) -> list[str]:
         notes.append("The graph guesses actions hardly better than always guessing the commonest.")
     if not np.ptp(trace.states, axis=0).any():
         notes.append("Every step has the same state, so there is one node.")
+    elif len(summary.nodes) == MAX_NODES != options.nodes:
+        notes.append(f"A graph has at most {MAX_NODES} nodes.")
     elif len(summary.nodes) < (options.nodes or 2) and not options.height:
         notes.append("The graph is no larger, since no further cut parts enough steps that differ.")
     return notes

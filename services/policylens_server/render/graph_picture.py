@@ -15,7 +15,7 @@ from policylens.v1 import summary_pb2 as pb
 from policylens_server.render.graph_view import START, GraphView, percent
 
 INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"
-FONT = "Helvetica,Arial,sans-serif"
+FONT = "Helvetica"  # Graphviz knows its widths even where no font is installed
 LINE_LENGTH = 32
 PNG_DPI = 144
 PNG_INCHES = 30  # a larger graph is scaled down

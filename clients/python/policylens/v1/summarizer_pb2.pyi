@@ -362,7 +362,7 @@ class CreateSummaryRequest(_message.Message):
     """A stored trace on which to measure fidelity. By default, episodes are set aside in turn."""
     method: _summary_pb2.SummaryMethod.ValueType
     node_count: _builtins.int
-    """At most this many nodes, up to 64. With neither this nor a height, Eq. 4 of CAPS chooses."""
+    """At most this many nodes, and never over 64. Without this or a height, Eq. 4 of CAPS chooses."""
     height: _builtins.int
     """At most this many questions to place a state."""
     discount: _builtins.float
