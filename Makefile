@@ -22,7 +22,7 @@ protos: .venv/.develop
 	cp .venv/lib/*/site-packages/google/rpc/status.proto .tools/include/google/rpc/
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos -I .tools/include \
 		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
-		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/policylens/v1/*.proto
+		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/policylens/*/*.proto
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -22,11 +22,10 @@ from policylens_server.games.config import GameConfig
 from policylens_server.games.library import built_in, config_text, parse_config
 from policylens_server.games.rules import label_pixels
 from policylens_server.platform.model_graph import METADATA
-from policylens_server.platform.models import BUNDLED, GRAPH
+from policylens_server.platform.models import BUNDLED, CONFIG, GRAPH
 from policylens_server.platform.shelf import Shelf, checksum
 from policylens_server.platform.store import Store
 from policylens_server.training.description import spec_text
-from policylens_server.training.files import CONFIG
 
 EVALUATION = "evaluation.json"
 GAMES = 10

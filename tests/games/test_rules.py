@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from policylens_server.games.config import Concept, GameConfig, Rule
-from policylens_server.games.patches import Grid
+from policylens.patches import Grid
 from policylens_server.games.rules import label_pixels
 
 gymnasium.register_envs(ale_py)

@@ -36,8 +36,7 @@ def explain(
     server: Server = None,
 ) -> None:
     """Say what the agent does on the last frame, and why."""
-    if out and out.suffix.lower() != ".png":
-        raise CommandError(f"{out}: the name must end in .png")
+    check_png_name(out)
     pictures = [frame.read_bytes() for frame in frames]
     options: Options = {"reasons": True, "overlay": bool(out)}
     with connect(server, "inference") as client:
@@ -58,6 +57,11 @@ def explain(
         print(json.dumps(_as_json(explanation)))
     else:
         _print(explanation)
+
+
+def check_png_name(out: Path | None) -> None:
+    if out and out.suffix.lower() != ".png":
+        raise CommandError(f"{out}: the name must end in .png")
 
 
 def _region_or_concept(text: str) -> str | tuple[int, int, int, int]:

@@ -6,7 +6,9 @@ import sys
 import typer
 
 from policylens_cli import (
+    audit,
     compare,
+    doctor,
     evaluate,
     explain,
     frames,
@@ -32,12 +34,14 @@ for module in (
     play,
     explain,
     evaluate,
+    audit,
     summarize,
     predicates,
     compare,
     train,
     frames,
     serve,
+    doctor,
     models,
     jobs,
 ):

@@ -5,12 +5,23 @@ from typing import Annotated
 
 import typer
 
+import policylens
 from policylens_cli.connect import Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.jobs import see_through
 from policylens_cli.resources import created, resource_commands
 
 app = typer.Typer()
+Annotations = Annotated[
+    str, typer.Option(help="Frames with COCO boxes: a zip, a folder or an uploaded set's name.")
+]
+
+
+def uploaded(client: "policylens.Client", annotations: str) -> str:
+    """The name of the annotation set, uploaded now if it is a path."""
+    if not annotations or annotations.startswith("annotationSets/"):
+        return annotations
+    return client.upload_annotations(annotations).name
 
 
 @app.command()
@@ -26,10 +37,7 @@ def train(
     ] = "",
     steps: Annotated[int | None, typer.Option(min=1, max=10**9, help="Environment steps.")] = None,
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1)] = None,
-    annotations: Annotated[
-        str,
-        typer.Option(help="COCO boxes to learn from: a zip, a folder or an uploaded set's name."),
-    ] = "",
+    annotations: Annotations = "",
     base: Annotated[str, typer.Option("--from", metavar="MODEL", help="Train it further.")] = "",
     server: Server = None,
 ) -> None:
@@ -41,15 +49,13 @@ def train(
         except UnicodeDecodeError:
             raise CommandError(f"{game} is not UTF-8 text: save it as UTF-8") from None
     with connect(server, "training") as client:
-        if annotations and not annotations.startswith("annotationSets/"):
-            annotations = client.upload_annotations(annotations).name
         job = client.train(
             game,
             config=config,
             name=name,
             steps=steps,
             seed=seed,
-            annotations=annotations,
+            annotations=uploaded(client, annotations),
             base_model=base,
         )
         see_through(client, job.name, private=not server)

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from policylens.aio import AsyncClient as AsyncClient
     from policylens.client import Client as Client
     from policylens.errors import PolicyLensError as PolicyLensError
     from policylens.explanation import Explanation as Explanation
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: the command's help needs none of them, and Recorder needs an extra.
 _MODULES = {
+    "AsyncClient": "aio",
     "Client": "client",
     "Explanation": "explanation",
     "PolicyLensError": "errors",

@@ -4,6 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
+from policylens.patches import Grid
+from policylens_server.games.environments import describe
 from policylens_server.games.features import feature_stem
 
 MAX_CONCEPTS = 12
@@ -61,6 +63,9 @@ class Network(Section):
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
     reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
+    scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
+    # By action name. It steers the first games, where random play would never earn a reward.
+    initial_bias: dict[str, float] = Field(default={}, max_length=18)
 
 
 class Guidance(Section):
@@ -118,6 +123,10 @@ class GameConfig(Section):
     @property
     def concept_names(self) -> list[str]:
         return [concept.name for concept in self.concepts]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(describe(self.environment.id).height)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -5,8 +5,8 @@ import time
 
 from policylens_server.games.decision import Decision
 from policylens_server.inference.engine import Engine, Memory, Turn
+from policylens_server.platform import metrics
 
-MAX_BATCH = 64
 # Handing a batch to a thread costs more than a small model does, so only slow ones go there.
 INLINE_SECONDS = 0.005
 Outcome = tuple[Memory, Decision]
@@ -29,9 +29,11 @@ class Batcher:
 
     async def _drain(self) -> None:
         while self._waiting:
-            batch = [entry for entry in self._waiting[:MAX_BATCH] if not entry[1].cancelled()]
-            del self._waiting[:MAX_BATCH]
+            size = self.engine.largest_batch
+            batch = [entry for entry in self._waiting[:size] if not entry[1].cancelled()]
+            del self._waiting[:size]
             turns = [turn for turn, _ in batch]
+            metrics.BATCH_SIZE.observe(len(turns))
             if len(turns) * self._seconds_a_turn < INLINE_SECONDS:
                 results = self._run(turns)
             else:

@@ -5,16 +5,19 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 from policylens_server.errors import UnavailableError
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.engine import open_engine
+from policylens_server.inference.sessions import choose_runtime
+from policylens_server.platform import metrics
 from policylens_server.platform.host import Host
 from policylens_server.platform.models import GRAPH, MODELS_CHANGED, key_of
 
 log = logging.getLogger(__name__)
 FRESH_SECONDS = 2  # how long a name's meaning is trusted, should a notice be lost
+PATIENCE_SECONDS = 1  # for the store, when the name already has a meaning
 
 
 @dataclass(frozen=True)
@@ -24,8 +27,10 @@ class Meaning:
 
 
 class Catalogue:
-    def __init__(self, host: Host, device: str) -> None:
-        self.host, self.device = host, device
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.runtime = choose_runtime(host.settings.device, host.settings.inference_threads)
+        metrics.PROVIDER.set(1, self.runtime.device)
         self._names: dict[str, Meaning] = {}
         # A version stays loaded while a recently used name, or a stream, refers to it.
         self.loaded: WeakValueDictionary[tuple[str, str], Batcher] = WeakValueDictionary()
@@ -37,8 +42,8 @@ class Catalogue:
         if known and known.checked > max(self._changed, asked - FRESH_SECONDS):
             return known.batcher
         try:
-            batcher = await self._load(name)
-        except UnavailableError:
+            batcher = await self._load(name, PATIENCE_SECONDS if known else None)
+        except (UnavailableError, TimeoutError):
             if known is None:
                 raise
             batcher = known.batcher  # what is loaded keeps serving without the store
@@ -61,16 +66,16 @@ class Catalogue:
                     if meaning.checked > oldest
                 }
 
-    async def _load(self, name: str) -> Batcher:
-        model = await asyncio.to_thread(self.host.models.get, name)
+    async def _load(self, name: str, patience: float | None) -> Batcher:
+        model = await asyncio.wait_for(asyncio.to_thread(self.host.models.get, name), patience)
         key = key_of(model), model.checksum  # a deleted version's number can be used again
         if batcher := self.loaded.get(key):
             return batcher
         async with self._loading:
             if (batcher := self.loaded.get(key)) is None:
                 graph = await asyncio.to_thread(self.host.models.read, model, GRAPH)
-                threads = self.host.settings.inference_threads
-                engine = await asyncio.to_thread(open_engine, model, graph, self.device, threads)
+                engine = await asyncio.to_thread(open_engine, model, graph, self.runtime)
                 batcher = self.loaded[key] = Batcher(engine)
-                log.info("loaded model %s on %s", key[0], self.device)
+                log.info("loaded model %s on %s", key[0], self.runtime.device)
+                finalize(engine, log.info, "unloaded model %s", key[0]).atexit = False
         return batcher

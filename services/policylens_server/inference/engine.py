@@ -12,9 +12,12 @@ from policylens.v1.inference_pb2 import Source
 from policylens.v1.models_pb2 import Model
 from policylens_server.games.decision import Decision
 from policylens_server.inference.screen import Screen
-from policylens_server.inference.sessions import open_session
+from policylens_server.inference.sessions import Arrays, Runtime
 from policylens_server.platform.model_graph import SPLITTING, split
 
+CPU_BATCH = 32  # beyond it, tensors leave the cache
+FIXED_BATCHES = (1, 8, 64, 256)
+FIXED_PATCHES = (128, 1024, 8192)
 Memory = NDArray[Any]  # [history, ...]: what an engine keeps of a game between frames
 
 
@@ -27,18 +30,19 @@ class Turn:
 class Engine:
     """The plain way, for any model: the whole graph, on every frame of the history."""
 
-    def __init__(self, model: Model, graph: bytes, device: str, threads: int = 1) -> None:
+    def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
         self.model, self.grid = model, Grid(model.frame_height)
         self.source = Source(
             model=model.name,
             model_version=model.version,
-            device=device,
+            device=runtime.device,
             concepts=model.concepts,
             actions=model.actions,
             rows=model.rows,
             columns=model.columns,
         )
-        self._open(graph, device, threads)
+        self.largest_batch = FIXED_BATCHES[-1] if runtime.fixed_sizes else CPU_BATCH
+        self._open(graph, runtime)
 
     def remember(self, turns: Sequence[Turn]) -> list[Memory]:
         """Each game's memory after its new frame. The old one is left as it was."""
@@ -48,11 +52,11 @@ class Engine:
         outputs = self._run(memories)
         return [Decision(*fields) for fields in zip(*outputs, strict=True)]
 
-    def _open(self, graph: bytes, device: str, threads: int) -> None:
-        self._whole = open_session(graph, device, threads)
+    def _open(self, graph: bytes, runtime: Runtime) -> None:
+        self._whole = runtime.open(graph, FIXED_BATCHES[:2])
 
-    def _run(self, memories: Sequence[Memory]) -> Any:
-        return self._whole.run(Decision._fields, {"frames": np.stack(memories)})
+    def _run(self, memories: Sequence[Memory]) -> Arrays:
+        return self._whole.run(np.stack(memories))
 
     def _push(self, memory: Memory | None, newest: NDArray[Any]) -> Memory:
         if memory is None:
@@ -70,7 +74,7 @@ class SplitEngine(Engine):
         ]
         # A spare patch, since a product with one row takes another kernel and rounds differently.
         places, patches = map(np.concatenate, zip(*news, self._spare, strict=True))
-        (tokens,) = self._encode.run(None, {"patches": patches, "patch_places": places})
+        (tokens,) = self._encode.run(patches, places)
         memories, start = [], 0
         for turn, (changed, _) in zip(turns, news, strict=True):
             fresh, start = tokens[start : start + len(changed)], start + len(changed)
@@ -79,16 +83,18 @@ class SplitEngine(Engine):
             memories.append(memory)
         return memories
 
-    def _open(self, graph: bytes, device: str, threads: int) -> None:
-        self._encode, self._decide = (open_session(half, device, threads) for half in split(graph))
+    def _open(self, graph: bytes, runtime: Runtime) -> None:
+        (encode, decide), tokens = split(graph), self.model.history * self.grid.size
+        self._encode = runtime.open(encode, FIXED_PATCHES)
+        self._decide = runtime.open(decide, [tokens * batch for batch in FIXED_BATCHES])
         side = self.model.patch_size
         self._spare = np.zeros(1, np.int64), np.zeros((1, side, side, 3), np.uint8)
 
-    def _run(self, memories: Sequence[Memory]) -> Any:
+    def _run(self, memories: Sequence[Memory]) -> Arrays:
         tokens = np.concatenate(memories)
-        return self._decide.run(Decision._fields, {"tokens": tokens.reshape(-1, tokens.shape[-1])})
+        return self._decide.run(tokens.reshape(-1, tokens.shape[-1]))
 
 
-def open_engine(model: Model, graph: bytes, device: str, threads: int = 1) -> Engine:
+def open_engine(model: Model, graph: bytes, runtime: Runtime) -> Engine:
     kind = SplitEngine if model.architecture in SPLITTING else Engine
-    return kind(model, graph, device, threads)
+    return kind(model, graph, runtime)

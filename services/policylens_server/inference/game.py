@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 
 from policylens.patches import Pixels
-from policylens.v1.inference_pb2 import Explanation, Frame
+from policylens.v1.inference_pb2 import ExplainOptions, Explanation, Frame
 from policylens_server.errors import InvalidInputError
 from policylens_server.games.decision import Decision
 from policylens_server.inference.batcher import Batcher
@@ -53,3 +53,11 @@ def read_history(frames: Sequence[Frame], engine: Engine) -> list[Pixels]:
         except InvalidInputError as error:
             raise InvalidInputError(f"frames[{index}]: {error}") from None
     return history
+
+
+async def explain_once(
+    batcher: Batcher, frames: Sequence[Pixels], options: ExplainOptions
+) -> Explanation:
+    game, replier, reply = Game(batcher), Replier(batcher.engine, options), Explanation()
+    await game.explain(await game.replay(frames), replier, reply)
+    return reply

@@ -1,53 +1,65 @@
 """InferenceService."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager
+import asyncio
+import time
+from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
 
-from policylens.patches import Pixels
+from policylens.kserve import open_inference_pb2
+from policylens.kserve.open_inference_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
 from policylens.v1 import inference_pb2 as api
+from policylens.v1.audit_pb2 import AuditRequest, AuditResponse
 from policylens.v1.inference_pb2_grpc import (
     InferenceServiceServicer,
     add_InferenceServiceServicer_to_server,
 )
-from policylens_server.errors import LimitError, RefusedError
-from policylens_server.inference.batcher import Batcher
+from policylens_server.errors import RefusedError
+from policylens_server.inference.audit.audit import run_audit
+from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.catalogue import Catalogue
 from policylens_server.inference.episode import render_episode
-from policylens_server.inference.game import Game, read_history
+from policylens_server.inference.game import Game, explain_once, read_history
+from policylens_server.inference.kserve import KServeServicer
+from policylens_server.inference.recorded import explain_recorded
 from policylens_server.inference.replies import Replier
 from policylens_server.inference.screen import read_screen
-from policylens_server.inference.sessions import choose_device
 from policylens_server.inference.what_if import hide
+from policylens_server.platform import metrics
 from policylens_server.platform.host import Host
 from policylens_server.platform.statuses import status_of
+
+MAX_LONG_CALLS = 4
 
 
 def mount(host: Host) -> None:
     servicer = InferenceServicer(host)
     host.mount(add_InferenceServiceServicer_to_server, servicer, api.DESCRIPTOR)
+    kserve = KServeServicer(servicer.catalogue, servicer.capacity)
+    host.mount(add_GRPCInferenceServiceServicer_to_server, kserve, open_inference_pb2.DESCRIPTOR)
     host.keep_running(servicer.catalogue.tidy)
 
 
 class InferenceServicer(InferenceServiceServicer):
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.catalogue = Catalogue(host, choose_device(host.settings.device))
-        self.calls = 0
+        self.catalogue = Catalogue(host)
+        self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
+        # These hold a thread or much memory for a long time, so they must not crowd out the rest.
+        self.long_calls = Capacity(MAX_LONG_CALLS, "batches, audits and videos at once")
 
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
-        with self._admitted():
+        with self.capacity:
             batcher = await self.catalogue.get(request.model)
-            return await _explain(
+            return await explain_once(
                 batcher, read_history(request.frames, batcher.engine), request.options
             )
 
     async def StreamExplain(self, request_iterator: object, context: Any) -> None:
         # Reading and writing through the context skips two layers of generators for each frame.
         # One request is read at a time, so a slow reader holds up only itself.
-        with self._admitted():
+        with self.capacity:
             request = await context.read()
             if request is grpc.aio.EOF:
                 return
@@ -55,6 +67,7 @@ class InferenceServicer(InferenceServiceServicer):
             engine, sequence = game.batcher.engine, 0
             replier = Replier(engine, api.ExplainOptions())
             while request is not grpc.aio.EOF:
+                started = time.perf_counter()
                 reply = api.StreamExplainResponse(
                     sequence=sequence, model_version=engine.model.version
                 )
@@ -66,40 +79,36 @@ class InferenceServicer(InferenceServiceServicer):
                     await game.explain(decision, replier, reply.explanation)
                 except RefusedError as error:
                     reply.error.CopyFrom(status_of(error))
+                metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
                 await context.write(reply)
                 request, sequence = await context.read(), sequence + 1
 
+    async def BatchExplain(
+        self, request: api.BatchExplainRequest, context: object
+    ) -> api.BatchExplainResponse:
+        with self.long_calls:
+            engine = (await self.catalogue.get(request.model)).engine
+            return await asyncio.to_thread(explain_recorded, engine, request)
+
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
-        with self._admitted():
+        with self.capacity:
             batcher = await self.catalogue.get(request.model)
             frames = read_history(request.frames, batcher.engine)
             painted = await hide(request, frames, batcher)
             return api.WhatIfResponse(
-                actual=await _explain(batcher, frames, request.options),
-                imagined=await _explain(batcher, painted, request.options),
+                actual=await explain_once(batcher, frames, request.options),
+                imagined=await explain_once(batcher, painted, request.options),
             )
+
+    async def Audit(self, request: AuditRequest, context: object) -> AsyncIterator[AuditResponse]:
+        with self.long_calls:
+            news = run_audit(self.host, (await self.catalogue.get(request.model)).engine, request)
+            while (reply := await asyncio.to_thread(next, news, None)) is not None:
+                yield reply
 
     async def RenderEpisode(
         self, request_iterator: AsyncIterator[api.RenderEpisodeRequest], context: object
     ) -> AsyncIterator[api.RenderEpisodeResponse]:
-        with self._admitted():
+        with self.long_calls:
             async for reply in render_episode(request_iterator, self.host.models):
                 yield reply
-
-    @contextmanager
-    def _admitted(self) -> Iterator[None]:
-        if self.calls >= self.host.settings.max_inference_calls:
-            raise LimitError(f"the server is at its limit of {self.calls} open streams and calls")
-        self.calls += 1
-        try:
-            yield
-        finally:
-            self.calls -= 1
-
-
-async def _explain(
-    batcher: Batcher, frames: Sequence[Pixels], options: api.ExplainOptions
-) -> api.Explanation:
-    game, replier, reply = Game(batcher), Replier(batcher.engine, options), api.Explanation()
-    await game.explain(await game.replay(frames), replier, reply)
-    return reply

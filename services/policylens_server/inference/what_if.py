@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from policylens.patches import SIDE, Pixels
 from policylens.v1.inference_pb2 import Region, WhatIfRequest
@@ -20,15 +21,20 @@ async def hide(request: WhatIfRequest, frames: Sequence[Pixels], batcher: Batche
         raise InvalidInputError("name a concept or a region to hide")
     concepts = [_concept_index(model, name) for name in set(request.hidden_concepts)]
     regions = _covered(model, request.hidden_regions)
-    background = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)
     game, painted = Game(batcher), []
     for frame in frames:
         decision = await game.replay([frame])
         shown = (decision.gates[-1] > 0) & np.isin(decision.attention.argmax(1), concepts)
-        patches = np.isin(np.arange(model.rows * model.columns), decision.places[-1][shown])
-        hidden = patches.reshape(model.rows, -1).repeat(SIDE, 0).repeat(SIDE, 1)[: len(frame)]
-        painted.append(np.where((hidden | regions)[..., None], background, frame))
+        painted.append(paint_out(model, frame, decision.places[-1][shown], regions))
     return painted
+
+
+def paint_out(model: Model, frames: Pixels, places: ArrayLike, pixels: ArrayLike = False) -> Pixels:
+    """Frames [..., H, W, 3] with the patches at `places`, and any `pixels` [H, W], painted."""
+    patches = np.isin(np.arange(model.rows * model.columns), places).reshape(model.rows, -1)
+    hidden = patches.repeat(SIDE, 0).repeat(SIDE, 1)[: model.frame_height] | np.asarray(pixels)
+    background = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)
+    return np.where(hidden[..., None], background, frames)
 
 
 def _concept_index(model: Model, name: str) -> int:

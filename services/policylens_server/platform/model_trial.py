@@ -28,8 +28,8 @@ def try_model(graph: bytes) -> Model:
         parsed = onnx.load_from_string(graph)
     except DecodeError:
         raise InvalidInputError("the file is not an ONNX model") from None
-    _check_self_contained(parsed)
     model = _read_description(parsed)
+    _check_graph(parsed)
     try:
         _check_outputs(graph, model)
     except RefusedError:
@@ -39,11 +39,13 @@ def try_model(graph: bytes) -> Model:
     return model
 
 
-def _check_self_contained(parsed: onnx.ModelProto) -> None:
+def _check_graph(parsed: onnx.ModelProto) -> None:
     graph = parsed.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     if parsed.functions or any(one.HasField("g") or one.graphs for one in attributes):
         raise InvalidInputError("the model has loops, branches or functions, which are not served")
+    if tuple(output.name for output in graph.output) != Decision._fields:
+        raise InvalidInputError(f"the model's outputs are not {', '.join(Decision._fields)}")
     sparse = [*graph.sparse_initializer, *(one.sparse_tensor for one in attributes)]
     tensors = [*graph.initializer, *(one.t for one in attributes)]
     tensors += [part for one in sparse for part in (one.values, one.indices)]
@@ -115,16 +117,16 @@ def _check_outputs(graph: bytes, model: Model) -> None:
         encode, decide = split(graph)
         patches = grid.view(grid.pad(frames.reshape(-1, *shape[2:]))).reshape(-1, SIDE, SIDE, 3)
         places = np.arange(len(patches)) % grid.size
-        (tokens,) = _run(encode, ["tokens"], patches=patches, patch_places=places)
+        (tokens,) = _run(encode, patches=patches, patch_places=places)
         if not np.allclose(_run(decide, tokens=tokens)[0], decision.logits, 1e-3, 1e-3):
             raise InvalidInputError("the model's halves do not give what the whole gives")
 
 
-def _run(graph: bytes, outputs: list[str] | None = None, **inputs: np.ndarray) -> list[np.ndarray]:
+def _run(graph: bytes, **inputs: np.ndarray) -> list[np.ndarray]:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    return list(session.run(outputs or Decision._fields, inputs))
+    return list(session.run(None, inputs))
 
 
 def main() -> None:

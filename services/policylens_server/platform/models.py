@@ -11,7 +11,8 @@ from policylens_server.platform.shelf import Shelf, check_id, checksum
 from policylens_server.platform.store import Store
 
 BUNDLED = Path(__file__).parents[1] / "bundled"  # laid out as a store
-GRAPH = "model.onnx"
+# A model's files. An uploaded one has only its graph.
+GRAPH, WEIGHTS, CONFIG, CURVE = "model.onnx", "weights.safetensors", "config.yaml", "curve.csv"
 MODELS_CHANGED = "models"  # the topic of the notice
 
 

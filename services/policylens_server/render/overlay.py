@@ -21,7 +21,9 @@ COLOURS = (
 )
 PAPER, INK, QUIET, RULE = "#141922", "#f2f4f8", "#9aa4b5", "#394354"
 DIMMED = [round(0.45 * level) for level in range(256)] * 3
-FULL_BAR = 12  # the margin, in logits, that fills a bar
+# Pillow would hand each picture's memory back to the system, and fault it in again for the next.
+Image.core.set_blocks_max(8)
+FULL_BAR = 30  # the margin, in logits, that fills a bar
 
 
 def overlay_png(model: Model, frame: Pixels, explanation: Explanation) -> bytes:
@@ -104,12 +106,11 @@ def _draw_panel(
 @lru_cache(maxsize=4096)
 def _letters(text: str, size: int) -> Image.Image:
     """Setting text is the slowest part of a frame, and most of it repeats."""
-    font = _font(size)
-    letters = Image.new("L", (1 + round(font.getlength(text)), round(1.3 * size)))
-    ImageDraw.Draw(letters).text((0, 0), text, 255, font)
+    letters = Image.new("L", (1 + round(font(size).getlength(text)), round(1.3 * size)))
+    ImageDraw.Draw(letters).text((0, 0), text, 255, font(size))
     return letters
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     return ImageFont.load_default(size)

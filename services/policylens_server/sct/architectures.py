@@ -24,7 +24,7 @@ ARCHITECTURES: dict[str, Callable[[GameConfig, Grid, int], Agent]] = {
 
 def build_agent(config: GameConfig) -> Agent:
     game = describe(config.environment.id)
-    return ARCHITECTURES[config.network.architecture](config, Grid(game.height), len(game.actions))
+    return ARCHITECTURES[config.network.architecture](config, config.grid, len(game.actions))
 
 
 def load_agent(config: GameConfig, weights: bytes) -> Agent:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from policylens.patches import SIDE, Grid
+from policylens_server.games.config import Network
 
 CHANNELS = 5
 
@@ -39,9 +40,9 @@ class Token(NamedTuple):
 class Encoder(nn.Module):
     background: Tensor
 
-    def __init__(self, grid: Grid, concepts: int, width: int) -> None:
+    def __init__(self, grid: Grid, concepts: int, network: Network) -> None:
         super().__init__()
-        self.grid = grid
+        self.grid, self.scenery, width = grid, network.scenery, network.encoder_width
         self.register_buffer("background", torch.zeros(grid.rows, SIDE, 3))
         self.pixels = nn.Linear(SIDE * SIDE * CHANNELS, width)
         self.row = nn.Parameter(0.1 * torch.randn(grid.rows, width))
@@ -54,7 +55,10 @@ class Encoder(nn.Module):
     def forward(self, patches: Tensor, places: Tensor) -> Tensor:
         """Maps uint8 [n, SIDE, SIDE, 3] and places [n] to tokens [n, 4 + concepts]."""
         row, column = places // self.grid.columns, places % self.grid.columns
-        pixels = self.pixels(contrast(patches, self.background[row]).flatten(1))
+        planes = contrast(patches, self.background[row]).flatten(2)
+        if self.scenery == "changing":  # or the offset from the stored background drowns the rest
+            planes = planes - 0.9 * planes.mean(2, keepdim=True)
+        pixels = self.pixels(planes.flatten(1))
         embedding = self.embed(pixels + self.row[row] + self.column[column])
         scores = self.query(embedding) @ self.concepts.T / self.concepts.shape[1] ** 0.5
         return torch.cat([self.gate_and_shape(embedding), scores], 1)

@@ -16,9 +16,10 @@ from policylens_server.sct import ppo
 from policylens_server.sct.agent import Observer
 from policylens_server.sct.arcade import Arcade, random_play
 from policylens_server.sct.architectures import build_agent, section
-from policylens_server.sct.guidance import EncoderTutor, Guidance
+from policylens_server.sct.guidance import Guidance
 from policylens_server.sct.optimiser import Optimiser
 from policylens_server.sct.sparse import Lesson, SparseAgent, TokenCache
+from policylens_server.sct.tutor import Tutor
 
 Annotations = tuple[Pixels, Pixels]  # frames [n, H, W, 3] and their pixel labels [n, H, W]
 LESSON = 8  # frames of the agent's own play behind each batch of the explanation loss
@@ -40,7 +41,7 @@ class Run:
         self.optimisers = [self.optimiser, self.guidance.optimiser]
         self.tutor = None
         if type(self.agent) is SparseAgent:
-            self.tutor = EncoderTutor(self.agent.encoder, self.guidance)
+            self.tutor = Tutor(self.agent.encoder, self.guidance)
             self.optimisers.append(self.tutor.optimiser)
 
     def warm_up(self) -> Iterator[tuple[str, int, int]]:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.games.config import GameConfig
+from policylens_server.games.environments import describe
 from policylens_server.sct import objects
 from policylens_server.sct.agent import Agent, Decision, Observer
 from policylens_server.sct.encoder import Encoder, Token
@@ -20,7 +21,7 @@ class Lesson(NamedTuple):
     """Frames of the agent's own play, for the explanation loss."""
 
     frames: Pixels
-    gates: Tensor  # [n, patches], the logits that the encoder gave
+    tokens: Tensor  # [n, patches, ...], as the encoder gave them
 
 
 class SparseAgent(Agent):
@@ -31,8 +32,10 @@ class SparseAgent(Agent):
         self.grid, self.network = grid, config.network
         self.slots = min(self.network.keep, grid.size)
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
-        self.encoder = Encoder(grid, len(config.concepts), self.network.encoder_width)
+        self.encoder = Encoder(grid, len(config.concepts), self.network)
         self.policy = Policy(len(config.concepts), actions, self.network.policy_width)
+        names = describe(config.environment.id).actions
+        self.policy.bias.data += torch.tensor([self.network.initial_bias.get(n, 0) for n in names])
 
     def observer(self, frames: Pixels) -> Observer:
         return TokenCache(self, frames)
@@ -118,7 +121,7 @@ class TokenCache(Observer):
         self._encode(changed)
 
     def lesson(self, games: Indices) -> Lesson:
-        return Lesson(self.frames[games], Token.of(self.tokens).gate[torch.as_tensor(games)])
+        return Lesson(self.frames[games], self.tokens[torch.as_tensor(games)])
 
     def _keep(self) -> objects.Kept:
         slots = self.agent.slots

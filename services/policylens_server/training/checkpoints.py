@@ -1,13 +1,17 @@
 """A training job's checkpoints. They live under the job, and are deleted with it."""
 
+import logging
 from dataclasses import dataclass
 
 from google.protobuf.wrappers_pb2 import Int64Value
 
+from policylens_server.errors import CorruptDataError
+from policylens_server.platform.models import CURVE
 from policylens_server.platform.shelf import Shelf
 from policylens_server.platform.store import Store
-from policylens_server.training import curves, files
+from policylens_server.training import curves
 
+log = logging.getLogger(__name__)
 STATE = "state.safetensors"
 
 
@@ -25,14 +29,17 @@ class Checkpoints:
         return bool(self.shelf.ids())
 
     def latest(self) -> Checkpoint | None:
-        for identifier in self.shelf.ids()[-1:]:
-            curve = curves.from_csv(self.shelf.read(identifier, files.CURVE))
-            return Checkpoint(self.shelf.read(identifier, STATE), curve)
+        for identifier in reversed(self.shelf.ids()):
+            try:
+                curve = curves.from_csv(self.shelf.read(identifier, CURVE))
+                return Checkpoint(self.shelf.read(identifier, STATE), curve)
+            except CorruptDataError as error:
+                log.error("passing over a checkpoint: %s", error)
         return None
 
     def save(self, attempt: int, steps: int, checkpoint: Checkpoint) -> None:
         # Ids sort by attempt first, so a worker that has lost the job cannot overwrite its heir.
-        contents = {STATE: checkpoint.state, files.CURVE: curves.to_csv(checkpoint.curve)}
+        contents = {STATE: checkpoint.state, CURVE: curves.to_csv(checkpoint.curve)}
         self.shelf.create(f"{attempt:06}-{steps:012}", Int64Value(value=steps), contents)
         for older in self.shelf.ids()[:-2]:  # the one before stays for whoever is reading it
             self.shelf.delete(older)

@@ -6,7 +6,6 @@ import re
 import zipfile
 import zlib
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
@@ -16,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.games.frames import decode_png
+from policylens_server.platform.annotations import Box, Boxes
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 512 * 2**20
@@ -48,23 +48,6 @@ class _Coco(_Entry):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation]
-
-
-@dataclass(frozen=True)
-class Box:
-    frame: int
-    category: str
-    top: int
-    bottom: int  # this and `right` are one past the last pixel
-    left: int
-    right: int
-
-
-@dataclass(frozen=True)
-class Boxes:
-    frames: Pixels  # those with a box; a frame without one is unlabelled, not empty
-    boxes: list[Box]
-    unlabelled: int
 
 
 def read_coco(path: Path) -> Boxes:

@@ -2,7 +2,7 @@
 
 import yaml
 
-from policylens.patches import SIDE, Grid, Pixels
+from policylens.patches import SIDE, Pixels
 from policylens.v1.models_pb2 import Environment, Model
 from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
@@ -19,7 +19,7 @@ def spec_text(config: GameConfig) -> str:
 
 def describe_model(config: GameConfig, history: int, keep: int, background: Pixels) -> Model:
     game = describe(config.environment.id)
-    grid = Grid(game.height)
+    grid = config.grid
     return Model(
         environment=Environment(**config.environment.model_dump()),
         architecture=config.network.architecture,

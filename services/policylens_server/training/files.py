@@ -1,8 +1,4 @@
-"""The names of the files that pass between the worker, the trainer and the store."""
-
-from policylens_server.platform.models import GRAPH
-
-__all__ = ["GRAPH"]
+"""The files that pass between the worker and the trainer, besides a model's own."""
 
 # The trainer's inputs. One that is not needed is empty.
 SETTINGS = "settings.json"
@@ -11,9 +7,4 @@ START = "start.safetensors"  # a checkpoint, or the weights of a base model
 EARLIER_STEPS = "earlier-steps"  # those of the base model
 INPUTS = (SETTINGS, ANNOTATIONS, START, EARLIER_STEPS)
 
-DESCRIPTION = "model.binpb"
-
-# What a trained model keeps, besides its graph.
-WEIGHTS = "weights.safetensors"
-CONFIG = "config.yaml"
-CURVE = "curve.csv"
+DESCRIPTION = "model.binpb"  # an output

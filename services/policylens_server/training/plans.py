@@ -10,12 +10,11 @@ from policylens_server.games.config import GameConfig
 from policylens_server.games.environments import describe
 from policylens_server.games.features import feature_names
 from policylens_server.games.library import built_in, check_config, config_text, parse_config
+from policylens_server.platform.annotations import AnnotationSets
 from policylens_server.platform.host import Host
-from policylens_server.platform.models import key_of
+from policylens_server.platform.models import CONFIG, WEIGHTS, key_of
 from policylens_server.platform.shelf import check_id, new_id
 from policylens_server.traces.trace import Feature
-from policylens_server.training import files
-from policylens_server.training.annotations import AnnotationSets
 from policylens_server.training.description import spec_text
 
 
@@ -25,10 +24,10 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     plan, base_config = TrainingPlan(annotation_set=request.annotation_set), None
     if request.base_model:
         base = host.models.get(request.base_model)
-        if files.WEIGHTS not in base.files:
+        if WEIGHTS not in base.files:
             raise PreconditionError(f"{base.name} was uploaded, so it has no weights to train")
         plan.base_model = key_of(base)
-        base_config = parse_config(host.models.read(base, files.CONFIG).decode())
+        base_config = parse_config(host.models.read(base, CONFIG).decode())
 
     if request.game:
         config = built_in(request.game)
@@ -43,11 +42,12 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     }
     config = check_config(config.model_dump() | overrides)
 
+    _check_actions(config)
     _check_predicates(config)
     if base_config:
         _check_same_network(config, base_config)
     if request.annotation_set:
-        AnnotationSets(host.store).match(request.annotation_set, config)
+        AnnotationSets(host.store).match(request.annotation_set, config.concept_names, config.grid)
     elif config.network.architecture in ("sparse", "paper"):
         _check_rules(config, learnt=base_config is not None)
 
@@ -59,14 +59,20 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     return plan, config
 
 
+def _check_actions(config: GameConfig) -> None:
+    actions = describe(config.environment.id).actions
+    listed = ", ".join(actions)
+    if unknown := config.network.initial_bias.keys() - actions:
+        raise InvalidInputError(
+            f"config: network.initial_bias: {min(unknown)!r} is not one of {listed}"
+        )
+    if config.predicates and len(config.predicates.actions) not in (0, len(actions)):
+        raise InvalidInputError(f"config: predicates.actions must name each of {listed}")
+
+
 def _check_predicates(config: GameConfig) -> None:
     if config.predicates is None:
         return
-    actions = describe(config.environment.id).actions
-    if len(config.predicates.actions) not in (0, len(actions)):
-        raise InvalidInputError(
-            f"config: predicates.actions must name each of {', '.join(actions)}"
-        )
     features = [Feature(name) for name in feature_names(config.concept_names, config.anchor)]
     compile_groups(read_spec(spec_text(config).encode()), features)
 
@@ -78,6 +84,7 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             "concepts": of.concept_names,
             "network.architecture": of.network.architecture,
             "network.encoder_width": of.network.encoder_width,
+            "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,
             "guidance.guider_width": of.guidance.guider_width,
         }
@@ -94,7 +101,7 @@ def _check_rules(config: GameConfig, learnt: bool) -> None:
         raise InvalidInputError(
             f"config: concept {bare[0]!r} has no rules: give it some, or give annotations"
         )
-    height = describe(config.environment.id).height
+    height = config.grid.height
     for concept in config.concepts:
         for rule in concept.rules:
             for span, side in ((rule.rows, height), (rule.columns, 160)):

@@ -17,11 +17,11 @@ from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.errors import PreconditionError
 from policylens_server.games.library import parse_config
+from policylens_server.platform.annotations import AnnotationSets
 from policylens_server.platform.host import Host
-from policylens_server.platform.models import key_of
+from policylens_server.platform.models import CONFIG, CURVE, GRAPH, WEIGHTS, key_of
 from policylens_server.platform.worker import Attempt
 from policylens_server.training import curves, files
-from policylens_server.training.annotations import AnnotationSets
 from policylens_server.training.checkpoints import Checkpoint, Checkpoints
 
 
@@ -66,15 +66,15 @@ class TrainingRun:
         start, annotations = b"", b""
         if self.plan.base_model:
             base = self.host.models.get(self.plan.base_model)
-            start, self.earlier_steps = self.host.models.read(base, files.WEIGHTS), base.steps
-            self.curve = curves.from_csv(self.host.models.read(base, files.CURVE))
+            start, self.earlier_steps = self.host.models.read(base, WEIGHTS), base.steps
+            self.curve = curves.from_csv(self.host.models.read(base, CURVE))
         for job in (self.attempt.id, *self.plan.resumed_jobs):
             if checkpoint := Checkpoints(self.host.store, job).latest():
                 start, self.curve = checkpoint.state, checkpoint.curve
                 break
         if self.plan.annotation_set:
             annotations = AnnotationSets(self.host.store).labels(
-                self.plan.annotation_set, self.config
+                self.plan.annotation_set, self.config.concept_names, self.config.grid
             )
         self.earlier_seconds = self.curve[-1]["seconds"] if self.curve else 0
         inputs = {
@@ -120,12 +120,10 @@ class TrainingRun:
             raise PreconditionError("the job was cancelled or taken over")
         model = Model.FromString((self.folder / files.DESCRIPTION).read_bytes())
         model.job = model.request_id = self.attempt.job.name
-        contents = {
-            name: (self.folder / name).read_bytes() for name in (files.GRAPH, files.WEIGHTS)
-        }
+        contents = {name: (self.folder / name).read_bytes() for name in (GRAPH, WEIGHTS)}
         contents |= {
-            files.CONFIG: self.plan.config.encode(),
-            files.CURVE: curves.to_csv(self.curve),
+            CONFIG: self.plan.config.encode(),
+            CURVE: curves.to_csv(self.curve),
         }
         return f"models/{key_of(self.host.models.register(self.plan.model_id, model, contents))}"
 
@@ -146,6 +144,7 @@ async def _trainer(meeting: str, *options: str) -> AsyncIterator[asyncio.subproc
     )
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-m", "policylens_server.training.trainer", meeting, *options),
+        f"--worker={os.getpid()}",
         stdin=asyncio.subprocess.DEVNULL,
         stdout=asyncio.subprocess.PIPE,
         env=local | {"OMP_NUM_THREADS": "1"} | dict(os.environ),

@@ -13,11 +13,12 @@ from policylens.v1.training_pb2_grpc import (
     add_TrainingServiceServicer_to_server,
 )
 from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.platform.annotations import AnnotationSets
 from policylens_server.platform.host import Host
+from policylens_server.platform.models import CURVE
 from policylens_server.platform.transfer import receive
 from policylens_server.render.curve import curve_events, curve_svg, curve_text
-from policylens_server.training import curves, files
-from policylens_server.training.annotations import AnnotationSets
+from policylens_server.training import curves
 from policylens_server.training.checkpoints import Checkpoints
 from policylens_server.training.coco import read_coco
 from policylens_server.training.plans import make_plan
@@ -63,7 +64,7 @@ class TrainingServicer(TrainingServiceServicer):
             curve = checkpoint.curve
         else:
             model = self.host.models.get(request.name)
-            curve = curves.from_csv(self.host.models.read(model, files.CURVE))
+            curve = curves.from_csv(self.host.models.read(model, CURVE))
         formats = {
             request.FORMAT_UNSPECIFIED: curves.to_csv,
             request.FORMAT_CSV: curves.to_csv,

@@ -8,6 +8,9 @@ import argparse
 import io
 import json
 import logging
+import os
+import shutil
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -20,6 +23,7 @@ from google.protobuf import json_format
 from policylens_server.errors import RefusedError
 from policylens_server.games.config import GameConfig
 from policylens_server.platform.model_graph import METADATA
+from policylens_server.platform.models import GRAPH, WEIGHTS
 from policylens_server.sct import team
 from policylens_server.sct.export import export, own_play
 from policylens_server.sct.run import Run
@@ -66,10 +70,10 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
     background = run.guidance.guider.background[: run.agent.grid.height].byte().cpu().numpy()
     model = describe_model(config, run.agent.history, run.agent.slots, background)
     model.steps = int(inputs[files.EARLIER_STEPS]) + run.steps
-    (folder / files.WEIGHTS).write_bytes(run.weights())
+    (folder / WEIGHTS).write_bytes(run.weights())
     (folder / files.DESCRIPTION).write_bytes(model.SerializeToString())
     metadata = {METADATA: json_format.MessageToJson(model, indent=None, sort_keys=True)}
-    (folder / files.GRAPH).write_bytes(export(run.agent, frames, metadata))
+    (folder / GRAPH).write_bytes(export(run.agent, frames, metadata))
 
 
 def follow(meeting: str) -> None:
@@ -100,6 +104,15 @@ def _emit(**event: Any) -> None:
     print(json.dumps(event), flush=True)  # fails, and so ends the run, if the worker has died
 
 
+def _end_with(worker: int, folder: Path | None) -> None:
+    """A worker that is killed cannot stop its trainers, nor tidy up after them."""
+    while os.getppid() == worker:
+        time.sleep(0.5)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(1)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -107,7 +120,11 @@ def main() -> None:
     )
     parser.add_argument("--lead", type=Path, metavar="FOLDER")
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
+    parser.add_argument("--worker", type=int, metavar="PID", help="the parent, to end with")
     arguments = parser.parse_args()
+    if arguments.worker:
+        watched = arguments.worker, arguments.lead
+        threading.Thread(target=_end_with, args=watched, daemon=True).start()
 
     torch.set_num_threads(1)  # its tensors are small: more processes scale, more threads do not
     torch.set_flush_denormal(True)

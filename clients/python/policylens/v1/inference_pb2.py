@@ -24,60 +24,65 @@ _sym_db = _symbol_database.Default()
 
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
 from google.rpc import status_pb2 as google_dot_rpc_dot_status__pb2
+from policylens.v1 import audit_pb2 as policylens_dot_v1_dot_audit__pb2
 from policylens.v1 import summary_pb2 as policylens_dot_v1_dot_summary__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpolicylens/v1/inference.proto\x12\rpolicylens.v1\x1a google/protobuf/field_mask.proto\x1a\x17google/rpc/status.proto\x1a\x1bpolicylens/v1/summary.proto\"s\n\x05\x46rame\x12&\n\x03raw\x18\x01 \x01(\x0b\x32\x17.policylens.v1.RawImageH\x00\x12\r\n\x03png\x18\x02 \x01(\x0cH\x00\x12*\n\x05\x64\x65lta\x18\x03 \x01(\x0b\x32\x19.policylens.v1.FrameDeltaH\x00\x42\x07\n\x05image\"9\n\x08RawImage\x12\x0e\n\x06height\x18\x01 \x01(\x05\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x0e\n\x06pixels\x18\x03 \x01(\x0c\"C\n\nFrameDelta\x12\x15\n\rbase_sequence\x18\x01 \x01(\x03\x12\x0e\n\x06places\x18\x02 \x03(\x05\x12\x0e\n\x06pixels\x18\x03 \x01(\x0c\"\xd2\x01\n\x0e\x45xplainOptions\x12-\n\tread_mask\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\x11\n\x04seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x15\n\rearlier_masks\x18\x04 \x01(\x08\x12\x0f\n\x07reasons\x18\x05 \x01(\x08\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x01(\x08\x12\x0f\n\x07overlay\x18\x07 \x01(\x08\x12\x11\n\x04\x66oil\x18\x08 \x01(\x05H\x01\x88\x01\x01\x42\x07\n\x05_seedB\x07\n\x05_foil\"u\n\x0e\x45xplainRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.policylens.v1.Frame\x12.\n\x07options\x18\x03 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"\x8f\x01\n\x14StreamExplainRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x14.policylens.v1.Frame\x12\x13\n\x0bnew_episode\x18\x03 \x01(\x08\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"\xa2\x01\n\x15StreamExplainResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x15\n\rmodel_version\x18\x02 \x01(\x05\x12\x31\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.ExplanationH\x00\x12#\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.google.rpc.StatusH\x00\x42\x08\n\x06result\"\xdf\x02\n\x0b\x45xplanation\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\x05\x12\x13\n\x0b\x61\x63tion_name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x02\x12\x0e\n\x06logits\x18\x04 \x03(\x02\x12\x0c\n\x04\x62ias\x18\x05 \x03(\x02\x12+\n\x07patches\x18\x06 \x01(\x0b\x32\x1a.policylens.v1.KeptPatches\x12\x15\n\rconcept_votes\x18\x07 \x03(\x02\x12%\n\x06source\x18\x08 \x01(\x0b\x32\x15.policylens.v1.Source\x12*\n\rearlier_masks\x18\t \x03(\x0b\x32\x13.policylens.v1.Mask\x12\'\n\x07reasons\x18\n \x01(\x0b\x32\x16.policylens.v1.Reasons\x12-\n\x08\x66\x65\x61tures\x18\x0b \x03(\x0b\x32\x1b.policylens.v1.FeatureValue\x12\x0f\n\x07overlay\x18\x0c \x01(\x0c\"\x80\x01\n\x06Source\x12\r\n\x05model\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x05\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x04 \x03(\t\x12\x0f\n\x07\x61\x63tions\x18\x05 \x03(\t\x12\x0c\n\x04rows\x18\x06 \x01(\x05\x12\x0f\n\x07\x63olumns\x18\x07 \x01(\x05\"N\n\x0bKeptPatches\x12\x0e\n\x06places\x18\x01 \x03(\x05\x12\r\n\x05gates\x18\x02 \x03(\x02\x12\x11\n\tattention\x18\x03 \x03(\x02\x12\r\n\x05votes\x18\x04 \x03(\x02\"%\n\x04Mask\x12\x0e\n\x06places\x18\x01 \x03(\x05\x12\r\n\x05gates\x18\x02 \x03(\x02\"\x83\x01\n\x07Reasons\x12\x10\n\x08sentence\x18\x01 \x01(\t\x12\x0c\n\x04\x66oil\x18\x02 \x01(\x05\x12\x13\n\x0b\x62ias_margin\x18\x03 \x01(\x02\x12\x17\n\x0f\x63oncept_margins\x18\x04 \x03(\x02\x12*\n\x07objects\x18\x05 \x03(\x0b\x32\x19.policylens.v1.SeenObject\"k\n\nSeenObject\x12\x0f\n\x07\x63oncept\x18\x01 \x01(\t\x12\t\n\x01x\x18\x02 \x01(\x02\x12\t\n\x01y\x18\x03 \x01(\x02\x12\n\n\x02vx\x18\x04 \x01(\x02\x12\n\n\x02vy\x18\x05 \x01(\x02\x12\x0e\n\x06places\x18\x06 \x03(\x05\x12\x0e\n\x06margin\x18\x07 \x01(\x02\"+\n\x0c\x46\x65\x61tureValue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\"\xbc\x01\n\rWhatIfRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.policylens.v1.Frame\x12\x17\n\x0fhidden_concepts\x18\x03 \x03(\t\x12-\n\x0ehidden_regions\x18\x04 \x03(\x0b\x32\x15.policylens.v1.Region\x12.\n\x07options\x18\x05 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"B\n\x06Region\x12\x0c\n\x04left\x18\x01 \x01(\x05\x12\x0b\n\x03top\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\x0e\n\x06height\x18\x04 \x01(\x05\"j\n\x0eWhatIfResponse\x12*\n\x06\x61\x63tual\x18\x01 \x01(\x0b\x32\x1a.policylens.v1.Explanation\x12,\n\x08imagined\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.Explanation\"z\n\x14RenderEpisodeRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.policylens.v1.EpisodeHeaderH\x00\x12*\n\x04step\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.EpisodeStepH\x00\x42\x06\n\x04part\"\x87\x01\n\rEpisodeHeader\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\'\n\x07summary\x18\x03 \x01(\x0b\x32\x16.policylens.v1.Summary\x12/\n\x0fother_summaries\x18\x04 \x03(\x0b\x32\x16.policylens.v1.Summary\"\x81\x01\n\x0b\x45pisodeStep\x12#\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x14.policylens.v1.Frame\x12/\n\x0b\x65xplanation\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.Explanation\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18\x04 \x01(\x05\"\xc3\x01\n\x15RenderEpisodeResponse\x12\x37\n\x04\x66ile\x18\x01 \x01(\x0e\x32).policylens.v1.RenderEpisodeResponse.File\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x13\n\x0bsteps_drawn\x18\x03 \x01(\x05\"M\n\x04\x46ile\x12\x14\n\x10\x46ILE_UNSPECIFIED\x10\x00\x12\x0e\n\nFILE_VIDEO\x10\x01\x12\x0f\n\x0b\x46ILE_REPORT\x10\x02\x12\x0e\n\nFILE_GRAPH\x10\x03\x32\xdf\x02\n\x10InferenceService\x12\x44\n\x07\x45xplain\x12\x1d.policylens.v1.ExplainRequest\x1a\x1a.policylens.v1.Explanation\x12^\n\rStreamExplain\x12#.policylens.v1.StreamExplainRequest\x1a$.policylens.v1.StreamExplainResponse(\x01\x30\x01\x12\x45\n\x06WhatIf\x12\x1c.policylens.v1.WhatIfRequest\x1a\x1d.policylens.v1.WhatIfResponse\x12^\n\rRenderEpisode\x12#.policylens.v1.RenderEpisodeRequest\x1a$.policylens.v1.RenderEpisodeResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dpolicylens/v1/inference.proto\x12\rpolicylens.v1\x1a google/protobuf/field_mask.proto\x1a\x17google/rpc/status.proto\x1a\x19policylens/v1/audit.proto\x1a\x1bpolicylens/v1/summary.proto\"s\n\x05\x46rame\x12&\n\x03raw\x18\x01 \x01(\x0b\x32\x17.policylens.v1.RawImageH\x00\x12\r\n\x03png\x18\x02 \x01(\x0cH\x00\x12*\n\x05\x64\x65lta\x18\x03 \x01(\x0b\x32\x19.policylens.v1.FrameDeltaH\x00\x42\x07\n\x05image\"9\n\x08RawImage\x12\x0e\n\x06height\x18\x01 \x01(\x05\x12\r\n\x05width\x18\x02 \x01(\x05\x12\x0e\n\x06pixels\x18\x03 \x01(\x0c\"C\n\nFrameDelta\x12\x15\n\rbase_sequence\x18\x01 \x01(\x03\x12\x0e\n\x06places\x18\x02 \x03(\x05\x12\x0e\n\x06pixels\x18\x03 \x01(\x0c\"\xd2\x01\n\x0e\x45xplainOptions\x12-\n\tread_mask\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.FieldMask\x12\x0e\n\x06sample\x18\x02 \x01(\x08\x12\x11\n\x04seed\x18\x03 \x01(\x04H\x00\x88\x01\x01\x12\x15\n\rearlier_masks\x18\x04 \x01(\x08\x12\x0f\n\x07reasons\x18\x05 \x01(\x08\x12\x10\n\x08\x66\x65\x61tures\x18\x06 \x01(\x08\x12\x0f\n\x07overlay\x18\x07 \x01(\x08\x12\x11\n\x04\x66oil\x18\x08 \x01(\x05H\x01\x88\x01\x01\x42\x07\n\x05_seedB\x07\n\x05_foil\"u\n\x0e\x45xplainRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.policylens.v1.Frame\x12.\n\x07options\x18\x03 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"\x8b\x01\n\x13\x42\x61tchExplainRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.policylens.v1.Frame\x12\x0f\n\x07lead_in\x18\x03 \x01(\x05\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"H\n\x14\x42\x61tchExplainResponse\x12\x30\n\x0c\x65xplanations\x18\x01 \x03(\x0b\x32\x1a.policylens.v1.Explanation\"\x8f\x01\n\x14StreamExplainRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12#\n\x05\x66rame\x18\x02 \x01(\x0b\x32\x14.policylens.v1.Frame\x12\x13\n\x0bnew_episode\x18\x03 \x01(\x08\x12.\n\x07options\x18\x04 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"\xa2\x01\n\x15StreamExplainResponse\x12\x10\n\x08sequence\x18\x01 \x01(\x03\x12\x15\n\rmodel_version\x18\x02 \x01(\x05\x12\x31\n\x0b\x65xplanation\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.ExplanationH\x00\x12#\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.google.rpc.StatusH\x00\x42\x08\n\x06result\"\xdf\x02\n\x0b\x45xplanation\x12\x0e\n\x06\x61\x63tion\x18\x01 \x01(\x05\x12\x13\n\x0b\x61\x63tion_name\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x02\x12\x0e\n\x06logits\x18\x04 \x03(\x02\x12\x0c\n\x04\x62ias\x18\x05 \x03(\x02\x12+\n\x07patches\x18\x06 \x01(\x0b\x32\x1a.policylens.v1.KeptPatches\x12\x15\n\rconcept_votes\x18\x07 \x03(\x02\x12%\n\x06source\x18\x08 \x01(\x0b\x32\x15.policylens.v1.Source\x12*\n\rearlier_masks\x18\t \x03(\x0b\x32\x13.policylens.v1.Mask\x12\'\n\x07reasons\x18\n \x01(\x0b\x32\x16.policylens.v1.Reasons\x12-\n\x08\x66\x65\x61tures\x18\x0b \x03(\x0b\x32\x1b.policylens.v1.FeatureValue\x12\x0f\n\x07overlay\x18\x0c \x01(\x0c\"\x80\x01\n\x06Source\x12\r\n\x05model\x18\x01 \x01(\t\x12\x15\n\rmodel_version\x18\x02 \x01(\x05\x12\x0e\n\x06\x64\x65vice\x18\x03 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x04 \x03(\t\x12\x0f\n\x07\x61\x63tions\x18\x05 \x03(\t\x12\x0c\n\x04rows\x18\x06 \x01(\x05\x12\x0f\n\x07\x63olumns\x18\x07 \x01(\x05\"N\n\x0bKeptPatches\x12\x0e\n\x06places\x18\x01 \x03(\x05\x12\r\n\x05gates\x18\x02 \x03(\x02\x12\x11\n\tattention\x18\x03 \x03(\x02\x12\r\n\x05votes\x18\x04 \x03(\x02\"%\n\x04Mask\x12\x0e\n\x06places\x18\x01 \x03(\x05\x12\r\n\x05gates\x18\x02 \x03(\x02\"\x83\x01\n\x07Reasons\x12\x10\n\x08sentence\x18\x01 \x01(\t\x12\x0c\n\x04\x66oil\x18\x02 \x01(\x05\x12\x13\n\x0b\x62ias_margin\x18\x03 \x01(\x02\x12\x17\n\x0f\x63oncept_margins\x18\x04 \x03(\x02\x12*\n\x07objects\x18\x05 \x03(\x0b\x32\x19.policylens.v1.SeenObject\"k\n\nSeenObject\x12\x0f\n\x07\x63oncept\x18\x01 \x01(\t\x12\t\n\x01x\x18\x02 \x01(\x02\x12\t\n\x01y\x18\x03 \x01(\x02\x12\n\n\x02vx\x18\x04 \x01(\x02\x12\n\n\x02vy\x18\x05 \x01(\x02\x12\x0e\n\x06places\x18\x06 \x03(\x05\x12\x0e\n\x06margin\x18\x07 \x01(\x02\"+\n\x0c\x46\x65\x61tureValue\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01\"\xbc\x01\n\rWhatIfRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12$\n\x06\x66rames\x18\x02 \x03(\x0b\x32\x14.policylens.v1.Frame\x12\x17\n\x0fhidden_concepts\x18\x03 \x03(\t\x12-\n\x0ehidden_regions\x18\x04 \x03(\x0b\x32\x15.policylens.v1.Region\x12.\n\x07options\x18\x05 \x01(\x0b\x32\x1d.policylens.v1.ExplainOptions\"B\n\x06Region\x12\x0c\n\x04left\x18\x01 \x01(\x05\x12\x0b\n\x03top\x18\x02 \x01(\x05\x12\r\n\x05width\x18\x03 \x01(\x05\x12\x0e\n\x06height\x18\x04 \x01(\x05\"j\n\x0eWhatIfResponse\x12*\n\x06\x61\x63tual\x18\x01 \x01(\x0b\x32\x1a.policylens.v1.Explanation\x12,\n\x08imagined\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.Explanation\"z\n\x14RenderEpisodeRequest\x12.\n\x06header\x18\x01 \x01(\x0b\x32\x1c.policylens.v1.EpisodeHeaderH\x00\x12*\n\x04step\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.EpisodeStepH\x00\x42\x06\n\x04part\"\x87\x01\n\rEpisodeHeader\x12\r\n\x05model\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\'\n\x07summary\x18\x03 \x01(\x0b\x32\x16.policylens.v1.Summary\x12/\n\x0fother_summaries\x18\x04 \x03(\x0b\x32\x16.policylens.v1.Summary\"\x81\x01\n\x0b\x45pisodeStep\x12#\n\x05\x66rame\x18\x01 \x01(\x0b\x32\x14.policylens.v1.Frame\x12/\n\x0b\x65xplanation\x18\x02 \x01(\x0b\x32\x1a.policylens.v1.Explanation\x12\x0e\n\x06reward\x18\x03 \x01(\x01\x12\x0c\n\x04node\x18\x04 \x01(\x05\"\xc3\x01\n\x15RenderEpisodeResponse\x12\x37\n\x04\x66ile\x18\x01 \x01(\x0e\x32).policylens.v1.RenderEpisodeResponse.File\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x13\n\x0bsteps_drawn\x18\x03 \x01(\x05\"M\n\x04\x46ile\x12\x14\n\x10\x46ILE_UNSPECIFIED\x10\x00\x12\x0e\n\nFILE_VIDEO\x10\x01\x12\x0f\n\x0b\x46ILE_REPORT\x10\x02\x12\x0e\n\nFILE_GRAPH\x10\x03\x32\xfe\x03\n\x10InferenceService\x12\x44\n\x07\x45xplain\x12\x1d.policylens.v1.ExplainRequest\x1a\x1a.policylens.v1.Explanation\x12^\n\rStreamExplain\x12#.policylens.v1.StreamExplainRequest\x1a$.policylens.v1.StreamExplainResponse(\x01\x30\x01\x12W\n\x0c\x42\x61tchExplain\x12\".policylens.v1.BatchExplainRequest\x1a#.policylens.v1.BatchExplainResponse\x12\x45\n\x06WhatIf\x12\x1c.policylens.v1.WhatIfRequest\x1a\x1d.policylens.v1.WhatIfResponse\x12\x44\n\x05\x41udit\x12\x1b.policylens.v1.AuditRequest\x1a\x1c.policylens.v1.AuditResponse0\x01\x12^\n\rRenderEpisode\x12#.policylens.v1.RenderEpisodeRequest\x1a$.policylens.v1.RenderEpisodeResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'policylens.v1.inference_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_FRAME']._serialized_start=136
-  _globals['_FRAME']._serialized_end=251
-  _globals['_RAWIMAGE']._serialized_start=253
-  _globals['_RAWIMAGE']._serialized_end=310
-  _globals['_FRAMEDELTA']._serialized_start=312
-  _globals['_FRAMEDELTA']._serialized_end=379
-  _globals['_EXPLAINOPTIONS']._serialized_start=382
-  _globals['_EXPLAINOPTIONS']._serialized_end=592
-  _globals['_EXPLAINREQUEST']._serialized_start=594
-  _globals['_EXPLAINREQUEST']._serialized_end=711
-  _globals['_STREAMEXPLAINREQUEST']._serialized_start=714
-  _globals['_STREAMEXPLAINREQUEST']._serialized_end=857
-  _globals['_STREAMEXPLAINRESPONSE']._serialized_start=860
-  _globals['_STREAMEXPLAINRESPONSE']._serialized_end=1022
-  _globals['_EXPLANATION']._serialized_start=1025
-  _globals['_EXPLANATION']._serialized_end=1376
-  _globals['_SOURCE']._serialized_start=1379
-  _globals['_SOURCE']._serialized_end=1507
-  _globals['_KEPTPATCHES']._serialized_start=1509
-  _globals['_KEPTPATCHES']._serialized_end=1587
-  _globals['_MASK']._serialized_start=1589
-  _globals['_MASK']._serialized_end=1626
-  _globals['_REASONS']._serialized_start=1629
-  _globals['_REASONS']._serialized_end=1760
-  _globals['_SEENOBJECT']._serialized_start=1762
-  _globals['_SEENOBJECT']._serialized_end=1869
-  _globals['_FEATUREVALUE']._serialized_start=1871
-  _globals['_FEATUREVALUE']._serialized_end=1914
-  _globals['_WHATIFREQUEST']._serialized_start=1917
-  _globals['_WHATIFREQUEST']._serialized_end=2105
-  _globals['_REGION']._serialized_start=2107
-  _globals['_REGION']._serialized_end=2173
-  _globals['_WHATIFRESPONSE']._serialized_start=2175
-  _globals['_WHATIFRESPONSE']._serialized_end=2281
-  _globals['_RENDEREPISODEREQUEST']._serialized_start=2283
-  _globals['_RENDEREPISODEREQUEST']._serialized_end=2405
-  _globals['_EPISODEHEADER']._serialized_start=2408
-  _globals['_EPISODEHEADER']._serialized_end=2543
-  _globals['_EPISODESTEP']._serialized_start=2546
-  _globals['_EPISODESTEP']._serialized_end=2675
-  _globals['_RENDEREPISODERESPONSE']._serialized_start=2678
-  _globals['_RENDEREPISODERESPONSE']._serialized_end=2873
-  _globals['_RENDEREPISODERESPONSE_FILE']._serialized_start=2796
-  _globals['_RENDEREPISODERESPONSE_FILE']._serialized_end=2873
-  _globals['_INFERENCESERVICE']._serialized_start=2876
-  _globals['_INFERENCESERVICE']._serialized_end=3227
+  _globals['_FRAME']._serialized_start=163
+  _globals['_FRAME']._serialized_end=278
+  _globals['_RAWIMAGE']._serialized_start=280
+  _globals['_RAWIMAGE']._serialized_end=337
+  _globals['_FRAMEDELTA']._serialized_start=339
+  _globals['_FRAMEDELTA']._serialized_end=406
+  _globals['_EXPLAINOPTIONS']._serialized_start=409
+  _globals['_EXPLAINOPTIONS']._serialized_end=619
+  _globals['_EXPLAINREQUEST']._serialized_start=621
+  _globals['_EXPLAINREQUEST']._serialized_end=738
+  _globals['_BATCHEXPLAINREQUEST']._serialized_start=741
+  _globals['_BATCHEXPLAINREQUEST']._serialized_end=880
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_start=882
+  _globals['_BATCHEXPLAINRESPONSE']._serialized_end=954
+  _globals['_STREAMEXPLAINREQUEST']._serialized_start=957
+  _globals['_STREAMEXPLAINREQUEST']._serialized_end=1100
+  _globals['_STREAMEXPLAINRESPONSE']._serialized_start=1103
+  _globals['_STREAMEXPLAINRESPONSE']._serialized_end=1265
+  _globals['_EXPLANATION']._serialized_start=1268
+  _globals['_EXPLANATION']._serialized_end=1619
+  _globals['_SOURCE']._serialized_start=1622
+  _globals['_SOURCE']._serialized_end=1750
+  _globals['_KEPTPATCHES']._serialized_start=1752
+  _globals['_KEPTPATCHES']._serialized_end=1830
+  _globals['_MASK']._serialized_start=1832
+  _globals['_MASK']._serialized_end=1869
+  _globals['_REASONS']._serialized_start=1872
+  _globals['_REASONS']._serialized_end=2003
+  _globals['_SEENOBJECT']._serialized_start=2005
+  _globals['_SEENOBJECT']._serialized_end=2112
+  _globals['_FEATUREVALUE']._serialized_start=2114
+  _globals['_FEATUREVALUE']._serialized_end=2157
+  _globals['_WHATIFREQUEST']._serialized_start=2160
+  _globals['_WHATIFREQUEST']._serialized_end=2348
+  _globals['_REGION']._serialized_start=2350
+  _globals['_REGION']._serialized_end=2416
+  _globals['_WHATIFRESPONSE']._serialized_start=2418
+  _globals['_WHATIFRESPONSE']._serialized_end=2524
+  _globals['_RENDEREPISODEREQUEST']._serialized_start=2526
+  _globals['_RENDEREPISODEREQUEST']._serialized_end=2648
+  _globals['_EPISODEHEADER']._serialized_start=2651
+  _globals['_EPISODEHEADER']._serialized_end=2786
+  _globals['_EPISODESTEP']._serialized_start=2789
+  _globals['_EPISODESTEP']._serialized_end=2918
+  _globals['_RENDEREPISODERESPONSE']._serialized_start=2921
+  _globals['_RENDEREPISODERESPONSE']._serialized_end=3116
+  _globals['_RENDEREPISODERESPONSE_FILE']._serialized_start=3039
+  _globals['_RENDEREPISODERESPONSE_FILE']._serialized_end=3116
+  _globals['_INFERENCESERVICE']._serialized_start=3119
+  _globals['_INFERENCESERVICE']._serialized_end=3629
 # @@protoc_insertion_point(module_scope)

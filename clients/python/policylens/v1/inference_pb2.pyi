@@ -34,7 +34,7 @@ class Frame(_message.Message):
     def raw(self) -> Global___RawImage: ...
     @_builtins.property
     def delta(self) -> Global___FrameDelta:
-        """Only in streams."""
+        """Not in Explain or WhatIf."""
 
     def __init__(
         self,
@@ -198,6 +198,59 @@ class ExplainRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ExplainRequest: _TypeAlias = ExplainRequest  # noqa: Y015
+
+@_typing.final
+class BatchExplainRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    LEAD_IN_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    lead_in: _builtins.int
+    """So many of the first frames are only history, so that a long game can be sent in parts."""
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
+        """Consecutive frames, 1,024 at most. A delta's base is the frame before, counting from 0."""
+
+    @_builtins.property
+    def options(self) -> Global___ExplainOptions: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        frames: _abc.Iterable[Global___Frame] | None = ...,
+        lead_in: _builtins.int = ...,
+        options: Global___ExplainOptions | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "lead_in", b"lead_in", "model", b"model", "options", b"options"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchExplainRequest: _TypeAlias = BatchExplainRequest  # noqa: Y015
+
+@_typing.final
+class BatchExplainResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EXPLANATIONS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def explanations(self) -> _containers.RepeatedCompositeFieldContainer[Global___Explanation]: ...
+    def __init__(
+        self,
+        *,
+        explanations: _abc.Iterable[Global___Explanation] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanations", b"explanations"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BatchExplainResponse: _TypeAlias = BatchExplainResponse  # noqa: Y015
 
 @_typing.final
 class StreamExplainRequest(_message.Message):

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from policylens.v1 import audit_pb2 as policylens_dot_v1_dot_audit__pb2
 from policylens.v1 import inference_pb2 as policylens_dot_v1_dot_inference__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -45,10 +46,20 @@ class InferenceServiceStub:
                 request_serializer=policylens_dot_v1_dot_inference__pb2.StreamExplainRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_inference__pb2.StreamExplainResponse.FromString,
                 _registered_method=True)
+        self.BatchExplain = channel.unary_unary(
+                '/policylens.v1.InferenceService/BatchExplain',
+                request_serializer=policylens_dot_v1_dot_inference__pb2.BatchExplainRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_inference__pb2.BatchExplainResponse.FromString,
+                _registered_method=True)
         self.WhatIf = channel.unary_unary(
                 '/policylens.v1.InferenceService/WhatIf',
                 request_serializer=policylens_dot_v1_dot_inference__pb2.WhatIfRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_inference__pb2.WhatIfResponse.FromString,
+                _registered_method=True)
+        self.Audit = channel.unary_stream(
+                '/policylens.v1.InferenceService/Audit',
+                request_serializer=policylens_dot_v1_dot_audit__pb2.AuditRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_audit__pb2.AuditResponse.FromString,
                 _registered_method=True)
         self.RenderEpisode = channel.stream_stream(
                 '/policylens.v1.InferenceService/RenderEpisode',
@@ -76,8 +87,22 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def BatchExplain(self, request, context):
+        """A decision for each frame of a recorded game.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def WhatIf(self, request, context):
         """Paints concepts or regions out of the frames, and runs the agent again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Audit(self, request, context):
+        """Measures the model's explanations against labels, and against its own behaviour.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -103,10 +128,20 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     request_deserializer=policylens_dot_v1_dot_inference__pb2.StreamExplainRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_inference__pb2.StreamExplainResponse.SerializeToString,
             ),
+            'BatchExplain': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchExplain,
+                    request_deserializer=policylens_dot_v1_dot_inference__pb2.BatchExplainRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_inference__pb2.BatchExplainResponse.SerializeToString,
+            ),
             'WhatIf': grpc.unary_unary_rpc_method_handler(
                     servicer.WhatIf,
                     request_deserializer=policylens_dot_v1_dot_inference__pb2.WhatIfRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_inference__pb2.WhatIfResponse.SerializeToString,
+            ),
+            'Audit': grpc.unary_stream_rpc_method_handler(
+                    servicer.Audit,
+                    request_deserializer=policylens_dot_v1_dot_audit__pb2.AuditRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_audit__pb2.AuditResponse.SerializeToString,
             ),
             'RenderEpisode': grpc.stream_stream_rpc_method_handler(
                     servicer.RenderEpisode,
@@ -180,6 +215,33 @@ class InferenceService:
             _registered_method=True)
 
     @staticmethod
+    def BatchExplain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.InferenceService/BatchExplain',
+            policylens_dot_v1_dot_inference__pb2.BatchExplainRequest.SerializeToString,
+            policylens_dot_v1_dot_inference__pb2.BatchExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def WhatIf(request,
             target,
             options=(),
@@ -196,6 +258,33 @@ class InferenceService:
             '/policylens.v1.InferenceService/WhatIf',
             policylens_dot_v1_dot_inference__pb2.WhatIfRequest.SerializeToString,
             policylens_dot_v1_dot_inference__pb2.WhatIfResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Audit(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/policylens.v1.InferenceService/Audit',
+            policylens_dot_v1_dot_audit__pb2.AuditRequest.SerializeToString,
+            policylens_dot_v1_dot_audit__pb2.AuditResponse.FromString,
             options,
             channel_credentials,
             insecure,

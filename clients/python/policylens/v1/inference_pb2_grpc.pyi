@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from grpc import aio as _aio
+from policylens.v1 import audit_pb2 as _audit_pb2
 from policylens.v1 import inference_pb2 as _inference_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -39,8 +40,12 @@ class InferenceServiceStub:
     """A decision for each frame of a game. The server keeps the history, and answers in order.
     The stream stays on the version of the model that it began with.
     """
+    BatchExplain: _grpc.UnaryUnaryMultiCallable[_inference_pb2.BatchExplainRequest, _inference_pb2.BatchExplainResponse]
+    """A decision for each frame of a recorded game."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_inference_pb2.WhatIfRequest, _inference_pb2.WhatIfResponse]
     """Paints concepts or regions out of the frames, and runs the agent again."""
+    Audit: _grpc.UnaryStreamMultiCallable[_audit_pb2.AuditRequest, _audit_pb2.AuditResponse]
+    """Measures the model's explanations against labels, and against its own behaviour."""
     RenderEpisode: _grpc.StreamStreamMultiCallable[_inference_pb2.RenderEpisodeRequest, _inference_pb2.RenderEpisodeResponse]
     """Makes an explained video of an episode, and pages that show it with its policy graph."""
 
@@ -55,8 +60,12 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     """A decision for each frame of a game. The server keeps the history, and answers in order.
     The stream stays on the version of the model that it began with.
     """
+    BatchExplain: _aio.UnaryUnaryMultiCallable[_inference_pb2.BatchExplainRequest, _inference_pb2.BatchExplainResponse]  # type: ignore[assignment]
+    """A decision for each frame of a recorded game."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_inference_pb2.WhatIfRequest, _inference_pb2.WhatIfResponse]  # type: ignore[assignment]
     """Paints concepts or regions out of the frames, and runs the agent again."""
+    Audit: _aio.UnaryStreamMultiCallable[_audit_pb2.AuditRequest, _audit_pb2.AuditResponse]  # type: ignore[assignment]
+    """Measures the model's explanations against labels, and against its own behaviour."""
     RenderEpisode: _aio.StreamStreamMultiCallable[_inference_pb2.RenderEpisodeRequest, _inference_pb2.RenderEpisodeResponse]  # type: ignore[assignment]
     """Makes an explained video of an episode, and pages that show it with its policy graph."""
 
@@ -82,12 +91,28 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def BatchExplain(
+        self,
+        request: _inference_pb2.BatchExplainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.BatchExplainResponse, _abc.Awaitable[_inference_pb2.BatchExplainResponse]]:
+        """A decision for each frame of a recorded game."""
+
+    @_abc_1.abstractmethod
     def WhatIf(
         self,
         request: _inference_pb2.WhatIfRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_inference_pb2.WhatIfResponse, _abc.Awaitable[_inference_pb2.WhatIfResponse]]:
         """Paints concepts or regions out of the frames, and runs the agent again."""
+
+    @_abc_1.abstractmethod
+    def Audit(
+        self,
+        request: _audit_pb2.AuditRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_audit_pb2.AuditResponse], _abc.AsyncIterator[_audit_pb2.AuditResponse]]:
+        """Measures the model's explanations against labels, and against its own behaviour."""
 
     @_abc_1.abstractmethod
     def RenderEpisode(

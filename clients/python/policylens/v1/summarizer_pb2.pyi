@@ -356,6 +356,7 @@ class CreateSummaryRequest(_message.Message):
     DISCOUNT_FIELD_NUMBER: _builtins.int
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    PREDICATES_ONLY_FIELD_NUMBER: _builtins.int
     trace: _builtins.str
     """A stored trace."""
     holdout: _builtins.str
@@ -371,6 +372,8 @@ class CreateSummaryRequest(_message.Message):
     """By default the trace's."""
     request_id: _builtins.str
     """A retry with the same id returns the same job."""
+    predicates_only: _builtins.bool
+    """Make only cuts that the predicates express, whatever that costs in fidelity."""
     @_builtins.property
     def predicates(self) -> Global___PredicateSource:
         """Without predicates, labels state thresholds."""
@@ -387,10 +390,11 @@ class CreateSummaryRequest(_message.Message):
         discount: _builtins.float | None = ...,
         display_name: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        predicates_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "predicates", b"predicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "node_count", b"node_count", "predicates", b"predicates", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "node_count", b"node_count", "predicates", b"predicates", "predicates_only", b"predicates_only", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__discount: _TypeAlias = _typing.Literal["discount"]  # noqa: Y015
     _WhichOneofArgType__discount: _TypeAlias = _typing.Literal["_discount", b"_discount"]  # noqa: Y015

@@ -744,7 +744,7 @@ class PredicateSpec(_message.Message):
     """`predicateSpecs/{id}`, once stored."""
     @_builtins.property
     def actions(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
-        """Names by action number."""
+        """Names by action number. Actions that share a name count as one, the first of them."""
 
     @_builtins.property
     def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredicateGroup]: ...

@@ -19,5 +19,36 @@ concepts:
   - name: Mothership # its hull
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
-network: {keep: 38, object_radius: 13, reach: 40}
-guidance: {frames: 1000, warm_up: 2000} # long enough to show bombs and flashes
+steps: 900000
+network: {keep: 38, object_radius: 13, reach: 40, policy_width: 96, scenery: changing}
+guidance: {frames: 1000, batches: 3} # long enough to show bombs and flashes
+ppo: {epochs: 3, gae_lambda: 0.9, entropy: 0.005}
+predicates:
+  actions: [STAY, WAIT, SHOOT OVERHEAD, RIGHT, LEFT, SHOOT RIGHT, SHOOT LEFT]
+  groups:
+    - name: enemy
+      predicates:
+        - {text: no enemy in view, when: enemy_count == 0}
+        - {text: enemy to the left, when: enemy_dx < -8}
+        - {text: enemy straight above, when: enemy_count > 0 and abs(enemy_dx) <= 8}
+        - {text: enemy to the right, when: enemy_dx > 8}
+    - name: bomb
+      predicates:
+        - {text: no bomb falling, when: bomb_count == 0}
+        - {text: bomb to the left, when: bomb_dx < -10}
+        - {text: bomb straight above, when: bomb_count > 0 and abs(bomb_dx) <= 10}
+        - {text: bomb to the right, when: bomb_dx > 10}
+    - name: place
+      predicates:
+        - {text: cannon on the left, when: 0 < player_x < 55}
+        - {text: cannon in the middle, when: 55 <= player_x <= 105}
+        - {text: cannon on the right, when: player_x > 105}
+        - {text: cannon out of sight, when: player_count == 0}
+    - name: shot
+      predicates:
+        - {text: a shot in flight, when: missile_count > 0}
+        - {text: no shot in flight, when: missile_count == 0}
+    - name: heat
+      predicates:
+        - {text: cannon cool, when: heat_count <= 2}
+        - {text: cannon hot, when: heat_count > 2}

@@ -45,5 +45,36 @@ concepts:
   - name: Lit Cross Hair # an enemy is in the line of fire
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
-network: {keep: 20, object_radius: 8, reach: 12}
-guidance: {frames: 1000, warm_up: 3000, batches: 8} # a blip is one pixel, and shells are rare
+steps: 900000
+network: {keep: 20, object_radius: 8, reach: 12, policy_width: 96}
+guidance: {frames: 1000, warm_up: 2000} # a blip is one pixel, and shells are rare
+ppo: {epochs: 3, entropy: 0.005}
+predicates:
+  actions: [STAY, FIRE, FORWARD, RIGHT, LEFT, BACK, FORWARD+RIGHT, FORWARD+LEFT, BACK+RIGHT, BACK+LEFT,
+    FORWARD+FIRE, RIGHT+FIRE, LEFT+FIRE, BACK+FIRE, FORWARD+RIGHT+FIRE, FORWARD+LEFT+FIRE,
+    BACK+RIGHT+FIRE, BACK+LEFT+FIRE]
+  groups:
+    - name: radar
+      predicates:
+        - {text: radar empty, when: blip_count == 0}
+        - {text: blip to the left, when: blip_dx < -1.5}
+        - {text: blip in line, when: blip_count > 0 and abs(blip_dx) <= 1.5}
+        - {text: blip to the right, when: blip_dx > 1.5}
+    - name: range
+      predicates:
+        - {text: blip ahead, when: blip_dy < 0}
+        - {text: blip behind, when: blip_dy > 0}
+    - name: enemy
+      predicates:
+        - {text: no enemy in view, when: enemy_count == 0}
+        - {text: enemy to the left, when: enemy_dx < -10}
+        - {text: enemy dead ahead, when: enemy_count > 0 and abs(enemy_dx) <= 10}
+        - {text: enemy to the right, when: enemy_dx > 10}
+    - name: aim
+      predicates:
+        - {text: cross hair lit, when: lit_cross_hair_count > 0}
+        - {text: cross hair dark, when: lit_cross_hair_count == 0}
+    - name: shell
+      predicates:
+        - {text: a shell coming, when: shell_count > 0}
+        - {text: no shell coming, when: shell_count == 0}

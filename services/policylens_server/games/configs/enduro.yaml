@@ -20,6 +20,43 @@ concepts:
   - name: Road Edge # only where the player can hit it
     rules: [{colours: [[170, 170, 170], [192, 192, 192]], rows: [130, 149], width: [1, 1]}]
 anchor: Player
-network: {keep: 24, object_radius: 14, reach: 20}
-# Random play this long passes through ice, dusk, night and fog.
-guidance: {frames: 2000, warm_up: 3000, batches: 8}
+steps: 1000000
+network:
+  keep: 24
+  object_radius: 14
+  reach: 20
+  policy_width: 128
+  scenery: changing
+  # Random play never speeds up enough to pass a car, so it would earn nothing to learn from.
+  initial_bias: {FIRE: 3, RIGHTFIRE: 3, LEFTFIRE: 3}
+# Random play this long passes through ice, dusk and night.
+guidance: {frames: 2000, warm_up: 1500}
+ppo: {epochs: 3, learning_rate: 0.0015, gae_lambda: 0.9, entropy: 0.005}
+predicates:
+  actions: [COAST, ACCELERATE, RIGHT, LEFT, BRAKE, BRAKE+RIGHT, BRAKE+LEFT, ACCELERATE+RIGHT,
+    ACCELERATE+LEFT]
+  groups:
+    - name: car side
+      predicates:
+        - {text: no car in view, when: car_count == 0}
+        - {text: car to the left, when: car_dx < -10}
+        - {text: car straight ahead, when: car_count > 0 and abs(car_dx) <= 10}
+        - {text: car to the right, when: car_dx > 10}
+    - name: car range
+      predicates:
+        - {text: car far off, when: car_dy < -35}
+        - {text: car close, when: car_count > 0 and car_dy >= -35}
+    - name: place
+      predicates:
+        - {text: driving on the left, when: 0 < player_x < 68}
+        - {text: driving in the middle, when: 68 <= player_x <= 92}
+        - {text: driving on the right, when: player_x > 92}
+    - name: drift
+      predicates:
+        - {text: drifting left, when: player_vx < -0.5}
+        - {text: holding its line, when: abs(player_vx) <= 0.5}
+        - {text: drifting right, when: player_vx > 0.5}
+    - name: edge
+      predicates:
+        - {text: road edge close on the left, when: -22 < road_edge_dx < 0}
+        - {text: road edge close on the right, when: 0 < road_edge_dx < 22}

@@ -1,21 +1,36 @@
-"""Annotation sets in the store, and their labels for a config."""
+"""Annotation sets in the store, and their labels for a game's concepts."""
 
 import io
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from policylens.patches import Grid
+from policylens.patches import Grid, Pixels
 from policylens.v1.training_pb2 import AnnotationSet
 from policylens_server.errors import InvalidInputError
-from policylens_server.games.config import GameConfig
-from policylens_server.games.environments import describe
 from policylens_server.platform.shelf import Shelf, new_id
 from policylens_server.platform.store import Store
-from policylens_server.training.coco import Box, Boxes
 
 FRAMES, BOXES = "frames.npz", "boxes.json"
+
+
+@dataclass(frozen=True)
+class Box:
+    frame: int
+    category: str
+    top: int
+    bottom: int  # this and `right` are one past the last pixel
+    left: int
+    right: int
+
+
+@dataclass(frozen=True)
+class Boxes:
+    frames: Pixels  # those with a box; a frame without one is unlabelled, not empty
+    boxes: list[Box]
+    unlabelled: int
 
 
 class AnnotationSets:
@@ -40,32 +55,30 @@ class AnnotationSets:
         )
         return annotation_set
 
-    def match(self, name: str, config: GameConfig) -> dict[str, int]:
-        """Each category's label. Refuses a set that does not fit the config."""
+    def match(self, name: str, concepts: Sequence[str], grid: Grid) -> dict[str, int]:
+        """Each category's label. Refuses a set that does not fit."""
         annotation_set = self.shelf.get(self.shelf.id(name))
-        grid = Grid(describe(config.environment.id).height)
         if (annotation_set.frame_height, annotation_set.frame_width) != (grid.height, grid.width):
             raise InvalidInputError(
                 f"the annotated frames are {annotation_set.frame_height}×"
-                f"{annotation_set.frame_width}, but those of {config.environment.id} are "
+                f"{annotation_set.frame_width}, but the game's are "
                 f"{grid.height}×{grid.width}"
             )
-        labels = {_plain(concept): label for label, concept in enumerate(config.concept_names, 1)}
+        labels = {_plain(concept): label for label, concept in enumerate(concepts, 1)}
         for category in annotation_set.categories:
             if _plain(category) not in labels:
                 raise InvalidInputError(
-                    f"category {category!r} is not one of the config's concepts: "
-                    f"{', '.join(config.concept_names)}"
+                    f"category {category!r} is not one of the concepts: {', '.join(concepts)}"
                 )
         matched = {category: labels[_plain(category)] for category in annotation_set.categories}
-        for label, concept in enumerate(config.concept_names, 1):
+        for label, concept in enumerate(concepts, 1):
             if label not in matched.values():
                 raise InvalidInputError(f"concept {concept!r} has no box in the annotations")
         return matched
 
-    def labels(self, name: str, config: GameConfig) -> bytes:
+    def labels(self, name: str, concepts: Sequence[str], grid: Grid) -> bytes:
         """An npz of the frames and their pixel labels."""
-        identifier, label_of = self.shelf.id(name), self.match(name, config)
+        identifier, label_of = self.shelf.id(name), self.match(name, concepts, grid)
         frames = np.load(io.BytesIO(self.shelf.read(identifier, FRAMES)))["frames"]
         boxes = [Box(**box) for box in json.loads(self.shelf.read(identifier, BOXES))]
         labels = np.zeros(frames.shape[:3], np.uint8)

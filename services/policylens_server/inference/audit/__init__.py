@@ -1,0 +1,1 @@
+"""Checks a model's explanations against annotations, its own behaviour, and saliency maps."""

@@ -1,0 +1,104 @@
+"""Every fast path gives the plain one's answer."""
+
+import asyncio
+
+import numpy as np
+import onnxruntime
+import pytest
+from footage import BUNDLE, BUNDLED_GAMES, footage, png
+
+import policylens
+from policylens_server.inference.audit.cases import decide
+from policylens_server.inference.engine import Engine, open_engine
+from policylens_server.inference.sessions import Runtime
+
+
+def plain_logits(game, frames):
+    """The exported file in ONNX Runtime, with the first frame standing in for the one before."""
+    session = onnxruntime.InferenceSession(BUNDLE.read(f"{game}@1", "model.onnx"))
+    histories = np.stack([[frames[0], *frames[:-1]], frames], axis=1)
+    return session.run(["logits"], {"frames": histories})[0]
+
+
+def assert_same(explanations, logits):
+    np.testing.assert_allclose([e.logits for e in explanations], logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("game", BUNDLED_GAMES)
+def test_a_stream_gives_what_the_exported_file_gives(client, game):
+    frames = footage(game)[:40]
+    with client.stream(game) as stream:
+        assert_same(map(stream.explain, frames), plain_logits(game, frames))
+
+
+def test_a_stream_and_a_stateless_call_give_the_same_reply(client):
+    frames = footage()[:30]
+    with client.stream("pong") as stream:
+        for index, frame in enumerate(frames):
+            assert (
+                stream.explain(frame).message == client.explain("pong", frames[: index + 1]).message
+            )
+
+
+def test_frames_older_than_the_history_are_not_even_read(client):
+    frames = footage()[:2]
+    expected = client.explain("pong", frames).message
+    assert client.explain("pong", [b"not a PNG"] * 1000 + frames).message == expected
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P"])
+def test_a_png_is_the_same_as_its_pixels(client, mode):
+    frames = footage()[:2]
+    expected = client.explain("pong", frames).message
+    assert client.explain("pong", [png(frame, mode) for frame in frames]).message == expected
+
+
+def test_a_stream_can_mix_kinds_of_frame_and_reuse_a_buffer(client):
+    frames, buffer = footage()[:12], np.empty((210, 160, 3), np.uint8, order="F")
+    with client.stream("pong") as stream:
+        replies = []
+        for index, frame in enumerate(frames):
+            buffer[:] = frame
+            replies.append(stream.explain(png(frame) if index % 4 == 1 else buffer))
+    assert_same(replies, plain_logits("pong", frames))
+
+
+def test_a_new_episode_forgets_the_history(client):
+    frames = footage()
+    with client.stream("pong") as stream:
+        stream.explain(frames[0])
+        stream.new_episode()
+        assert stream.explain(frames[1]).message == client.explain("pong", frames[1]).message
+
+
+def test_a_recorded_episode_is_explained_across_the_joins_of_its_parts(client):
+    frames = footage(count=300)
+    assert_same(client.explain_episode("pong", frames), plain_logits("pong", frames))
+
+
+def test_streams_that_share_batches_do_not_mix(address):
+    clips = [footage()[start : start + 10] for start in range(0, 100, 2)]
+
+    async def follow(client, clip):
+        async with client.stream("pong") as stream:
+            return [await stream.explain(frame) for frame in clip]
+
+    async def together():
+        async with policylens.AsyncClient(address) as client:
+            once = await client.explain("pong", clips[0])
+            return once, await asyncio.gather(*(follow(client, clip) for clip in clips))
+
+    once, replies = asyncio.run(together())
+    expected = plain_logits("pong", footage())
+    assert_same([once], expected[9:10])
+    for index, clip in enumerate(replies):
+        assert_same(clip[1:], expected[2 * index + 1 : 2 * index + 10])
+
+
+@pytest.mark.parametrize("kind", [Engine, open_engine])
+def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
+    frames, graph = footage()[:70], BUNDLE.read("pong@1", "model.onnx")
+    engine = kind(BUNDLE.get("pong@1"), graph, Runtime(fixed_sizes=True))
+    histories, expected = np.stack([frames[:-1], frames[1:]], 1), plain_logits("pong", frames)[1:]
+    for count in (69, 1, 5):
+        assert_same(decide(engine, list(histories[:count])), expected[:count])

@@ -1,0 +1,109 @@
+"""The maths, against answers worked out by hand."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from policylens.patches import Grid, first_concept
+from policylens_server.games.config import Ppo
+from policylens_server.sct import objects, ppo
+from policylens_server.sct.tutor import explanation_loss, targets
+
+GRID = Grid(210)
+
+
+def test_advantages_stop_at_the_end_of_a_round():
+    rewards, values = torch.tensor([[1.0], [0], [2]]), torch.tensor([[1.0], [2], [3], [4]])
+    ended = torch.tensor([[False], [True], [False]])
+    found = ppo.advantages(rewards, values, ended, Ppo(discount=0.5, gae_lambda=0.5))
+    # The surprises are 1 + 1 - 1, 0 - 2 and 2 + 2 - 3; the first also gets a quarter of the second.
+    assert found.flatten().tolist() == [0.5, -2, 1]
+
+
+def test_ppo_clips_a_gain_but_not_a_loss():
+    logits = torch.tensor([[0.75, 0.25]] * 2).log()  # the action had 0.5, so the ratio is 1.5
+    old = torch.full((2,), math.log(0.5))
+    batch = ppo.Batch(None, torch.tensor([0, 0]), old, torch.tensor([1.0, -1]), torch.ones(2))
+    losses = ppo.losses(logits, torch.tensor([1.0, 3]), batch, clip=0.2)
+    assert float(losses.policy) == approx(-(1.2 - 1.5) / 2)
+    assert float(losses.value) == approx(2)
+    assert float(losses.entropy) == approx(0.5623, abs=1e-4)
+
+
+def test_a_patch_is_labelled_by_its_first_concept():
+    labels = np.zeros((2, 10, 10), np.uint8)
+    labels[0, :4, 8:] = 2  # a 2×4 ball in the top right corner
+    labels[0, 5:] = 3
+    concept, shape = targets(labels)
+    assert concept.tolist() == first_concept(labels).tolist() == [2, 0]
+    assert shape[0] == approx([0.8, -0.6, math.sqrt(8) / 10])
+
+
+def test_only_shown_patches_pay_for_their_concept_and_shape():
+    shape = torch.tensor([[1.0, 0, 0], [9, 9, 9]])
+    loss = explanation_loss(torch.zeros(2, 4 + 3), torch.tensor([1, 0]), shape)
+    assert float(loss) == approx(2 * math.log(2) + math.log(3) + (1 - 0.025))
+
+
+def scene(*patches):
+    """Tokens for one frame, from (row, column, concept, x, y, extent)."""
+    tokens = torch.zeros(1, GRID.size, 6)
+    tokens[..., 0] = -1
+    for row, column, concept, *shape in patches:
+        tokens[0, row * 16 + column] = torch.tensor([1, *shape, 50 - 50 * concept, 50 * concept])
+    return tokens
+
+
+def keep(*patches, slots=4):
+    return objects.keep(scene(*patches), GRID, slots, radius=25, anchor=0)
+
+
+def test_neighbouring_patches_are_one_object():
+    kept = keep((10, 14, 0, 0, 0, 0.6), (11, 14, 0, 0, 0, 0.3), (10, 13, 1, 0.4, 0, 0.2))
+    # The paddle's patches are at y = 105 and 115, with coverages 0.36 and 0.09.
+    assert kept.gate.tolist() == [[1, 1, 1, 0]]
+    expected = np.array([[145, 107], [145, 107], [137, 105]]) - (80, 105)
+    assert kept.centre[0, :3].numpy() == approx(expected, abs=1e-3)
+    assert kept.share[0].tolist() == approx([0.8, 0.2, 1, 0], abs=1e-3)
+    assert kept.anchor[0].tolist() == approx([65, 2], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("before", "expected"),
+    [
+        ([(5, 5, 1, 0, 0, 0.3)], [12, -10]),
+        ([(5, 5, 1, 0, 0, 0.3), (4, 6, 0, 0, 0, 0.3)], [12, -10]),  # not the nearer paddle
+        ([(15, 5, 1, 0, 0, 0.3)], [0, 0]),  # out of reach
+        ([], [0, 0]),
+    ],
+)
+def test_motion_is_from_the_nearest_object_of_the_same_concept(before, expected):
+    moved = objects.motion(keep((4, 6, 1, 0.4, 0, 0.3)), keep(*before), reach=24)
+    assert moved[0, 0].tolist() == approx(expected, abs=0.01)
+
+
+def test_a_crowd_is_cut_by_concept_and_then_by_place():
+    kept = keep(*[(0, column, 1, 0, 0, 1) for column in range(5)], (20, 0, 0, 0, 0, 1), slots=3)
+    assert kept.places.tolist() == [[320, 0, 1]]
+
+
+def test_an_absent_anchor_is_flagged_and_gives_no_offset():
+    kept = keep((4, 6, 1, 0, 0, 0.3))
+    described = objects.describe(kept, kept, objects.motion(kept, kept, 24))
+    assert described.shape[-1] == 1 + 2 + objects.FEATURES
+    assert described[0, 0, 8:14].tolist() == [0] * 6
+    assert described[0, 0, -5:].tolist() == [0] * 5
+
+
+@pytest.mark.parametrize("height", [210, 214, 250])
+def test_changed_patches_are_exactly_those_that_differ(height):
+    grid, rng = Grid(height), np.random.default_rng(height)
+    before = rng.integers(256, size=(3, height, 160, 3), dtype=np.uint8)
+    after, expected = before.copy(), np.zeros((3, grid.size), bool)
+    for n, y, x, channel in rng.integers(after.shape, size=(200, 4)):
+        after[n, y, x, channel] = before[n, y, x, channel] ^ 1
+        expected[n, y // 10 * 16 + x // 10] = True
+    assert (grid.changed(grid.pad(after), grid.pad(before)) == expected).all()

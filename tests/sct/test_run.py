@@ -1,0 +1,109 @@
+"""Runs on the real emulator."""
+
+import numpy as np
+import pytest
+import torch
+from footage import BUNDLE, footage
+from tiny import tiny_config
+
+from policylens.atari import make_environment
+from policylens_server.errors import PreconditionError
+from policylens_server.games.config import Environment
+from policylens_server.games.library import parse_config
+from policylens_server.sct.arcade import Arcade
+from policylens_server.sct.architectures import load_agent
+from policylens_server.sct.export import check_parity
+from policylens_server.sct.jacobian import saliency
+from policylens_server.sct.run import Run
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture
+def pong():
+    config = parse_config(BUNDLE.read("pong@1", "config.yaml").decode())
+    return load_agent(config, BUNDLE.read("pong@1", "weights.safetensors"))
+
+
+def trained(config, updates=2):
+    run = Run(config, None)
+    list(run.warm_up())
+    for _ in range(updates):
+        run.update()
+    return run
+
+
+@pytest.mark.parametrize("game", ["ALE/SpaceInvaders-v5", "ALE/Carnival-v5"])
+def test_training_sees_the_frames_and_rewards_of_the_stock_game(game):
+    environment = Environment(id=game, sticky_actions=0)  # the two draw different random numbers
+    arcade = Arcade(environment, 1, seed=0)
+    with make_environment(environment) as stock:
+        frame, total = stock.reset(seed=0)[0], 0
+        for action in np.random.default_rng(0).integers(6, size=150):
+            assert (arcade.frames[0, : len(frame)] == frame).all()
+            frame, reward, *_ = stock.step(action)
+            assert arcade.step(np.array([action])).rewards[0] == reward
+            total += reward
+    assert total > 1
+
+
+def test_training_decides_as_the_exported_agent_does(pong):
+    frames = np.stack(footage()[:40])
+    observer = pong.observer(frames[:1])
+    for index in range(1, len(frames)):
+        restarted = index == 20
+        with torch.no_grad():
+            logits, value = pong(observer(frames[index][None], np.array([restarted])))
+            history = frames[[index if restarted else index - 1, index]]
+            decision = pong.explain(torch.as_tensor(history[None]))
+        torch.testing.assert_close(logits - logits.mean(), decision.logits, atol=1e-4, rtol=0)
+        torch.testing.assert_close(value, decision.value, atol=1e-4, rtol=0)
+
+
+def test_no_gradient_leads_from_a_masked_patch_to_the_logits(pong):
+    frames = torch.as_tensor(np.stack(footage()[10:12]))
+    decision = pong.explain(frames[None])
+    kept = set(decision.places[decision.gates > 0].tolist())
+    reached = set(saliency(pong, frames).nonzero().flatten().tolist())
+    assert reached and reached <= kept
+
+
+def test_an_export_that_disagrees_with_torch_is_refused(pong):
+    graph, frames = BUNDLE.read("pong@1", "model.onnx"), np.stack(footage()[:32])
+    frames = frames.reshape(16, 2, *frames.shape[1:])
+    check_parity(pong, graph, frames)
+    pong.policy.bias.data[0] += 0.001
+    with pytest.raises(PreconditionError, match=r"differ by .* in logits"):
+        check_parity(pong, graph, frames)
+
+
+def test_the_seed_decides_the_model():
+    first, again, other = (trained(tiny_config(seed=seed)).weights() for seed in (3, 3, 4))
+    assert first == again != other
+
+
+def test_a_checkpoint_keeps_the_weights_the_optimisers_and_the_count():
+    saved = trained(tiny_config()).checkpoint()
+    resumed = Run(tiny_config(), None)
+    resumed.restore(saved)
+    assert resumed.steps == 32
+    assert resumed.checkpoint() == saved
+
+
+@pytest.mark.parametrize(
+    ("architecture", "encoder_moves"), [("sparse", False), ("unguided", True), ("paper", True)]
+)
+def test_reward_reaches_the_encoder_only_where_the_architecture_says(architecture, encoder_moves):
+    run = trained(tiny_config(architecture, ppo={"horizon": 2}), updates=0)
+    run.tutor = None
+    before = [parameter.clone() for parameter in run.agent.encoder.parameters()]
+    run.update()
+    moved = not all(map(torch.equal, before, run.agent.encoder.parameters()))
+    assert moved == encoder_moves
+
+
+def test_the_papers_mask_sums_to_one_and_its_votes_to_the_logits():
+    agent = Run(tiny_config("paper"), None).agent
+    decision = agent.explain(torch.as_tensor(np.stack(footage()[:2])[None]))
+    torch.testing.assert_close(decision.gates[0, -1].sum(), torch.tensor(1.0))
+    torch.testing.assert_close(decision.votes.sum(1), decision.logits)

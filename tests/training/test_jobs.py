@@ -1,0 +1,137 @@
+"""Real training jobs, kept tiny. The black box stands in where the architecture does not matter."""
+
+import csv
+import io
+import json
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from footage import footage
+from harness import eventually, redis_server, refused, serving
+from tiny import tiny_yaml
+
+import policylens
+
+WITHOUT_TORCH = (
+    "import sys; sys.modules['torch'] = None; from policylens_cli.main import main; main()"
+)
+
+
+def curve_steps(client, name):
+    return [int(row["steps"]) for row in csv.DictReader(io.StringIO(client.curve(name).decode()))]
+
+
+def checkpointed(client, job):
+    """Waits for a checkpoint, and gives its steps."""
+
+    def steps():
+        assert not client.get_job(job).error.message
+        try:
+            return curve_steps(client, job)[-1]
+        except policylens.PolicyLensError:
+            return 0
+
+    return eventually(steps, seconds=200)
+
+
+def test_a_game_with_a_taller_screen_trains_and_is_served_by_a_process_without_torch(client, store):
+    config = tiny_yaml(environment={"id": "ALE/Carnival-v5"}, anchor=None)
+    seen = []
+    name = client.wait(client.train(config=config, name="fair", steps=48).name, seen.append)
+    assert name == "models/fair@1"
+    training = [job.progress for job in seen if job.progress.metrics]
+    assert [progress.done for progress in training][:3] == [16, 32, 48]
+    assert training[0].rate > 0 and training[0].time_left.ToNanoseconds() > 0
+    assert {"policy_loss", "value_loss", "explanation_loss"} <= set(training[0].metrics)
+
+    graph = client.download_model(name)
+    (metadata,) = onnx.load_from_string(graph).metadata_props
+    assert json.loads(metadata.value)["environment"]["id"] == "ALE/Carnival-v5"
+    assert b"site-packages" not in graph
+    launcher = [sys.executable, "-c", WITHOUT_TORCH]
+    with (
+        serving("inference", "--store", store, launcher=launcher) as server,
+        policylens.Client(server.address) as fresh,
+        fresh.stream("fair") as stream,
+    ):
+        frames = footage("carnival")[:2]
+        e = list(map(stream.explain, frames))[-1]
+        assert e.message == fresh.explain("fair", frames).message
+    assert e.mask.shape == (22, 16)
+    np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def eager(tmp_path_factory):
+    """A client of a server that saves a checkpoint at every update."""
+    with (
+        serving("--store", tmp_path_factory.mktemp("eager"), checkpoint_seconds=0) as server,
+        policylens.Client(server.address) as client,
+    ):
+        yield client
+
+
+def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_further(eager):
+    first = eager.train(config=tiny_yaml("cnn", steps=1600), name="box").name
+    checkpointed(eager, first)
+    assert eager.cancel_job(first).error.message == "the job was cancelled"
+    with refused("CANCELLED", "cancelled"):
+        eager.wait(first)
+
+    seen = []
+    assert eager.wait(eager.resume_training(first).name, seen.append) == "models/box@1"
+    assert min(job.progress.done for job in seen if job.progress.stage == "training") > 0
+    assert curve_steps(eager, "box") == list(range(16, 1601, 16))
+
+    assert eager.wait(eager.train(base_model="box", name="box", steps=32).name) == "models/box@2"
+    assert eager.get_model("box").steps == curve_steps(eager, "box")[-1] == 1632
+    e = eager.explain("box", footage()[:6], reasons=True, overlay=True)
+    assert not e.mask.any() and (e.logits == e.bias).all() and "black box" in e.sentence
+
+
+def test_a_run_that_diverges_fails_with_the_cause_and_keeps_its_last_good_checkpoint(eager):
+    config = tiny_yaml("cnn", steps=1600, ppo={"learning_rate": 1e30, "minibatches": 1})
+    job = eager.train(config=config, name="wild").name
+    with refused("FAILED_PRECONDITION", "diverged.*PPO loss.*lower learning_rate"):
+        eager.wait(job)
+    assert curve_steps(eager, job) == [16]
+    with refused("NOT_FOUND", "wild"):
+        eager.get_model("wild")
+
+
+@pytest.mark.ci
+def test_two_processes_share_one_run(client):
+    name = client.wait(client.train(config=tiny_yaml(processes=2), name="pair").name)
+    assert curve_steps(client, name) == [16, 32, 48, 64]
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("architecture", ["paper", "unguided"])
+def test_the_architectures_for_comparison_give_the_same_outputs(client, architecture):
+    name = client.wait(client.train(config=tiny_yaml(architecture, steps=16)).name)
+    e = client.explain(name, footage()[:2], reasons=True, overlay=True)
+    assert e.attention.shape == (21, 16, 3) and e.mask.any()
+    np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
+
+
+@pytest.mark.ci
+def test_a_job_outlives_its_worker_and_a_wiped_redis_and_registers_one_model(tmp_path):
+    import redis
+
+    settings = {"checkpoint_seconds": 0, "lease_seconds": 6}
+    with redis_server() as broker:
+        arguments = ("training", "--store", tmp_path, "--redis", broker.url)
+        with serving(*arguments, **settings) as doomed, policylens.Client(doomed.address) as client:
+            job = client.train(config=tiny_yaml("cnn", steps=3200), name="hardy").name
+            reached = checkpointed(client, job)
+            doomed.kill()
+        redis.Redis.from_url(broker.url).flushall()
+        with serving(*arguments, **settings) as heir, policylens.Client(heir.address) as client:
+            seen = []
+            assert client.wait(job, seen.append) == "models/hardy@1"
+            resumed = [j.progress.done for j in seen if j.attempts > 1 and j.progress.metrics]
+            assert min(resumed) > reached
+            assert [m.version for m in client.list_models() if m.name == "models/hardy"] == [1]
+            assert curve_steps(client, "hardy") == list(range(16, 3201, 16))

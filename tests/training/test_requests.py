@@ -1,0 +1,78 @@
+"""Whatever would fail later is refused when it is submitted."""
+
+import pytest
+from harness import refused, serving
+from tiny import tiny_yaml
+
+import policylens
+from policylens_server.games.library import GAMES, built_in, config_text, parse_config
+
+GOOD = "environment: {id: ALE/Pong-v5}\nconcepts: [{name: Ball, rules: [{rows: [1, 2]}]}]\n"
+LAUGHS = "a: &a {x: 1}\n" + "".join(
+    f"{chr(98 + n)}: &{chr(98 + n)} {{<<: [*{chr(97 + n)}, *{chr(97 + n)}]}}\n" for n in range(24)
+)
+
+
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [
+        ("", "expected settings"),
+        ("environment: [", "line 1"),
+        ("[" * 5000, "nested too deeply"),
+        (LAUGHS, "merge"),
+        ("a: !!python/object/apply:os.getcwd []", "line 1.*constructor"),
+        (GOOD + "steps: 1\nsteps: 2", "line 4: steps is set twice"),
+        (GOOD + "ppo: {learning_rat: 1}", "ppo.learning_rat: no such setting"),
+        (GOOD + "ppo: {learning_rate: .nan}", "ppo.learning_rate"),
+        (GOOD + "network: {keep: 0}", "network.keep"),
+        (GOOD + "anchor: Player", "anchor 'Player' is not one of the concepts"),
+        (GOOD + "processes: 3", "multiple of processes"),
+        (GOOD + "network: {initial_bias: {JUMP: 1}}", "'JUMP' is not one of NOOP"),
+        (GOOD + "predicates: {actions: [A]}", "must name each of NOOP"),
+        (GOOD + "predicates: {groups: [{predicates: [{text: t, when: puck_dx > 1}]}]}", "puck_dx"),
+        (GOOD.replace("[1, 2]", "[300, 400]"), "off the 210×160 screen"),
+        (GOOD.replace(", rules: [{rows: [1, 2]}]", ""), "'Ball' has no rules"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_config_is_refused_with_its_cause(client, config, cause):
+    with refused("INVALID_ARGUMENT", cause):
+        client.train(config=config)
+    assert not client.list_jobs()
+
+
+@pytest.mark.parametrize("environment", ["ALE/Pung-v5", "antigravity:Pong-v5", "CartPole-v1"])
+def test_only_ales_games_are_allowed(client, environment):
+    with refused("NOT_FOUND", "unknown environment.*such as ALE/"):
+        client.train(config=GOOD.replace("ALE/Pong-v5", f"'{environment}'"))
+
+
+def test_other_bad_requests(client):
+    with refused("NOT_FOUND", "no built-in game 'chess'.*pong"):
+        client.train("chess")
+    with refused("INVALID_ARGUMENT", "name a game"):
+        client.train()
+    with refused("INVALID_ARGUMENT", "not a valid model id"):
+        client.train("pong", name="../pong")
+    with refused("INVALID_ARGUMENT", "steps"):
+        client.train("pong", steps=0)
+    with refused("INVALID_ARGUMENT", "network.encoder_width must be the base model's"):
+        client.train(config=tiny_yaml(), base_model="pong")
+    with refused("NOT_FOUND", "no annotation set"):
+        client.train("pong", annotations="annotationSets/none")
+
+
+def test_every_built_in_game_is_accepted_under_any_spelling(tmp_path):
+    with (
+        serving("training", "--store", tmp_path, training_workers=0) as server,
+        policylens.Client(server.address) as client,
+    ):
+        for game in [*GAMES, "SpaceInvaders", "ALE/BattleZone-v5"]:
+            job = client.train(game)
+            assert job.state == job.STATE_QUEUED
+            assert built_in(game).environment.id in job.description
+
+
+@pytest.mark.parametrize("game", GAMES)
+def test_a_stored_config_reads_back_the_same(game):
+    assert parse_config(config_text(built_in(game))) == built_in(game)
