@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from caps.made_up import corner_trace, make_spec, make_trace
 
+from policylens.v1.summary_pb2 import SUMMARY_METHOD_CLTREE, SUMMARY_METHOD_POLICY_TREE
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.summarize import Options, summarize
 from policylens_server.caps.tree import Below, Fork
@@ -48,6 +49,8 @@ def test_alternatives_and_opposites_in_words():
     assert either(["still"]) == "still"
     assert negate("not moving") == "moving"
     assert negate("the ball is above") == "the ball is not above"
+    assert negate("ball rising") == "ball not rising"
+    assert negate("slowly rising") == "not slowly rising"
     assert negate("high on the slope") == "anything but high on the slope"
     assert negate("no ace and low") == "not (no ace and low)"
 
@@ -74,6 +77,13 @@ def test_a_spec_that_misses_the_boundary_costs_no_fidelity():
     summary = summarize(corner_trace(), make_spec({"left": "x < 0", "right": "x >= 0"}))
     assert labels(summary)["right (x above 0.5), y below -0.2"] == 2
     assert summary.fidelity.labels > 0.99
+
+
+@pytest.mark.parametrize("method", [SUMMARY_METHOD_CLTREE, SUMMARY_METHOD_POLICY_TREE])
+def test_on_request_only_the_spec_cuts(method):
+    spec = make_spec({"left": "x < 0", "right": "x >= 0"})
+    summary = summarize(corner_trace(), spec, options=Options(method, 9, predicates_only=True))
+    assert set(labels(summary)) == {"left", "right"}
 
 
 def test_a_predicate_may_cut_across_features():

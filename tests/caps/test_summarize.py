@@ -73,6 +73,25 @@ def test_a_second_trace_is_measured_as_locate_would_and_never_shapes_the_graph()
     assert summary.nodes == summarize(trace).nodes
 
 
+def test_actions_that_share_a_name_count_as_one():
+    x = np.linspace(-1, 1, 400)
+    chances = np.where(x[:, None] > 0, [0.5, 0, 0.5], [0, 1, 0])
+    trace = make_trace({"x": x}, np.where(x > 0, [0, 2] * 200, 1), 10, probabilities=chances)
+    holdout = make_trace({"x": [1, 1, -1]}, [2, 2, 1])
+    summary = summarize(trace, make_spec(actions={0: "go", 1: "stop", 2: "go"}), holdout)
+    assert [(action.number, action.name) for action in summary.actions] == [(0, "go"), (1, "stop")]
+    assert [node.criticality for node in summary.nodes] == [0, 0]
+    assert summary.fidelity.graph == 1
+    assert "count as one: 'go'" in " ".join(summary.notes)
+
+
+def test_a_tiny_node_is_not_the_critical_one():
+    x = np.repeat([0, 1, 2], [495, 495, 10])
+    chances = np.array([[0.6, 0.4, 0], [0.1, 0.9, 0], [0, 0, 1]])[x]
+    summary = summarize(make_trace({"x": x}, x, 5, probabilities=chances))
+    assert {node.action: node.critical for node in summary.nodes} == {0: False, 1: True, 2: False}
+
+
 def test_auto_takes_the_method_with_the_higher_fidelity():
     by_density = summarize(corner_trace(), options=Options(CLTREE))
     chosen = summarize(corner_trace())

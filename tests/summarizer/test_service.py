@@ -87,6 +87,7 @@ def test_the_sdk_gives_networkx_and_a_picture_for_notebooks(address, drive):
         ({"predicates": make_spec({"quick": "speed >"})}, "predicate 'quick'.*does not parse"),
         ({"predicates": b"groups: 3"}, "line 1"),
         ({"nodes": -1}, "1 or more"),
+        ({"predicates_only": True}, "give a spec"),
         ({"discount": float("nan")}, "discount"),
         ({"method": "k-means"}, "policy-tree"),
         ({"columns": {"action": "move"}}, "move"),

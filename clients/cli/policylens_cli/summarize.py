@@ -43,6 +43,9 @@ class Method(StrEnum):
 def summarize(
     trace: TraceArgument,
     predicates: Predicates = None,
+    predicates_only: Annotated[
+        bool, typer.Option("--predicates-only", help="Make no cut that the spec cannot express.")
+    ] = False,
     holdout: Annotated[
         str | None,
         typer.Option(metavar="TRACE", help="Measure fidelity on this, not on episodes set aside."),
@@ -68,6 +71,7 @@ def summarize(
         job = client.start_summary(
             trace,
             predicates=predicates,
+            predicates_only=predicates_only,
             holdout=holdout,
             nodes=nodes,
             height=height,

@@ -61,6 +61,7 @@ class SummarizerCalls(JobCalls):
         trace: AnyTrace,
         *,
         predicates: AnySpec | None = None,
+        predicates_only: bool = False,
         holdout: AnyTrace | None = None,
         nodes: int | None = None,
         height: int | None = None,
@@ -75,6 +76,7 @@ class SummarizerCalls(JobCalls):
             raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         request = api.CreateSummaryRequest(
             predicates=_source(predicates),
+            predicates_only=predicates_only,
             method=METHODS[method],
             node_count=nodes or 0,
             height=height or 0,

@@ -38,7 +38,7 @@ def compare(
     if not 1 <= regions <= MAX_NODES:
         raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
     first = replace(first, features=_all_categories(first, second))
-    second = name_actions(align(second, first), spec)
+    first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
     groups = compile_groups(spec, first.features)
     rows = [thin(np.arange(len(trace.actions)), MOST_STEPS) for trace in (first, second)]
     states = np.asfortranarray(np.vstack([first.states[rows[0]], second.states[rows[1]]]))

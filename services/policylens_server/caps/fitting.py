@@ -49,13 +49,15 @@ def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
-def draw(trace: Trace, rows: Rows, groups: Sequence[Group]) -> Sample:
+def draw(
+    trace: Trace, rows: Rows, groups: Sequence[Group], predicates_only: bool = False
+) -> Sample:
     rows = thin(rows)
     states, actions = np.asfortranarray(trace.states[rows]), trace.actions[rows]
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
     policy = _policy(trace, rows)
     predicates = [predicate for group in groups for predicate in group.predicates]
-    grid = build_grid(trace.features, states, actions, predicates)
+    grid = build_grid(trace.features, states, actions, predicates, predicates_only)
     if len(grid.bins) > MOST_COLUMNS:
         few = thin(np.arange(len(rows)), MOST_STEPS // 10)
         gains = best_gains(grid.take(few), policy[few], values[few], routes=6)

@@ -14,14 +14,14 @@ from policylens_server.caps.scores import (
     NODE_PRICE,
     action_entropy,
     entropy,
-    means,
     tally,
     value_score,
 )
 from policylens_server.caps.tree import Rows, Tree, height, place, size
-from policylens_server.traces.trace import Action, Trace
+from policylens_server.traces.trace import Action, Ending, Trace
 
 CRITICAL_SHARE = 0.1  # of the nodes
+SMALLEST_CRITICAL = 0.02  # of the steps: a small node is extreme merely for being uniform
 TYPICAL_STEPS = 3
 
 
@@ -33,7 +33,6 @@ class GraphMaker:
         self.episodes = episodes = Episodes(trace)
         self.outcomes, outcome_of_episode = episodes.outcomes()
         self.outcome = outcome_of_episode[episodes.of_row]
-        self.elapsed = np.arange(len(trace.actions)) - episodes.first_rows[episodes.of_row]
         self.to_come = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
         self.measure, self.criticality = _criticality(trace)
         self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
@@ -41,9 +40,9 @@ class GraphMaker:
     def graph(self, tree: Tree) -> pb.GraphSize:
         trace, count = self.trace, size(tree)
         leaves = place(tree, trace.states)
-        # Number the nodes in the order in which an episode tends to meet them.
+        going = np.flatnonzero(trace.endings == Ending.CONTINUES)
         started = np.bincount(leaves[self.episodes.first_rows], minlength=count)
-        order = np.lexsort((means(leaves, self.elapsed), started < started.max()))
+        order = _walk(int(started.argmax()), tally(leaves[going], leaves[going + 1], count, count))
         ids = np.argsort(order)
         nodes = ids[leaves]
         following = np.roll(nodes, -1)
@@ -121,7 +120,9 @@ class GraphMaker:
     def _mark_critical(self, nodes: list[pb.GraphNode]) -> None:
         sign = -1 if self.measure == pb.CRITICALITY_MEASURE_Q_GAP else 1
         ranked = sorted(nodes, key=lambda node: sign * node.criticality)
-        for node in ranked[: math.ceil(CRITICAL_SHARE * len(nodes))]:
+        least = SMALLEST_CRITICAL * len(self.trace.actions)
+        large = [node for node in ranked if node.step_count >= least]
+        for node in large[: math.ceil(CRITICAL_SHARE * len(nodes))]:
             node.critical = not math.isclose(node.criticality, ranked[-1].criticality)
 
 
@@ -145,6 +146,14 @@ def likeliest_moves(counts: Rows) -> Rows:
         onward = np.where(through > chance, onward[:, [via]], onward)
         chance = np.maximum(chance, through)
     return onward
+
+
+def _walk(start: int, counts: Rows) -> Rows:
+    """The order in which to number the leaves: along the busiest moves, as a reader would go."""
+    order = [start]
+    while rest := [leaf for leaf in range(len(counts)) if leaf not in order]:
+        order.append(max(rest, key=lambda leaf: counts[order[::-1], leaf].tolist()))
+    return np.array(order)
 
 
 def _path(onward: Rows, start: int, goal: int) -> list[int]:

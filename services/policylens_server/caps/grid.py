@@ -68,7 +68,11 @@ class Grid:
 
 
 def build_grid(
-    features: Sequence[Feature], states: States, actions: Rows, predicates: Sequence[Holds]
+    features: Sequence[Feature],
+    states: States,
+    actions: Rows,
+    predicates: Sequence[Holds],
+    predicates_only: bool = False,
 ) -> Grid:
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
     spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
@@ -87,12 +91,16 @@ def build_grid(
     for index, feature in enumerate(features):
         values = states[:, index]
         if feature.categories:
-            for categories in _category_sets(values.astype(np.intp), actions):
+            sets = () if predicates_only else _category_sets(values.astype(np.intp), actions)
+            for categories in sets:
                 price = surcharge + PRICE_PER_DIGIT * len(categories)
                 add_yes_or_no(Among(index, categories), price)
             continue
-        prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in round_cuts(values)}
+        free = () if predicates_only else round_cuts(values)
+        prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         prices |= dict.fromkeys(spoken[index], 0.0)
+        if predicates_only and not prices:
+            continue
         thresholds = sorted(prices)
         bins = np.searchsorted(thresholds, values, side="right")
         columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))

@@ -78,7 +78,10 @@ class Labeller:
             if path and clause.text not in said
         ]
         offers.sort(key=lambda clause: self._costs([clause], members)[1])
-        candidates = [*exact, *offers][:MOST_CANDIDATES]
+        # If there is no room for all, each feature's best offer comes before any one's second.
+        ranks = [sum(c.topic == offer.topic for c in offers[:i]) for i, offer in enumerate(offers)]
+        turns = sorted(range(len(offers)), key=lambda i: ranks[i] + (offers[i].topic not in asked))
+        candidates = [*exact, *(offers[i] for i in turns)][:MOST_CANDIDATES]
         best = int(self._costs(candidates, members).argmin())
         chosen = [clause for bit, clause in enumerate(candidates) if best >> bit & 1] or exact
         if all(isinstance(clause.test, Range) for clause in chosen):

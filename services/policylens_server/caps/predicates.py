@@ -8,6 +8,7 @@ import numpy as np
 from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.expressions import parse
+from policylens_server.caps.grid import Floats
 from policylens_server.caps.messages import feature_messages
 from policylens_server.caps.spec import check_spec_alone, naming
 from policylens_server.caps.tree import Holds
@@ -46,16 +47,37 @@ def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Hold
 
 
 def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
-    """Name the actions that the trace only numbers. Its own names stay: a file numbers named
-    actions in no order that the spec's author could know.
+    """Name the actions that the trace only numbers, and make one of those that share a name.
+
+    The trace's own names stay: it numbers them in no order that the spec's author could know.
     """
+    names = [_name(action, spec) for action in trace.action_table]
+    kept = list(dict.fromkeys(names))
+    table = tuple(Action(trace.action_table[names.index(name)].number, name) for name in kept)
+    if len(kept) == len(names):
+        return replace(trace, action_table=table)
+    merged = np.array([kept.index(name) for name in names])
 
-    def named(action: Action) -> Action:
-        if action.name != str(action.number):
-            return action
-        return Action(action.number, spec.actions.get(action.number, f"action {action.number}"))
+    def pool(scores: Floats | None, how: np.ufunc) -> Floats | None:
+        if scores is None:
+            return None
+        return np.column_stack([how.reduce(scores[:, merged == i], 1) for i in range(len(kept))])
 
-    return replace(trace, action_table=tuple(map(named, trace.action_table)))
+    shared = ", ".join(repr(name) for name in kept if names.count(name) > 1)
+    return replace(
+        trace,
+        action_table=table,
+        actions=merged[trace.actions],
+        probabilities=pool(trace.probabilities, np.add),
+        q_values=pool(trace.q_values, np.maximum),
+        notes=(*trace.notes, f"Actions that share a name count as one: {shared}."),
+    )
+
+
+def _name(action: Action, spec: PredicateSpec) -> str:
+    if action.name != str(action.number):
+        return action.name
+    return spec.actions.get(action.number, f"action {action.number}")
 
 
 def check_spec(spec: PredicateSpec, trace: Trace) -> SpecReport:

@@ -74,20 +74,17 @@ def check_spec_alone(spec: PredicateSpec) -> None:
         raise LimitError(
             f"a spec may have at most {MAX_GROUPS} groups and {MAX_PREDICATES} predicates"
         )
-    for kind, texts in (
-        ("predicate", [predicate.text for predicate in predicates]),
-        ("action", list(spec.actions.values())),
-    ):
-        seen = set()
-        for text in texts:
-            if not 0 < len(text.strip()) <= MAX_TEXT:
-                raise InvalidInputError(
-                    f"each {kind} needs a text of 1 to {MAX_TEXT} characters, not {text[:40]!r}"
-                )
-            if text.casefold() in seen:
-                raise InvalidInputError(f"two {kind}s are called {text!r}, so would read alike")
-            seen.add(text.casefold())
+    for text in (*(predicate.text for predicate in predicates), *spec.actions.values()):
+        if not 0 < len(text.strip()) <= MAX_TEXT:
+            raise InvalidInputError(
+                f"a predicate or action needs a text of 1 to {MAX_TEXT} characters, "
+                f"not {text[:40]!r}"
+            )
+    seen = set()
     for predicate in predicates:
+        if predicate.text.casefold() in seen:
+            raise InvalidInputError(f"two predicates are called {predicate.text!r}")
+        seen.add(predicate.text.casefold())
         with naming(predicate.text):
             read(predicate.when)
 

@@ -18,7 +18,7 @@ from policylens_server.caps.scores import NODE_PRICE, action_entropy, value_scor
 from policylens_server.caps.tree import Rows, height, place
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
-from policylens_server.traces.trace import Trace
+from policylens_server.traces.trace import Feature, Trace
 
 READABLE_NODES = 10  # the most that is chosen unasked
 OFFERED_NODES = 12  # the sizes that a report's slider covers
@@ -34,6 +34,7 @@ class Options:
     nodes: int = 0  # at most this many; with no height either, Eq. 4 chooses
     height: int = 0
     discount: float = 0.99
+    predicates_only: bool = False  # make no cut that the spec cannot express
 
     def __post_init__(self) -> None:
         if self.method not in pb.SummaryMethod.values():
@@ -56,9 +57,16 @@ class Options:
         return min(self.nodes or by_height, MAX_NODES)
 
 
-def check_steps(steps: int) -> None:
+def check_request(
+    features: Sequence[Feature], steps: int, spec: pb.PredicateSpec, options: Options
+) -> tuple[Group, ...]:
+    """Refuses what can be refused before reading the steps. Gives the spec's groups."""
     if steps < 2:
         raise InvalidInputError("a trace of one step has no graph; record more steps")
+    groups = compile_groups(spec, features, steps)
+    if options.predicates_only and not groups:
+        raise InvalidInputError("to cut by predicates only, give a spec that has some")
+    return groups
 
 
 def summarize(
@@ -68,16 +76,16 @@ def summarize(
     options: Options = Options(),
     progress: Progress = lambda done, stage: None,
 ) -> pb.Summary:
-    check_steps(len(trace.actions))
     spec = spec or pb.PredicateSpec()
-    groups = compile_groups(spec, trace.features, len(trace.actions))
-    tested = align(holdout, trace) if holdout else None
+    groups = check_request(trace.features, len(trace.actions), spec, options)
+    tested = name_actions(align(holdout, trace), spec) if holdout else None
+    holdout = name_actions(holdout, spec) if holdout else None
     trace = _prepare(trace, spec, options.discount)
     episodes = Episodes(trace)
     folds, whole_episodes = episodes.folds(FOLDS)
 
     def trial(rows: Rows, test: Trace, test_rows: Rows | slice) -> Trial:
-        sample = draw(trace, rows, groups)
+        sample = draw(trace, rows, groups, options.predicates_only)
         limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
         trees = {method: sample.grow(method, *limits) for method in options.methods}
         return Trial.of(sample, trees, test.states[test_rows], test.actions[test_rows])
@@ -140,7 +148,7 @@ def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
         notes.append(f"The trace has no values, so returns discounted by {discount:g} stand in.")
     elif values is None:
         notes.append("The trace has neither values nor rewards, so only actions shape the graph.")
-    return replace(name_actions(trace, spec), values=values, notes=(*trace.notes, *notes))
+    return name_actions(replace(trace, values=values, notes=(*trace.notes, *notes)), spec)
 
 
 def _choose(

@@ -13,6 +13,13 @@ from policylens_server.caps.grid import Floats, is_whole
 from policylens_server.traces.trace import Feature
 
 EXCEPT = "anything but"
+_NEGATIONS = (
+    (r"^not? ", ""),
+    (r" is not ", " is "),
+    (r" is ", " is not "),
+    # "ball rising", but not "slowly rising" or "in training"
+    (r"^(?!(?:almost|still|just|very|\w+ly|\w+ing) )(\w{4,}) (?=\w{3,}ing\b)", r"\1 not "),
+)
 
 
 @dataclass(frozen=True)
@@ -123,7 +130,7 @@ def _shared(phrases: list[list[str]]) -> int:
 def negate(text: str) -> str:
     if re.search(r",|\b(and|or|but)\b", text):
         return f"not ({text})"
-    for pattern, replacement in ((r"^not? ", ""), (r" is not ", " is "), (r" is ", " is not ")):
+    for pattern, replacement in _NEGATIONS:
         if re.search(pattern, text):
             return re.sub(pattern, replacement, text, count=1)
     # "Not high on the slope" could be read as "low on the slope".

@@ -15,7 +15,7 @@ from policylens.v1 import summary_pb2 as pb
 from policylens_server.render.graph_view import START, GraphView, percent
 
 INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"
-FONT = "Helvetica"  # Graphviz knows its widths even where no font is installed
+FONT = "Arial"  # Graphviz knows its widths even where no font is installed
 LINE_LENGTH = 32
 PNG_DPI = 144
 PNG_INCHES = 30  # a larger graph is scaled down
@@ -39,9 +39,12 @@ def draw(dot: str, kind: str) -> bytes:
         if kind == "png":
             graph.graph_attr.update(dpi=PNG_DPI, size=PNG_INCHES)
         try:
-            return bytes(graph.draw(format=kind, prog="dot"))
+            drawn = bytes(graph.draw(format=kind, prog="dot"))
         finally:
             graph.close()
+    if kind == "svg":  # for a browser without that font
+        return drawn.replace(b'font-family="Arial"', b'font-family="Arial,Helvetica,sans-serif"')
+    return drawn
 
 
 @functools.cache

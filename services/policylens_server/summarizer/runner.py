@@ -7,8 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.jobs_pb2 import Progress
 from policylens_server.caps.messages import features_of
-from policylens_server.caps.predicates import compile_groups
-from policylens_server.caps.summarize import Options, check_steps, summarize
+from policylens_server.caps.summarize import Options, check_request, summarize
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.platform.worker import Attempt
 from policylens_server.summarizer.library import MAX_DISPLAY_NAME, Library
@@ -19,13 +18,11 @@ STOPPED = "the job was cancelled, or another worker has taken it over"
 
 def settle(library: Library, request: api.CreateSummaryRequest) -> None:
     """Refuses what the job would refuse, and fills in what the request only names."""
-    _options(request)
     if len(request.display_name) > MAX_DISPLAY_NAME:
         raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
     trace = library.trace(request.trace)
-    check_steps(trace.step_count)
     spec = library.spec(request.predicates)
-    compile_groups(spec, features_of(trace.features), trace.step_count)
+    check_request(features_of(trace.features), trace.step_count, spec, _options(request))
     if request.holdout:
         align(library.steps(request.holdout), library.steps(request.trace))
     request.trace = trace.name
@@ -64,4 +61,6 @@ class SummaryRunner:
 
 def _options(request: api.CreateSummaryRequest) -> Options:
     discount = request.discount if request.HasField("discount") else Options.discount
-    return Options(request.method, request.node_count, request.height, discount)
+    return Options(
+        request.method, request.node_count, request.height, discount, request.predicates_only
+    )
