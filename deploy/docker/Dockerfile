@@ -1,0 +1,40 @@
+# Three images. From the root of the checkout:
+#   docker build --file deploy/docker/Dockerfile --target cpu|gpu|train --tag NAME .
+
+FROM python:3.11-slim-bookworm AS cpu
+# Graphviz needs a font to measure and draw labels.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
+    && rm -rf /var/lib/apt/lists
+RUN install --directory --owner=65532 --group=65532 /var/lib/policylens
+RUN --mount=type=bind,target=/src python3 -m venv /opt/policylens \
+    && /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[cpu]"
+ENV PATH=/opt/policylens/bin:$PATH HOME=/tmp TMPDIR=/tmp \
+    POLICYLENS_HOST=0.0.0.0 POLICYLENS_PORT=50051 POLICYLENS_STORE=/var/lib/policylens
+USER 65532:65532
+EXPOSE 50051
+ENTRYPOINT ["policylens"]
+CMD ["serve"]
+
+FROM cpu AS train
+# Torch's usual build brings several gigabytes of CUDA. Name an index of CPU builds to do without.
+ARG PIP_EXTRA_INDEX_URL
+USER root
+RUN --mount=type=bind,target=/src \
+    /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[train]"
+USER 65532:65532
+
+# ONNX Runtime's GPU build needs CUDA 13 and cuDNN 9.
+FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS gpu
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core python3-venv \
+    && rm -rf /var/lib/apt/lists
+RUN install --directory --owner=65532 --group=65532 /var/lib/policylens
+RUN --mount=type=bind,target=/src python3 -m venv /opt/policylens \
+    && /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[gpu]"
+ENV PATH=/opt/policylens/bin:$PATH HOME=/tmp TMPDIR=/tmp \
+    POLICYLENS_HOST=0.0.0.0 POLICYLENS_PORT=50051 POLICYLENS_STORE=/var/lib/policylens
+USER 65532:65532
+EXPOSE 50051
+ENTRYPOINT ["policylens"]
+CMD ["serve"]

@@ -1,0 +1,86 @@
+{{/*
+The pod template of `policylens serve`. Takes a dict of the `root`, the `component`'s name, its
+`service`, its `image` and its own `settings`.
+*/}}
+{{- define "policylens.server" -}}
+{{- $all := .root.Values -}}
+{{- $values := get $all .component -}}
+{{- $name := include "policylens.name" .root -}}
+{{- $secret := include "policylens.secret" .root -}}
+{{- $delay := eq .component "workers" | ternary 0 $all.drain.delaySeconds -}}
+{{- $defaults := dict "log_format" "json" "shutdown_grace_seconds" $all.drain.graceSeconds -}}
+{{- $fixed := dict "host" "0.0.0.0" "port" 50051 "metrics_port" 9464 "store" ($all.store.url | default "/var/lib/policylens") -}}
+metadata:
+  labels:
+    {{- include "policylens.selector" (list .root .component) | nindent 4 }}
+    policylens/server: "true"
+  {{- with $values.podAnnotations }}
+  annotations: {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- include "policylens.pod" (list .root .component $values) | nindent 2 }}
+  terminationGracePeriodSeconds: {{ add $delay $all.drain.graceSeconds 10 }}
+  containers:
+    - name: {{ .component }}
+      {{- include "policylens.image" (list .root .image) | nindent 6 }}
+      {{- include "policylens.container" $values | nindent 6 }}
+      args: [serve, {{ .service }}]
+      ports:
+        - {name: grpc, containerPort: 50051}
+        - {name: metrics, containerPort: 9464}
+        {{- if $values.followers }}
+        - {name: meeting, containerPort: 29500}
+        {{- end }}
+      env:
+        - name: POD_NAME
+          valueFrom: {fieldRef: {fieldPath: metadata.name}}
+        {{- range $setting, $value := mergeOverwrite $defaults $all.settings $fixed .settings }}
+        - name: POLICYLENS_{{ upper $setting }}
+          {{- /* JSON, since a template would print a large number as 1e+08. */}}
+          value: {{ kindIs "string" $value | ternary $value (toJson $value) | quote }}
+        {{- end }}
+        {{- if $all.auth.allowAnonymous }}
+        - {name: POLICYLENS_ALLOW_ANONYMOUS, value: "true"}
+        {{- else }}
+        - name: POLICYLENS_API_KEYS
+          valueFrom: {secretKeyRef: {name: {{ $secret }}, key: api-keys}}
+        {{- end }}
+        {{- with $all.redis.existingSecret }}
+        - name: POLICYLENS_REDIS
+          valueFrom: {secretKeyRef: {name: {{ . }}, key: url}}
+        {{- else }}
+        - name: REDIS_PASSWORD
+          valueFrom: {secretKeyRef: {name: {{ $secret }}, key: redis-password}}
+        - name: POLICYLENS_REDIS
+          value: redis://:$(REDIS_PASSWORD)@{{ $name }}-redis:6379
+        {{- end }}
+        {{- if $all.store.url }}
+        - {name: AWS_REGION, value: {{ quote $all.store.s3.region }}}
+        {{- with $all.store.s3.endpoint }}
+        - {name: AWS_ENDPOINT, value: {{ quote . }}}
+        - {name: AWS_ALLOW_HTTP, value: {{ hasPrefix "http://" . | quote }}}
+        {{- end }}
+        {{- end }}
+      {{- with $all.store.s3.existingSecret }}
+      envFrom:
+        - secretRef: {name: {{ . }}}
+      {{- end }}
+      startupProbe: {grpc: {port: 50051}, periodSeconds: 2, failureThreshold: 90}
+      readinessProbe: {grpc: {port: 50051}, periodSeconds: 5, timeoutSeconds: 5}
+      livenessProbe: {grpc: {port: 50051}, periodSeconds: 20, timeoutSeconds: 10}
+      {{- with $delay }}
+      lifecycle: {preStop: {sleep: {seconds: {{ . }}}}}
+      {{- end }}
+      volumeMounts:
+        - {name: tmp, mountPath: /tmp}
+        {{- if not $all.store.url }}
+        - {name: store, mountPath: /var/lib/policylens}
+        {{- end }}
+  volumes:
+    - {name: tmp, emptyDir: {}}
+    {{- if not $all.store.url }}
+    - name: store
+      persistentVolumeClaim:
+        claimName: {{ $all.store.volume.existingClaim | default (print $name "-store") }}
+    {{- end }}
+{{- end }}
