@@ -3,12 +3,12 @@ BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 STUBS := clients/python
 
-.PHONY: demo test lint protos
+.PHONY: demo test lint protos gpu-check
 
 demo: .venv/.serve
 	@$(BIN)/policylens demo
 
-# With CI=true this also runs the tests that need Redis or a browser.
+# With CI=true this also runs the tests that need the tools that .ci/tools installs.
 test: .venv/.develop
 	$(BIN)/pytest $(if $(CI),,-m "not ci")
 
@@ -23,6 +23,13 @@ protos: .venv/.develop
 	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos -I .tools/include \
 		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
 		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/policylens/*/*.proto
+
+# ONNX Runtime's CPU and GPU builds overwrite each other, so this has a venv of its own.
+gpu-check:
+	@nvidia-smi --list-gpus || { echo "no GPU to check: nvidia-smi finds none"; exit 1; }
+	$(PYTHON) -m venv .tools/gpu
+	.tools/gpu/bin/pip install --quiet --editable ".[gpu]" psutil
+	.tools/gpu/bin/python benchmarks/gpu_check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -60,7 +60,12 @@ def _play(client: Client, model: Model, seed: int, out: Path, others: Sequence[S
         if model.predicates:
             (out / "predicates.yaml").write_text(model.predicates, encoding="utf-8")
         predicates = model.predicates.encode() or None
-        summary = client.summarize(trace, predicates=predicates, title=f"The policy of {name}")
+        summary = client.summarize(
+            trace,
+            predicates=predicates,
+            predicates_only=bool(predicates),
+            title=f"The policy of {name}",
+        )
         summary.save(out / "graph.json")
         summary.save(out / "graph.svg")
         for step, node in zip(steps, client.locate(summary, trace).nodes, strict=True):

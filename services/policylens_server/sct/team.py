@@ -1,5 +1,8 @@
 """Spreads one run over processes, on one machine or several, with torch.distributed."""
 
+import socket
+import time
+from contextlib import suppress
 from datetime import timedelta
 from urllib.parse import urlsplit
 
@@ -9,22 +12,30 @@ from torch import distributed
 from policylens_server.errors import PreconditionError
 
 PATIENCE = timedelta(minutes=10)
+RETRY_SECONDS = 1
 
 
 def gather(meeting: str, size: int, device: str) -> None:
     """Waits, as rank 0, for the others to join."""
     store = _store(meeting, leading=True)
     store.set("plan", f"{size} {device}")
-    _start(store, 0, size, device)
+    try:
+        _start(store, 0, size, device)
+    except distributed.DistStoreError:
+        raise PreconditionError(
+            f"only {1 + store.add('joined', 0)} of the run's {size} processes came to {meeting}"
+        ) from None
 
 
 def join(meeting: str) -> int:
-    """Returns this process's rank."""
-    store = _store(meeting, leading=False)
-    size, device = store.get("plan").decode().split()
-    rank = store.add("joined", 1)
-    if rank >= int(size):
-        raise PreconditionError(f"the run at {meeting} has all of its {size} processes")
+    """Waits, however long it takes, for a run with room. Returns this process's rank."""
+    while True:
+        with suppress(OSError, distributed.DistError):  # no run yet, or it has just ended
+            store = _store(meeting, leading=False)
+            size, device = store.get("plan").decode().split()
+            if (rank := store.add("joined", 1)) < int(size):
+                break
+        time.sleep(RETRY_SECONDS)
     _start(store, rank, int(size), device)
     return rank
 
@@ -51,9 +62,26 @@ def _store(meeting: str, leading: bool) -> distributed.Store:
     place = urlsplit(meeting)
     if place.scheme == "file":
         return distributed.FileStore(meeting.removeprefix("file://"), -1)
-    return distributed.TCPStore(
-        place.hostname or "", place.port or 29500, None, leading, PATIENCE, wait_for_workers=False
-    )
+    address = place.hostname or "", place.port or 29500
+    if leading:
+        return distributed.TCPStore(
+            *address,
+            None,
+            True,
+            PATIENCE,
+            wait_for_workers=False,
+            master_listen_fd=_listen(address),
+        )
+    socket.create_connection(address, 5).close()  # torch would fill the log with its retries
+    return distributed.TCPStore(*address, None, False, PATIENCE)
+
+
+def _listen(address: tuple[str, int]) -> int:
+    """Left to itself, torch listens on every interface, and whoever connects can join."""
+    try:
+        return socket.create_server(address).detach()
+    except OSError as error:
+        raise PreconditionError(f"cannot listen at training_meeting: {error.strerror}") from None
 
 
 def _start(store: distributed.Store, rank: int, size: int, device: str) -> None:

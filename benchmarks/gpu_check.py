@@ -1,0 +1,40 @@
+"""Compares CUDA with the CPU on every bundled model, and times it. `make gpu-check` runs this."""
+
+import sys
+
+import numpy as np
+from serving import in_process, record
+
+from policylens_server.errors import PreconditionError
+from policylens_server.games.library import GAMES
+from policylens_server.inference.audit.cases import decide
+from policylens_server.inference.engine import open_engine
+from policylens_server.inference.sessions import Runtime, choose_runtime
+
+TOLERANCE = 1e-4
+
+
+def main() -> None:
+    try:
+        choose_runtime("cuda", threads=1)
+    except PreconditionError as error:
+        sys.exit(f"no GPU to check: {error}")
+    for game in GAMES:
+        model, graph, frames = record(game)
+        histories = [np.stack(frames[start : start + model.history]) for start in range(300)]
+        # Strict, so that it fails to open if any operator would run on the CPU.
+        cuda = open_engine(model, graph, Runtime("cuda", fixed_sizes=True, strict=True))
+        cpu = open_engine(model, graph, Runtime())
+        gap = max(
+            np.abs(getattr(ours, name) - getattr(theirs, name)).max()
+            for ours, theirs in zip(decide(cuda, histories), decide(cpu, histories), strict=True)
+            for name in ("logits", "attention", "votes")
+        )
+        rate = in_process(cuda, frames, streams=256, seconds=3)[0]
+        print(f"{game}: within {gap:.1g} of the CPU; {rate:,.0f} frames/s at batch 256")
+        if not gap <= TOLERANCE:
+            sys.exit(f"that is more than the {TOLERANCE:g} allowed")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Writes a small store with one of everything, which every later release must open.
+
+python scripts/write_store.py tests/project/stores/VERSION
+"""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+from PIL import Image
+
+import policylens
+from policylens.atari import find_game, play_randomly
+from policylens_cli.play import SAMPLES
+from policylens_server.platform.settings import Settings
+from policylens_server.serve import private_server
+
+CONFIG = """
+environment: {id: ALE/Pong-v5}
+concepts: [{name: Paddle}]
+anchor: Paddle
+network: {keep: 4, encoder_width: 4, policy_width: 4}
+guidance: {guider_width: 4, warm_up: 20}
+ppo: {environments: 2, horizon: 8, minibatches: 2, epochs: 1}
+"""
+
+
+def main(folder: Path) -> None:
+    frames = play_randomly(find_game("pong"), seed=0)
+    frame = [next(frames) for _ in range(30)][-1]
+    settings = Settings(store=str(folder / "store"), checkpoint_seconds=3600)
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        private_server(settings) as address,
+        policylens.Client(address) as client,
+    ):
+        for home in (scratch, folder):
+            Image.fromarray(frame).save(Path(home) / "frame.png")
+        coco = {
+            "images": [{"id": 1, "file_name": "frame.png"}],
+            "categories": [{"id": 1, "name": "Paddle"}],
+            "annotations": [{"image_id": 1, "category_id": 1, "bbox": [140, 90, 4, 16]}],
+        }
+        (Path(scratch) / "boxes.json").write_text(json.dumps(coco))
+        boxes = client.upload_annotations(scratch).name
+        job = client.train(config=CONFIG, name="kept", steps=32, annotations=boxes).name
+        client.wait(job)
+
+        states = folder / "states.csv"
+        states.write_text(
+            "".join((SAMPLES / "mountaincar-ppo.csv").read_text().splitlines(True)[:201])
+        )
+        spec = client.store_predicates(SAMPLES / "mountaincar.yaml", "hills").name
+        summary = client.summarize(states, predicates=spec, nodes=3)
+        expected = {
+            "training_job": job,
+            "annotation_set": boxes,
+            "logits": client.explain("kept", frame).logits.tolist(),
+            "summary": summary.name,
+            "labels": [node.label for node in summary.nodes],
+            "nodes": client.locate(summary, states).nodes,
+        }
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

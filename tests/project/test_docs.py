@@ -1,0 +1,61 @@
+"""The docs' examples run, and their links lead somewhere."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import serving
+from pydantic import BaseModel
+
+from policylens_server.games.config import GameConfig
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDES = ["README.md", "docs/api.md", "docs/inference.md", "docs/models.md", "docs/training.md"]
+BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(sh|python)\n((?s:.*?))```")
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("guide", GUIDES)
+def test_the_examples_run(guide, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    with serving("--store", tmp_path / "store") as server:
+        text = (ROOT / guide).read_text().replace("127.0.0.1:50051", server.address)
+        blocks = [(kind, code) for skipped, kind, code in BLOCK.findall(text) if not skipped]
+        assert blocks
+        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        environment = os.environ | {"POLICYLENS_SERVER": server.address, "PATH": path}
+        # A page's commands are one script, and then its Python is one program.
+        for kind, runner in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
+            script = "\n".join(code for language, code in blocks if language == kind)
+            subprocess.run(
+                [*runner, script], cwd=tmp_path, env=environment, check=True, timeout=900
+            )
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.+)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_training_guide_has_every_setting_and_the_real_example():
+    guide = (ROOT / "docs/training.md").read_text()
+    assert (ROOT / "examples/boxing.yaml").read_text() in guide
+    for name, field in GameConfig.model_fields.items():
+        section = isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel)
+        for setting in (
+            [f"{name}.{n}" for n in field.annotation.model_fields] if section else [name]
+        ):
+            assert f"`{setting}`" in guide

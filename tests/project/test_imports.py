@@ -1,0 +1,61 @@
+"""The import rules of docs/architecture.md."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+SERVER = "policylens_server"
+SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
+PURE = [f"{SERVER}.{name}" for name in ("sct", "caps", "games", "traces")]
+TORCH = ["torch", f"{SERVER}.sct"]
+
+
+def within(module, packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def imports():
+    """(importer, imported, whether at the top of the file)."""
+    for root in ("clients/python", "clients/cli", "services"):
+        for path in (ROOT / root).rglob("*.py"):
+            importer = ".".join(path.relative_to(ROOT / root).with_suffix("").parts)
+            tree = ast.parse(path.read_text())
+            for node in ast.walk(tree):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                    yield from ((importer, prefix + n.name, node in tree.body) for n in node.names)
+
+
+IMPORTS = list(imports())
+
+
+@pytest.mark.parametrize(
+    ("importers", "forbidden", "allowed"),
+    [
+        (["policylens"], [SERVER, "policylens_cli", "torch", "onnxruntime", "redis"], []),
+        ([SERVER], ["policylens_cli"], []),
+        *(([SERVER], [service], [service]) for service in SERVICES),
+        (PURE, ["grpc", "obstore", "redis", f"{SERVER}.platform", f"{SERVER}.render"], []),
+        ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
+        ([SERVER], [f"{SERVER}.training.trainer"], []),
+    ],
+)
+def test_imports_run_one_way(importers, forbidden, allowed):
+    ruled = [(a, b) for a, b, _ in IMPORTS if within(a, importers) and not within(a, allowed)]
+    assert ruled
+    assert [(a, b) for a, b in ruled if within(b, forbidden)] == []
+
+
+def test_the_command_imports_the_server_only_when_it_needs_one():
+    uses = [top for a, b, top in IMPORTS if within(a, ["policylens_cli"]) and within(b, [SERVER])]
+    assert uses and not any(uses)
+
+
+def test_help_loads_nothing_heavy():
+    script = "import sys, policylens_cli.main; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert "typer" in loaded.split() and not {"grpc", "numpy", SERVER} & set(loaded.split())
