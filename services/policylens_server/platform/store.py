@@ -1,6 +1,7 @@
 """Bytes by key, in a local folder or an S3-compatible bucket. Every write is atomic."""
 
 import logging
+import os
 import re
 import threading
 import time
@@ -107,7 +108,12 @@ def _open(location: str) -> ObjectStore:
         return from_url(location)
     return from_url(
         location,
-        client_options={"read_timeout": SILENCE, "timeout": WHOLE_REQUEST},
+        client_options={
+            "read_timeout": SILENCE,
+            "timeout": WHOLE_REQUEST,
+            # Given any option, the library no longer reads this variable itself.
+            "allow_http": os.environ.get("AWS_ALLOW_HTTP", "").lower() in ("true", "1"),
+        },
         retry_config={"max_retries": RETRIES, "retry_timeout": RETRY_FOR},
     )
 

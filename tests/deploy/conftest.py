@@ -1,0 +1,52 @@
+import json
+import shutil
+import subprocess
+from http.client import HTTPConnection
+
+import pytest
+from deploy.images import Images
+from deploy.tools import PATIENCE, free_port, is_listening
+from harness import eventually
+
+
+@pytest.fixture(scope="session")
+def images(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("images")
+    yield Images(folder)
+    shutil.rmtree(folder)  # gigabytes
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """The AWS_* variables of a SeaweedFS on loopback, which has a bucket named `models`."""
+    folder = tmp_path_factory.mktemp("s3")
+    keys = {"accessKey": "tester", "secretKey": "not-a-secret"}
+    user = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "users.json").write_text(json.dumps({"identities": [user]}))
+    ports = {
+        f"{part}.port{kind}": free_port()
+        for part in ("master", "volume", "filer", "s3")
+        for kind in ("", ".grpc")
+    }
+    command = [
+        *("weed", "server", "-s3", "-dir=.", "-ip=127.0.0.1", "-master.telemetry=false"),
+        *("-s3.config=users.json", "-s3.ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=100", "-volume.max=20", "-volume.minFreeSpace=0"),
+        *(f"-{name}={port}" for name, port in ports.items()),
+    ]
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as weed,
+    ):
+        try:
+            eventually(lambda: is_listening(ports["s3.port"]), PATIENCE)
+            filer = HTTPConnection("127.0.0.1", ports["filer.port"])
+            filer.request("POST", "/buckets/models/")
+            assert filer.getresponse().status == 201
+            yield {
+                "AWS_ENDPOINT": f"http://127.0.0.1:{ports['s3.port']}",
+                "AWS_ACCESS_KEY_ID": keys["accessKey"],
+                "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
+            }
+        finally:
+            weed.kill()  # asked nicely, it takes half a minute
