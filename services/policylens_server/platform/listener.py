@@ -1,5 +1,6 @@
 """A host's gRPC server: its ports, its health, and how it drains."""
 
+import importlib
 import logging
 from collections.abc import Sequence
 
@@ -16,6 +17,8 @@ from policylens_server.platform.tls import server_credentials
 log = logging.getLogger(__name__)
 EXCLUSIVE = ("grpc.so_reuseport", 0)  # or two servers would share a port in silence
 PING_SECONDS = 60  # finds the callers that have vanished, whose streams would stay open for ever
+# Behind a gateway, one process answers reflection for all, so each loads every service's proto.
+PROTOS = ("v1.inference", "v1.summarizer", "v1.training", "kserve.open_inference")
 
 
 class Listener:
@@ -44,6 +47,8 @@ class Listener:
     async def start(self, address: str, services: Sequence[str]) -> int:
         """Gives the port."""
         services = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        for proto in () if self.private else PROTOS:
+            importlib.import_module(f"policylens.{proto}_pb2")
         reflection.enable_server_reflection(services, self.server)
         for service in services:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
