@@ -16,6 +16,7 @@ CHUNK_BYTES = 2**20
 OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a DNS name
+    ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's failures
     ("grpc.dns_min_time_between_resolutions_ms", 5000),
     ("grpc.max_reconnect_backoff_ms", 5000),  # the default leaves a restarted server for 2 minutes
 ]

@@ -22,7 +22,7 @@ from policylens_server.platform.store import Store
 
 log = logging.getLogger(__name__)
 FORMAT = 1
-PARTS = {"resource": dict, "folder": str, "sha256": dict}  # of a manifest
+PARTS = {"resource": (dict, str), "folder": str, "sha256": dict}  # an Int64Value is a string
 ID = r"[a-z0-9][a-z0-9_-]{0,62}"
 Resource = TypeVar("Resource", bound=Message)
 Item = TypeVar("Item")
@@ -106,7 +106,7 @@ class Shelf(Generic[Resource]):
         resource = self._manifest(identifier)["resource"]
         try:
             return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
-        except json_format.ParseError:
+        except (json_format.ParseError, TypeError):
             raise self._damaged(identifier) from None
 
     def files(self, identifier: str) -> list[str]:

@@ -54,6 +54,7 @@ class Attempt:
     def hold(self, seconds: float) -> bool:
         """Extends the lease, or with 0 hands the job back. False if the job is no longer ours."""
         if not self.is_current():
+            log.info("%s: no longer this worker's", self.job.name)
             return False
         lease = Lease(seconds and time.time() + seconds, json_format.MessageToDict(self.progress))
         self.jobs.renew(self.id, self.number, lease)
