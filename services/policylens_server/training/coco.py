@@ -7,10 +7,11 @@ import zipfile
 import zlib
 from collections import defaultdict
 from pathlib import Path, PureWindowsPath
+from typing import Annotated
 from urllib.parse import unquote
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError, LimitError
@@ -35,7 +36,7 @@ class _Image(_Entry):
 
 class _Category(_Entry):
     id: str
-    name: str
+    name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
 class _Annotation(_Entry):
@@ -77,7 +78,7 @@ def _read(archive: zipfile.ZipFile) -> Boxes:
     drawn = defaultdict(list)  # by picture
     for member, coco in documents.items():
         images = {image.id: image.file_name for image in coco.images}
-        categories = {category.id: category.name.strip() for category in coco.categories}
+        categories = {category.id: category.name for category in coco.categories}
         for index, annotation in enumerate(coco.annotations):
             place = f"{member}: annotations[{index}]"
             if annotation.image_id not in images:
@@ -190,4 +191,6 @@ def _edges(bbox: tuple[float, float, float, float], frame: Pixels, place: str) -
         # Label Studio keeps percentages, so a whole pixel comes back as 9.999999.
         first, end = math.floor(round(start, 3)), math.ceil(round(start + length, 3))
         edges += [max(first, 0), min(end, side)]
+        if edges[-2] >= edges[-1]:
+            raise InvalidInputError(f"{place}: box {list(bbox)} covers no pixel of the image")
     return edges
