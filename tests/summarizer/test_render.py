@@ -89,7 +89,7 @@ def test_rare_arrows_are_hidden_and_counted_but_nothing_is_cut_off():
 
 
 def test_a_share_is_never_rounded_to_never_or_always():
-    assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", "99%", "100%"]
+    assert list(map(percent, [0, 0.001, 0.5, 0.999, 1])) == ["0%", "<1%", "50%", ">99%", "100%"]
 
 
 def test_graphml_holds_every_edge(summary):

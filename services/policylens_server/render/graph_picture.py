@@ -88,7 +88,7 @@ def to_dot(view: GraphView, prefix: str = "graph", captioned: bool = True) -> st
     busiest = max((arrow.count for arrow in view.drawn), default=1)
     for arrow in view.drawn:
         width = 0.8 + 2 * math.sqrt(arrow.count / busiest)
-        words = "<br/>".join(f"&#160;{line}&#160;" for line in _phrases(view.caption(arrow), 14))
+        words = _padded(_phrases(view.caption(arrow), 18))
         lines.append(
             f"{names[arrow.source]} -> {names[arrow.target]} "
             f"[label=<{words}> penwidth={width:.1f} weight={1 + round(4 * arrow.count / busiest)}]"
@@ -108,7 +108,7 @@ def _box(view: GraphView, node: pb.GraphNode) -> str:
         rows.append(f'<td cellpadding="0"><font point-size="14">{words}</font></td>')
     rows.append('<td height="3" cellpadding="0"></td>')
     for rank, (action, habit) in enumerate(view.habits(node)):
-        words = "<br/>".join(_wrap(habit, LINE_LENGTH))
+        words = _padded(_wrap(habit, LINE_LENGTH))
         words = f'<font point-size="11">{words}</font>' if rank else f"<b>{words}</b>"
         rows.append(
             f'<td bgcolor="{view.colour(action)}" cellpadding="{2 if rank else 4}">{words}</td>'
@@ -129,6 +129,10 @@ def _caption(view: GraphView) -> str:
 def _table(cells: list[str]) -> str:
     rows = "".join(f"<tr>{cell}</tr>" for cell in cells)
     return f'<table border="0" cellspacing="2" cellpadding="1">{rows}</table>'
+
+
+def _padded(lines: list[str]) -> str:
+    return "<br/>".join(f"&#160;{line}&#160;" for line in lines)
 
 
 def _phrases(text: str, width: int) -> list[str]:

@@ -133,7 +133,7 @@ def percent(share: float) -> str:
     """Never 0% for what happens, nor 100% for what sometimes does not."""
     if 0 < share < 0.01:
         return "<1%"
-    return "99%" if 0.99 < share < 1 else f"{share:.0%}"
+    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def printable(text: str) -> str:
