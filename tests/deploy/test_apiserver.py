@@ -27,7 +27,7 @@ inference:
     enabled: true
     metrics:
       - type: Pods
-        pods: {metric: {name: policylens_open_calls}, target: {type: AverageValue, averageValue: 32}}
+        pods: {metric: {name: policylens_open_calls}, target: {type: AverageValue, averageValue: 8}}
   nodeSelector: {accelerator: gpu}
   tolerations: [{key: nvidia.com/gpu, operator: Exists}]
 workers: {replicas: 2, followers: 3, gpus: 1}
@@ -76,7 +76,8 @@ def kubeconfig(tmp_path_factory):
         --initial-cluster default={peers}""",
         f"""kube-apiserver --etcd-servers {etcd} --cert-dir . --secure-port {port}
         --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none
-        --token-auth-file tokens.csv --authorization-mode RBAC --service-cluster-ip-range 10.0.0.0/24
+        --token-auth-file tokens.csv --authorization-mode RBAC
+        --service-cluster-ip-range 10.0.0.0/24
         --service-account-issuer https://127.0.0.1 --service-account-key-file accounts.key
         --service-account-signing-key-file accounts.key""",
     )

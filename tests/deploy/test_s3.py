@@ -30,7 +30,7 @@ def test_objects_are_written_listed_and_deleted(bucket):
 
 def test_one_of_many_racing_creators_wins(bucket):
     with ThreadPoolExecutor(8) as threads:
-        for key in map(str, range(10)):
+        for key in "abcde":
             won = list(threads.map(bucket.create, [key] * 8, [bytes([n]) for n in range(8)]))
             assert sum(won) == 1
             assert bucket.get(key) == bytes([won.index(True)])

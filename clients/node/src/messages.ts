@@ -1,0 +1,20 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { Code, ConnectError } from "@connectrpc/connect";
+
+import type { Status } from "./generated/google/rpc/status_pb.js";
+import type { ExplainOptionsSchema, FrameSchema } from "./generated/policylens/v1/inference_pb.js";
+
+/** The bytes of a PNG, or RGB pixels, line by line from the top. */
+export type Frame = Uint8Array | { height: number; width: number; pixels: Uint8Array };
+export type ExplainOptions = MessageInitShape<typeof ExplainOptionsSchema>;
+
+export function frameMessage(frame: Frame): MessageInitShape<typeof FrameSchema> {
+  return frame instanceof Uint8Array
+    ? { image: { case: "png", value: frame } }
+    : { image: { case: "raw", value: frame } };
+}
+
+/** A refusal that came inside a reply, as the error that a refused call would throw. */
+export function errorOf(status: Status | undefined): ConnectError {
+  return new ConnectError(status?.message ?? "the reply is empty", status?.code ?? Code.Unknown);
+}

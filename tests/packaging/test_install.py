@@ -1,0 +1,78 @@
+"""Installs the package as users do, and runs it outside the checkout."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import sys
+
+import pytest
+from deploy.images import PIP
+from deploy.tools import ROOT, run
+from harness import serving
+
+pytestmark = pytest.mark.ci
+
+HEAVY = {"ale-py", "av", "gymnasium", "onnxruntime", "pyarrow", "redis", "torch"}
+
+
+class Venv:
+    def __init__(self, folder):
+        self.folder = folder
+        run(sys.executable, "-m", "venv", folder / "venv")
+
+    def __call__(self, program, *arguments, **options):
+        environment = os.environ | PIP | {"PYTHONPATH": ""}
+        program = self.folder / "venv/bin" / program
+        return run(program, *arguments, cwd=self.folder, env=environment, **options)
+
+    def packages(self):
+        return {it["name"].lower() for it in json.loads(self("pip", "list", "--format=json"))}
+
+    def advice(self, *arguments):
+        """The command that a failure says will mend it."""
+        error = self("policylens", *arguments, succeeds=False)
+        assert "Traceback" not in error
+        return re.search(r'pip install "[^"]+"', error)[0]
+
+    def check_demo(self):
+        assert "torch" not in self.packages()
+        assert self("policylens", "demo").strip() == str(self.folder / "demo/report.html")
+        report = (self.folder / "demo/report.html").read_text()
+        assert "<video" in report
+        assert "MountainCar" in report
+
+
+@pytest.fixture
+def venv(tmp_path):
+    yield Venv(tmp_path.resolve())
+    shutil.rmtree(tmp_path / "venv")
+
+
+def test_a_wheel_is_a_light_client_that_says_how_to_get_more(venv):
+    venv("pip", "wheel", "--no-deps", ROOT)
+    (wheel,) = venv.folder.glob("*.whl")
+    venv("pip", "install", wheel)
+    assert not venv.packages() & HEAVY
+    assert "summarize" in venv("policylens", "--help")
+
+    (venv.folder / "trace.csv").write_text("x,action\n" + "0,0\n1,1\n" * 50)
+    with serving("inference", "summarizer") as server:
+        remote = "--server", server.address
+        venv("policylens", "summarize", "trace.csv", "--out", "graph.json", *remote)
+        assert len(json.loads((venv.folder / "graph.json").read_text())["nodes"]) == 2
+        assert venv.advice("evaluate", "pong", *remote) == 'pip install "policylens[atari]"'
+
+    advice = venv.advice("demo")
+    assert advice == venv.advice("serve") == 'pip install "policylens[cpu]"'
+    venv(*shlex.split(advice))
+    assert f"policylens @ {wheel.as_uri()}" in venv("pip", "freeze")  # not an index's namesake
+    venv.check_demo()
+    assert venv.advice("train", "pong") == 'pip install "policylens[train]"'
+
+
+def test_an_install_from_git_runs_the_demo(venv):
+    """Unlike the wheel, it has only the files that are committed."""
+    venv("pip", "install", f"policylens[cpu] @ git+{ROOT.as_uri()}")
+    venv.check_demo()

@@ -1,0 +1,68 @@
+"""Builds the TypeScript client from the protos, and runs it against a real server."""
+
+import json
+import os
+import re
+import shutil
+
+import pytest
+import trustme
+from deploy.tools import ROOT, run
+from footage import footage, png
+from harness import serving
+
+pytestmark = pytest.mark.ci
+
+KEY = "0123456789abcdef"
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    checkout = tmp_path_factory.mktemp("checkout")
+    built = shutil.ignore_patterns("node_modules", "dist", "generated")
+    for part in ("protos", "clients/node"):
+        shutil.copytree(ROOT / part, checkout / part, ignore=built)
+    run("npm", "ci", "--no-audit", cwd=checkout / "clients/node")
+    return checkout / "clients/node"
+
+
+@pytest.fixture
+def frames(tmp_path):
+    frames = footage()[:12]
+    for number, frame in enumerate(frames):
+        (tmp_path / f"{number}.rgb").write_bytes(frame.tobytes())
+        (tmp_path / f"{number}.png").write_bytes(png(frame))
+    return frames
+
+
+def test_its_own_tests_pass(package, client, frames, tmp_path):
+    with client.stream("pong") as stream:
+        logits = [stream.explain(frame).logits.tolist() for frame in frames]
+    (tmp_path / "logits.json").write_text(json.dumps(logits))
+    authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "tls.pem"
+    authority.cert_pem.write_to_path(ca)
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+
+    with serving(api_keys=f"{KEY}:admin", tls_cert=pem, tls_key=pem, tls_client_ca=ca) as server:
+        environment = os.environ | {"POLICYLENS_SERVER": server.address, "POLICYLENS_API_KEY": KEY}
+        tests = package / "dist/test/client.test.js"
+        printed = run("node", "--test-reporter=tap", tests, cwd=tmp_path, env=environment)
+    assert re.search(r"^# pass [1-9]", printed, re.MULTILINE)
+
+
+def test_the_manuals_example_compiles_and_runs_from_a_packed_client(package, frames, tmp_path):
+    run("npm", "pack", "--ignore-scripts", "--pack-destination", tmp_path, cwd=package)
+    (tmp_path / "package.json").write_text('{"type": "module"}')
+    run("npm", "install", "--no-audit", *tmp_path.glob("*.tgz"), cwd=tmp_path)
+
+    manual = (ROOT / "docs/node.md").read_text()
+    (tmp_path / "example.ts").write_text(re.search(r"```ts\n(.*?)```", manual, re.DOTALL)[1])
+    options = "--strict --skipLibCheck --module nodenext --target es2022 --types node --typeRoots"
+    tools = package / "node_modules"
+    run(tools / ".bin/tsc", *options.split(), tools / "@types", "example.ts", cwd=tmp_path)
+
+    shutil.copy(ROOT / "clients/cli/policylens_cli/samples/mountaincar-ppo.csv", tmp_path)
+    with serving() as server:
+        environment = os.environ | {"POLICYLENS_SERVER": server.address}
+        printed = run("node", "example.js", cwd=tmp_path, env=environment)
+    assert len(printed.splitlines()) == 2 + 3  # a sentence for each frame, a label for each node
