@@ -23,6 +23,7 @@ QUICK: list[Scenario] = [
     kills.kill_mid_stream,
     kills.kill_mid_summary,
     kills.sigterm_under_load,
+    kills.sigterm_mid_job,
     outages.redis_stopped_and_wiped,
     outages.store_full,
     outages.store_damaged,

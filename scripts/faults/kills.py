@@ -1,5 +1,6 @@
 """Processes that are killed, or told to stop."""
 
+import signal
 import threading
 import time
 from collections.abc import Iterator
@@ -117,12 +118,14 @@ def kill_mid_training_and_export(rig: Rig) -> str:
 
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(client.wait, job, seen.append)
+        eventually(lambda: server.metric("job_progress"))
         eventually(lambda: any(news.progress.done >= 96 for news in seen if _training(news)))
         kill()
         newest = max(checkpoints.glob("*.json")).with_suffix("")
         next(newest.rglob("*.safetensors")).write_bytes(b"damaged")
         server = server.restart()
         eventually(lambda: seen[-1].progress.stage == "exporting")
+        assert server.metric("running_jobs") == 1
         kill()
         server = server.restart()
         model = waiting.result()
@@ -175,3 +178,25 @@ def sigterm_under_load(rig: Rig) -> str:
         with refused("UNAVAILABLE"):
             endless.explain(frames()[1])
     return f"16 streams got {drained} more replies, with no error; one past the grace is cut"
+
+
+def sigterm_mid_job(rig: Rig) -> str:
+    endless = {"lease_seconds": 10 * PATIENCE_SECONDS, "shutdown_grace_seconds": PATIENCE_SECONDS}
+    front, seen = rig.serve("summarizer", summary_workers=0, **endless), []
+    worker = rig.serve("summarizer", **endless)
+    _, job = freeze_mid_summary(rig, worker)
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(front.client.wait, job, seen.append)
+        eventually(lambda: seen)
+        front.terminate()
+        assert front.wait(PATIENCE_SECONDS / 2) == 0
+        worker.terminate()
+        worker.send_signal(signal.SIGCONT)
+        assert worker.wait(PATIENCE_SECONDS / 2) == 0
+        front.restart()
+        client = worker.restart().client
+        eventually(waiting.done)
+    assert [summary.name for summary in client.list_summaries()] == [waiting.result()]
+    return (
+        f"done by attempt {client.get_job(job).attempts}, with no wait for the lease or the grace"
+    )

@@ -29,13 +29,13 @@ def redis_stopped_and_wiped(rig: Rig) -> str:
         client.wait(queued)
 
         redis.kill_now()
-        front.logged("Redis is out of reach")
+        eventually(lambda: front.metric("redis_down") == 1)
         streams.go_on()
         client.explain("pong", frames()[:4])
         client.summarize(trace)
 
         rig.redis()
-        front.logged("Redis is back")
+        eventually(lambda: front.metric("redis_down") == 0)
         streams.go_on()
         client.summarize(trace)
     assert len(client.list_summaries()) == 3
@@ -56,6 +56,7 @@ def store_full(rig: Rig) -> str:
             client.start_summary(trace, request_id="again")
         assert [found.name for found in client.list_traces()] == [trace]
         assert not client.list_jobs()
+        assert server.metric("store_errors_total")
         streams.go_on()
     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, room)
     client.summarize(trace, request_id="again")

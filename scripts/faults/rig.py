@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -64,6 +65,12 @@ class Server(Process):
     client: policylens.Client
     restart: Callable[[], "Server"]  # on the same port, so that `client` finds it
 
+    def metric(self, name: str) -> float:
+        """The sum of its series."""
+        with urllib.request.urlopen(self.logged(r"metrics at (\S+)")[1]) as reply:
+            found = re.findall(rf"(?m)^policylens_{name}\b.* (\S+)$", reply.read().decode())
+        return sum(map(float, found))
+
 
 class Rig(ExitStack):
     def __init__(self, folder: Path) -> None:
@@ -81,7 +88,7 @@ class Rig(ExitStack):
         return self._own(Process(list(map(str, command)), self.environment))
 
     def serve(self, *services: str, **settings: object) -> Server:
-        settings = {"port": 0, "device": "cpu"} | settings
+        settings = {"port": 0, "metrics_port": 0, "device": "cpu"} | settings
         variables = {f"POLICYLENS_{name.upper()}": str(value) for name, value in settings.items()}
         server = Server([*POLICYLENS, "serve", *services], self.environment | variables)
         port = self._own(server).logged(r"serving .* on 127.0.0.1:(\d+)")[1]

@@ -13,7 +13,7 @@ MAX_GROWTH_MIB = 8  # after the first minute; a leak of 64 bytes a frame would e
 
 def soak(rig: Rig) -> str:
     # Connections age out several times on the way, which must cut no stream.
-    server = rig.serve("inference", metrics_port=0, max_connection_age_seconds=120)
+    server = rig.serve("inference", max_connection_age_seconds=120)
     process, sizes = psutil.Process(server.pid), []
     with Streams(server.client, STREAMS, FRAMES_A_SECOND) as streams:
         for _ in range(MINUTES):

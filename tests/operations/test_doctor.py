@@ -46,8 +46,10 @@ def test_each_problem_comes_with_its_fix(locked, client, store, trace, tmp_path)
     assert PASSWORD not in str(found)
 
 
-def test_a_bad_setting_is_named(tmp_path):
-    assert findings(tmp_path, port="many")["settings"].startswith("FIX setting port")
+def test_a_bad_setting_and_another_kind_of_server(collector, tmp_path):
+    found = findings(tmp_path, port="many", server=collector.endpoint.removeprefix("http://"))
+    assert found["settings"].startswith("FIX setting port")
+    assert found["server"].startswith("FIX") and "no PolicyLens service" in found["server"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import queue
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -34,7 +35,7 @@ def strict():
 
 def test_the_allowance_refills_at_the_rate_up_to_a_seconds_worth(monkeypatch):
     def calls_allowed_at(now):
-        monkeypatch.setattr(access.time, "monotonic", lambda: now)
+        clock.monotonic = lambda: now
         for count in range(100):
             try:
                 caller.count_call()
@@ -42,8 +43,9 @@ def test_the_allowance_refills_at_the_rate_up_to_a_seconds_worth(monkeypatch):
                 return count
         return None
 
-    caller, start = access.Caller("key 1", rate=10), time.monotonic()
-    assert [calls_allowed_at(start + seconds) for seconds in (0, 0.05, 0.35, 60)] == [10, 0, 3, 10]
+    monkeypatch.setattr(access, "time", clock := SimpleNamespace(monotonic=lambda: 0))
+    caller = access.Caller("key 1", rate=10)
+    assert [calls_allowed_at(seconds) for seconds in (0, 0.05, 0.35, 60)] == [10, 0, 3, 10]
 
 
 def test_each_key_has_its_own_rate_and_messages_their_size(strict):

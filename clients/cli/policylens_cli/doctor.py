@@ -15,6 +15,11 @@ from policylens_cli.failures import CommandError, describe_failure
 app = typer.Typer()
 Check = tuple[str, Callable[[], str]]
 WAIT_SECONDS = 10
+STATES = {  # of a service, by the status of an empty request
+    "INVALID_ARGUMENT": "answers",
+    "UNIMPLEMENTED": "is not served",
+    "PERMISSION_DENIED": "is outside this key's scopes",
+}
 
 
 @app.command()
@@ -70,20 +75,17 @@ def _check_server(server: str | None) -> str:
     }
     with policylens.Client(server) as client:
         found = {service: _probe(client, method) for service, method in probes.items()}
+    if set(found.values()) == {STATES["UNIMPLEMENTED"]}:
+        raise CommandError(f"{server} speaks gRPC, but has no PolicyLens service; check the port")
     return f"{server}: " + ", ".join(f"{service} {state}" for service, state in found.items())
 
 
 def _probe(client: "policylens.Client", method: str) -> str:
-    states = {
-        "INVALID_ARGUMENT": "answers",
-        "UNIMPLEMENTED": "is not served",
-        "PERMISSION_DENIED": "is outside this key's scopes",
-    }
     try:
         client.channel.unary_unary(f"/policylens.v1.{method}")(b"", timeout=WAIT_SECONDS)
     except policylens.PolicyLensError as error:
-        if error.code.name in states:
-            return states[error.code.name]
+        if error.code.name in STATES:
+            return STATES[error.code.name]
         if error.request_id:  # the server's own words
             raise
         raise CommandError(

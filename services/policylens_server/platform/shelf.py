@@ -7,6 +7,7 @@ import logging
 import re
 import secrets
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 from google.protobuf import json_format
@@ -104,10 +105,11 @@ class Shelf(Generic[Resource]):
 
     def get(self, identifier: str) -> Resource:
         resource = self._manifest(identifier)["resource"]
-        try:
-            return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
-        except (json_format.ParseError, TypeError):
-            raise self._damaged(identifier) from None
+        with suppress(json_format.ParseError):
+            # The parser would take a string for a list of unknown fields.
+            if isinstance(resource, type(json_format.MessageToDict(self.kind()))):
+                return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
+        raise self._damaged(identifier)
 
     def files(self, identifier: str) -> list[str]:
         return list(self._manifest(identifier)["sha256"])
