@@ -37,7 +37,7 @@ def checkpointed(client, job):
 
 
 def test_a_game_with_a_taller_screen_trains_and_is_served_by_a_process_without_torch(client, store):
-    config = tiny_yaml(environment={"id": "ALE/Carnival-v5"}, anchor=None)
+    config = tiny_yaml(environment={"id": "ALE/Carnival-v5"}, anchor=None, predicates=None)
     seen = []
     name = client.wait(client.train(config=config, name="fair", steps=48).name, seen.append)
     assert name == "models/fair@1"

@@ -23,8 +23,15 @@ steps: 2500000
 seed: 0
 device: cpu
 processes: 1
-network: {architecture: sparse, keep: 12, encoder_width: 64, policy_width: 128, object_radius: 18.0,
-  reach: 24.0}
+network:
+  architecture: sparse
+  keep: 12
+  encoder_width: 64
+  policy_width: 128
+  object_radius: 18.0
+  reach: 24.0
+  scenery: fixed
+  initial_bias: {}
 guidance: {guider_width: 16, frames: 200, warm_up: 1000, batches: 2, learning_rate: 0.001}
 ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 4, learning_rate: 0.0015,
   entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: true}
