@@ -91,7 +91,7 @@ def kill_mid_stream(rig: Rig) -> str:
 
 
 def kill_mid_summary(rig: Rig) -> str:
-    server = rig.serve("summarizer", lease_seconds=3)
+    server = rig.serve("summarizer", lease_seconds=3, summary_workers=1)
     trace, job = freeze_mid_summary(rig, server)
     server.kill_now()
     client = server.restart().client

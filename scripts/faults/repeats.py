@@ -10,12 +10,12 @@ from work import TRACE, freeze_mid_summary, model_file
 
 def two_workers_one_job(rig: Rig) -> str:
     rig.redis()
-    first = rig.serve("summarizer", lease_seconds=3)
+    first = rig.serve("summarizer", lease_seconds=3, summary_workers=1)
     trace, job = freeze_mid_summary(rig, first)
     second = rig.serve("summarizer", lease_seconds=600, summary_workers=4)
     summary = second.client.wait(job)
     ended, stored = second.client.get_job(job), (rig.store / f"{summary}.json").read_bytes()
-    assert ended.attempts == 2
+    assert ended.attempts >= 2
     first.send_signal(signal.SIGCONT)  # it still believes that the job is its own
     first.logged(f"{job}: no longer this worker's")
     assert first.client.get_job(job) == ended

@@ -1,3 +1,5 @@
+import asyncio
+
 import grpc
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
@@ -6,6 +8,7 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 from harness import Command, refused
 
 import policylens
+from policylens.aio import AsyncClient
 from policylens_server.errors import InvalidInputError, UnauthenticatedError
 from policylens_server.platform.access import Access, access_for
 from policylens_server.platform.scopes import SCOPES, scopes_allowing
@@ -89,6 +92,16 @@ def test_a_stranger_is_refused_before_the_request_is_read(locked):
     call = locked.connect("").channel.unary_unary("/policylens.v1.InferenceService/Explain")
     with refused("UNAUTHENTICATED", "POLICYLENS_API_KEY"):
         call(b"\xff" * 2**20)  # which would not parse
+
+
+def test_the_asyncio_client_carries_its_key(locked, frame):
+    async def explain(key):
+        async with AsyncClient(locked.address, api_key=key, **locked.tls) as client:
+            return await client.explain("pong", frame)
+
+    assert asyncio.run(explain(locked.keys["explain"])).action_name
+    with refused("PERMISSION_DENIED", "scope explain"):
+        asyncio.run(explain(locked.keys["train"]))
 
 
 def test_the_command_takes_its_key_and_certificates_from_the_environment(locked, tmp_path):

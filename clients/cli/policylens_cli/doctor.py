@@ -81,8 +81,9 @@ def _check_server(server: str | None) -> str:
 
 
 def _probe(client: "policylens.Client", method: str) -> str:
+    call: Callable[..., bytes] = client.channel.unary_unary(f"/policylens.v1.{method}")
     try:
-        client.channel.unary_unary(f"/policylens.v1.{method}")(b"", timeout=WAIT_SECONDS)
+        call(b"", timeout=WAIT_SECONDS)
     except policylens.PolicyLensError as error:
         if error.code.name in STATES:
             return STATES[error.code.name]

@@ -1,5 +1,7 @@
 """What a call raises."""
 
+from typing import Any
+
 import grpc
 from google.rpc import status_pb2
 
@@ -22,7 +24,8 @@ class PolicyLensError(Exception):
     @classmethod
     def from_rpc(cls, error: grpc.RpcError, address: str) -> "PolicyLensError":
         code, message = error.code(), error.details() or ""
-        trailers = dict(tuple(error.trailing_metadata() or ()))
+        pairs: Any = error.trailing_metadata() or ()
+        trailers = dict(iter(pairs))
         request_id = str(trailers.get("x-request-id", ""))
         if code == grpc.StatusCode.UNAVAILABLE and "grpc-status-details-bin" not in trailers:
             message = f"cannot reach a PolicyLens server at {address}: {message}"

@@ -10,7 +10,7 @@ import json
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 from google.protobuf import json_format
 from google.protobuf.message import DecodeError, Message
@@ -23,7 +23,7 @@ from policylens_server.platform.settings import Settings
 from policylens_server.platform.shelf import Shelf, new_id
 from policylens_server.platform.store import Store
 
-Kind = Job.Kind.ValueType
+Kind: TypeAlias = Job.Kind.ValueType
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ class Listener:
         self.server = grpc.aio.server(
             interceptors=[Interceptor(access, settings.max_open_calls, tracing)], options=options
         )
-        self._health = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         self._probes: grpc.aio.Server | None = None
 
     async def start(self, address: str, services: Sequence[str]) -> int:

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from typing import cast
 
 from redis import RedisError
 from redis.asyncio import Redis
@@ -45,7 +46,7 @@ class RedisMessenger(Messenger):
         except RedisError:
             await asyncio.sleep(seconds)
             return None
-        return popped and popped[1].decode()
+        return cast(bytes, popped[1]).decode() if popped else None
 
     def publish(self, topic: str, message: bytes = b"") -> None:
         self._post(lambda: self._redis.publish(TOPICS + topic, message))

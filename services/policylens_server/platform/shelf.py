@@ -23,7 +23,8 @@ from policylens_server.platform.store import Store
 
 log = logging.getLogger(__name__)
 FORMAT = 1
-PARTS = {"resource": (dict, str), "folder": str, "sha256": dict}  # an Int64Value is a string
+# Of a manifest. The JSON of a resource that is an Int64Value is a string.
+PARTS: dict[str, Any] = {"resource": dict | str, "folder": str, "sha256": dict}
 ID = r"[a-z0-9][a-z0-9_-]{0,62}"
 Resource = TypeVar("Resource", bound=Message)
 Item = TypeVar("Item")

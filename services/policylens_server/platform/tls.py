@@ -36,7 +36,11 @@ def server_credentials(settings: Settings) -> grpc.ServerCredentials | None:
             log.warning("keeping the earlier certificate: %s", error)
             return None
 
-    return grpc.dynamic_ssl_server_credentials(configuration(), renewed, client_ca is not None)
+    return grpc.dynamic_ssl_server_credentials(
+        configuration(),
+        renewed,  # type: ignore[arg-type]  # None keeps the certificate, as gRPC documents
+        require_client_authentication=client_ca is not None,
+    )
 
 
 def _read(paths: dict[str, Path | None]) -> dict[str, bytes]:

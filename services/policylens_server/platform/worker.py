@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import threading
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
@@ -34,6 +35,7 @@ class Attempt:
         self.jobs, self.job, self.request = jobs, job, request
         self.id, self.number = jobs.shelf.id(job.name), job.attempts
         self.progress = job.progress
+        self._holding, self._handed_back = threading.Lock(), False
 
     def report(self, progress: Progress) -> None:
         """Tells the job's watchers. Any thread may call it."""
@@ -57,7 +59,10 @@ class Attempt:
             log.info("%s: no longer this worker's", self.job.name)
             return False
         lease = Lease(seconds and time.time() + seconds, json_format.MessageToDict(self.progress))
-        self.jobs.renew(self.id, self.number, lease)
+        with self._holding:  # a heartbeat still in its thread must not undo a handing back
+            if not self._handed_back:
+                self.jobs.renew(self.id, self.number, lease)
+                self._handed_back = not seconds
         return True
 
 
@@ -78,12 +83,22 @@ class Worker:
         while True:
             queued = await self.jobs.messenger.dequeue(self.queue, self.beat_seconds)
             try:
-                if attempt := await asyncio.to_thread(self._claim_any, queued):
-                    await asyncio.create_task(self._watched_work(attempt))  # with its own log tag
+                await self._take(queued)
             except UnavailableError:  # logged by the store; the lease will run out
                 continue
             except Exception:  # one job must not take the server down
                 log.exception("a %s worker failed", self.queue)
+
+    async def _take(self, queued: str | None) -> None:
+        claiming = asyncio.create_task(asyncio.to_thread(self._claim_any, queued))
+        try:
+            if attempt := await asyncio.shield(claiming):
+                await asyncio.create_task(self._watched_work(attempt))  # with its own log tag
+        except asyncio.CancelledError:  # at shutdown, let another worker start at once
+            with suppress(RefusedError):
+                if attempt := await claiming:
+                    await asyncio.to_thread(attempt.hold, 0)
+            raise
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
         left = self.jobs.pending(self.kind) if self.adopts and not queued else []
@@ -144,8 +159,6 @@ class Worker:
         finally:
             if work.cancel():
                 await asyncio.wait([work])
-                with suppress(UnavailableError):  # at shutdown, let another worker start at once
-                    await asyncio.to_thread(attempt.hold, 0)
         try:
             outcome = Job(state=Job.STATE_SUCCEEDED, result=work.result())
         except UnavailableError:
