@@ -14,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from itertools import count, islice
 from pathlib import Path
@@ -96,9 +96,9 @@ def started(
                 time.sleep(0.2)
             yield f"127.0.0.1:{port}", server
         finally:
-            family = [server, *server.children(recursive=True)]
-            for process in family:
-                process.kill()
+            with suppress(psutil.NoSuchProcess):
+                for process in [server, *server.children(recursive=True)]:
+                    process.kill()
             server.wait()
 
 

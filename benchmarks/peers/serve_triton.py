@@ -1,6 +1,8 @@
 """Triton, with its dynamic batching. Arguments: MODEL.onnx BATCH WAIT_MICROSECONDS PORT."""
 
+import os
 import socket
+import sysconfig
 
 import exported
 import numpy as np
@@ -8,6 +10,8 @@ from pytriton.decorators import batch
 from pytriton.model_config import DynamicBatcher, ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
+# The libpython in PyTriton's wheel can be older than this Python's standard library needs.
+os.environ["LD_PRELOAD"] = "/".join(sysconfig.get_config_vars("LIBDIR", "INSTSONAME"))
 shape = tuple(exported.SESSION.get_inputs()[0].shape[1:])
 example = exported.run(np.zeros((1, *shape), np.uint8))
 with socket.create_server(("127.0.0.1", 0)) as free:

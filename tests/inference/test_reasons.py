@@ -63,7 +63,8 @@ def test_the_sentence_names_what_counted_most(changes, cause):
 def test_the_default_foil_moves_another_way():
     made = decision()
     assert np.argsort(-made.logits)[:2].tolist() == [UP, UP_FIRE]
-    assert PONG.action_labels[default_foil(PONG, made, UP)] in ("STAY", "FIRE")
+    assert PONG.action_labels[default_foil(PONG, made, UP)] == "STAY"
+    assert give_reasons(PONG, made, [], UP, UP_FIRE).sentence.startswith("RIGHT rather than RIGHTF")
 
 
 def test_features_measure_each_concept_from_the_anchor():

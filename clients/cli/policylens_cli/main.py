@@ -1,5 +1,6 @@
 """Puts the commands together, and turns every expected failure into one line."""
 
+import io
 import os
 import sys
 
@@ -56,6 +57,8 @@ def before_any_command(server: Server = None) -> None:
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its log repeats errors that we report
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a label may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="policylens")
     except Exception as error:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens.v1.models_pb2 import Model
+
 Floats = NDArray[np.float32]
 SAME_OBJECT = 6  # pixels between the centres that two patches of one object report
 
@@ -66,3 +68,10 @@ def find_anchor(seen: list[Thing], concept: int | None) -> Thing | None:
     """The largest object of the anchor concept."""
     candidates = [thing for thing in seen if thing.concept == concept]
     return max(candidates, key=lambda thing: len(thing.places), default=None)
+
+
+def name_pair(model: Model, action: int, foil: int) -> tuple[str, str]:
+    """What a player would call two actions, or ALE's names where that would not tell them apart."""
+    labels = model.action_labels
+    names = labels if labels and labels[action] != labels[foil] else model.actions
+    return names[action], names[foil]

@@ -4,7 +4,7 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
-from policylens_server.games.decision import Decision, Thing, find_anchor
+from policylens_server.games.decision import Decision, Thing, find_anchor, name_pair
 from policylens_server.games.features import approach
 
 LEVEL = 3  # pixels of offset that do not count as above or beside
@@ -37,9 +37,9 @@ def give_reasons(
         cause = "for reasons that a black box does not give"
     else:
         cause = "mostly by default, not for anything in view"
-    labels = model.action_labels or model.actions
+    chosen, other = name_pair(model, action, foil)
     return Reasons(
-        sentence=f"{labels[action]} rather than {labels[foil]}, {cause}",
+        sentence=f"{chosen} rather than {other}, {cause}",
         foil=foil,
         bias_margin=bias,
         concept_margins=margins.tolist(),

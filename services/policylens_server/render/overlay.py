@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
+from policylens_server.games.decision import name_pair
 
 SCALE = 3
 PANEL = 340
@@ -70,8 +71,7 @@ def _draw_panel(
     picture: Image.Image, left: int, model: Model, explanation: Explanation, caption: str
 ) -> None:
     pen, reasons, right = ImageDraw.Draw(picture), explanation.reasons, picture.width - 20
-    labels = model.action_labels or model.actions
-    action, foil = labels[explanation.action], labels[reasons.foil]
+    action, foil = name_pair(model, explanation.action, reasons.foil)
 
     def write(text: str, x: int, y: int, size: int, colour: str, from_right: bool = False) -> None:
         letters = _letters(text, size)

@@ -12,23 +12,17 @@ network: {keep: 12, object_radius: 18, policy_width: 128}
 guidance: {batches: 2}
 ppo: {reward_ends_round: true, gae_lambda: 0.9, entropy: 0.005, learning_rate: 0.0015}
 predicates:
-  actions: [STAY, FIRE, UP, DOWN, UP+FIRE, DOWN+FIRE]
+  # Actions of one name count as one in a graph: it shows how the paddle moves, not its button.
+  actions: [STAY, STAY, UP, DOWN, UP, DOWN]
   groups:
     - name: direction
       predicates:
-        - {text: no ball in play, when: ball_count == 0}
-        - {text: ball leaving, when: ball_count > 0 and ball_vx <= 0}
-        - {text: ball approaching from afar, when: ball_vx > 0 and ball_dx < -45}
-        - {text: ball about to arrive, when: ball_vx > 0 and ball_dx >= -45}
+        - {text: ball not approaching, when: ball_vx <= 0}
+        - {text: ball approaching, when: ball_vx > 0}
     - name: height
       predicates:
-        - {text: ball above the paddle, when: ball_dy < -6}
-        - {text: ball level with the paddle, when: ball_count > 0 and abs(ball_dy) <= 6}
-        - {text: ball below the paddle, when: ball_dy > 6}
-    - name: climb
-      predicates:
-        - {text: ball rising, when: ball_vy < -1}
-        - {text: ball falling, when: ball_vy > 1}
+        - {text: ball above the paddle, when: ball_dy < 0}
+        - {text: ball level or below, when: ball_dy >= 0}
     - name: paddle motion
       predicates:
         - {text: paddle moving up, when: player_vy < -2}
@@ -36,6 +30,5 @@ predicates:
         - {text: paddle moving down, when: player_vy > 2}
     - name: paddle place
       predicates:
-        - {text: paddle high, when: player_y < 85}
-        - {text: paddle mid-court, when: 85 <= player_y <= 145}
-        - {text: paddle low, when: player_y > 145}
+        - {text: paddle off the bottom, when: player_y <= 175}
+        - {text: paddle at the bottom, when: player_y > 175}

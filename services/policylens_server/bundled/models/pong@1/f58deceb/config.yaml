@@ -36,24 +36,16 @@ guidance: {guider_width: 16, frames: 200, warm_up: 1000, batches: 2, learning_ra
 ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 4, learning_rate: 0.0015,
   entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: true}
 predicates:
-  actions: [STAY, FIRE, UP, DOWN, UP+FIRE, DOWN+FIRE]
+  actions: [STAY, STAY, UP, DOWN, UP, DOWN]
   groups:
   - name: direction
     predicates:
-    - {text: no ball in play, when: ball_count == 0}
-    - {text: ball leaving, when: ball_count > 0 and ball_vx <= 0}
-    - {text: ball approaching from afar, when: ball_vx > 0 and ball_dx < -45}
-    - {text: ball about to arrive, when: ball_vx > 0 and ball_dx >= -45}
+    - {text: ball not approaching, when: ball_vx <= 0}
+    - {text: ball approaching, when: ball_vx > 0}
   - name: height
     predicates:
-    - {text: ball above the paddle, when: ball_dy < -6}
-    - {text: ball level with the paddle, when: ball_count > 0 and abs(ball_dy) <=
-        6}
-    - {text: ball below the paddle, when: ball_dy > 6}
-  - name: climb
-    predicates:
-    - {text: ball rising, when: ball_vy < -1}
-    - {text: ball falling, when: ball_vy > 1}
+    - {text: ball above the paddle, when: ball_dy < 0}
+    - {text: ball level or below, when: ball_dy >= 0}
   - name: paddle motion
     predicates:
     - {text: paddle moving up, when: player_vy < -2}
@@ -61,6 +53,5 @@ predicates:
     - {text: paddle moving down, when: player_vy > 2}
   - name: paddle place
     predicates:
-    - {text: paddle high, when: player_y < 85}
-    - {text: paddle mid-court, when: 85 <= player_y <= 145}
-    - {text: paddle low, when: player_y > 145}
+    - {text: paddle off the bottom, when: player_y <= 175}
+    - {text: paddle at the bottom, when: player_y > 175}
