@@ -2,9 +2,10 @@
 #   docker build --file deploy/docker/Dockerfile --target cpu|gpu|train --tag NAME .
 
 FROM python:3.11-slim-bookworm AS cpu
-# Graphviz needs a font to measure and draw labels.
+# The pygraphviz wheel links against these libraries, and needs a font to draw labels.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
+        libexpat1 libglib2.0-0 libx11-6 libxext6 libxrender1 \
     && rm -rf /var/lib/apt/lists
 RUN install --directory --owner=65532 --group=65532 /var/lib/policylens
 RUN --mount=type=bind,target=/src python3 -m venv /opt/policylens \
@@ -27,7 +28,8 @@ USER 65532:65532
 # ONNX Runtime's GPU build needs CUDA 13 and cuDNN 9.
 FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS gpu
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core python3-venv \
+    && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
+        libexpat1 libglib2.0-0t64 libx11-6 libxext6 libxrender1 python3-venv \
     && rm -rf /var/lib/apt/lists
 RUN install --directory --owner=65532 --group=65532 /var/lib/policylens
 RUN --mount=type=bind,target=/src python3 -m venv /opt/policylens \

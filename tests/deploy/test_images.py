@@ -1,11 +1,24 @@
 """What each image's install step leaves. test_release.py and test_compose.py put them to work."""
 
 import json
+import re
 
 import pytest
+from deploy.images import stages
 from deploy.tools import run
 
 pytestmark = pytest.mark.ci
+
+IN_THE_BASE = re.compile(r"ld-linux.*|lib(c|dl|gcc_s|m|mvec|pthread|rt|stdc\+\+|util|z)")
+FROM_NVIDIA = re.compile(r"lib(cu|nv).*")
+PACKAGES = {
+    "libX11": "libx11-6",
+    "libXext": "libxext6",
+    "libXrender": "libxrender1",
+    "libexpat": "libexpat1",
+    "libglib-2.0": "libglib2.0-0",
+    "libgobject-2.0": "libglib2.0-0",
+}
 
 
 @pytest.mark.parametrize(
@@ -24,3 +37,17 @@ def test_the_gpu_image_has_the_cuda_provider(images):
         "print(onnxruntime.get_available_providers())"
     )
     assert "CUDAExecutionProvider" in run(images["gpu"].venv / "bin/python", "-c", script)
+
+
+@pytest.mark.parametrize("target", ["cpu", "gpu"])
+def test_an_image_installs_the_system_libraries_that_its_wheels_need(images, target):
+    """This machine has them all, so nothing else here would miss one."""
+    files = list(images[target].venv.glob("lib/**/*.so*"))
+    files = [path for path in files if re.search(r"\.so(\.\d+)*$", path.name)]
+    needed = re.findall(r"Shared library: \[(.+)\.so", run("readelf", "--dynamic", *files))
+    outside = set(needed) - {path.name.rpartition(".so")[0] for path in files}
+    (installs,) = [rest for _, rest in stages()[target] if "apt-get install" in rest]
+    assert "libX11" in outside
+    for library in outside:
+        if not (IN_THE_BASE.fullmatch(library) or FROM_NVIDIA.fullmatch(library)):
+            assert PACKAGES[library] in installs

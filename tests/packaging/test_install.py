@@ -74,5 +74,6 @@ def test_a_wheel_is_a_light_client_that_says_how_to_get_more(venv):
 
 def test_an_install_from_git_runs_the_demo(venv):
     """Unlike the wheel, it has only the files that are committed."""
-    venv("pip", "install", f"policylens[cpu] @ git+{ROOT.as_uri()}")
+    url = ROOT.as_uri().replace("://", "://localhost")  # Python 3.11's pip needs a host here
+    venv("pip", "install", f"policylens[cpu] @ git+{url}")
     venv.check_demo()
