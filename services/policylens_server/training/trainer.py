@@ -101,7 +101,7 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
 
 
 def _emit(**event: Any) -> None:
-    print(json.dumps(event), flush=True)  # fails, and so ends the run, if the worker has died
+    print(json.dumps(event), flush=True)
 
 
 def _end_with(worker: int, folder: Path | None) -> None:
@@ -122,9 +122,9 @@ def main() -> None:
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
     parser.add_argument("--worker", type=int, metavar="PID", help="the parent, to end with")
     arguments = parser.parse_args()
+    watch = threading.Thread(target=_end_with, args=(arguments.worker, arguments.lead), daemon=True)
     if arguments.worker:
-        watched = arguments.worker, arguments.lead
-        threading.Thread(target=_end_with, args=watched, daemon=True).start()
+        watch.start()
 
     torch.set_num_threads(1)  # its tensors are small: more processes scale, more threads do not
     torch.set_flush_denormal(True)
@@ -139,6 +139,10 @@ def main() -> None:
     except RefusedError as error:
         _emit(error=str(error))
         raise SystemExit(1) from None
+    except OSError:
+        if arguments.worker:  # if its death broke the pipe, the watch ends this process quietly
+            watch.join(10)
+        raise
 
 
 if __name__ == "__main__":
