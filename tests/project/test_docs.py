@@ -11,20 +11,28 @@ import pytest
 from harness import serving
 from pydantic import BaseModel
 
+from policylens_cli.play import SAMPLES
 from policylens_server.games.config import GameConfig
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = ["README.md", "docs/api.md", "docs/inference.md", "docs/models.md", "docs/training.md"]
+GUIDES = ["api", "gallery", "inference", "models", "summarizer", "traces", "training"]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(sh|python)\n((?s:.*?))```")
 
 
 @pytest.mark.ci
 @pytest.mark.parametrize("guide", GUIDES)
 def test_the_examples_run(guide, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    for folder in ("examples", "docs/images", SAMPLES.relative_to(ROOT)):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    # The files that the guides suppose a reader to have.
+    trace = (SAMPLES / "mountaincar-ppo.csv").read_text()
+    for name in ("trace.csv", "states.csv"):
+        (tmp_path / name).write_text(trace)
+    shutil.copy(SAMPLES / "mountaincar-dqn.csv", tmp_path / "other-agent.csv")
+    (tmp_path / "log.csv").write_text("time,host,x,move\n" + "1,a,0,left\n2,a,1,right\n" * 30)
     with serving("--store", tmp_path / "store") as server:
-        text = (ROOT / guide).read_text().replace("127.0.0.1:50051", server.address)
+        text = (ROOT / f"docs/{guide}.md").read_text().replace("127.0.0.1:50051", server.address)
         blocks = [(kind, code) for skipped, kind, code in BLOCK.findall(text) if not skipped]
         assert blocks
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -114,6 +114,12 @@ def test_a_set_that_does_not_fit_the_config_starts_no_job(
         client.train(config=tiny_yaml(environment={"id": environment}), annotations=name)
 
 
+def test_a_retried_upload_is_stored_once(client, tmp_path):
+    path = export(tmp_path / "set.zip")
+    first, again = (client.upload_annotations(path, request_id="once") for _ in range(2))
+    assert first == again
+
+
 @pytest.mark.ci
 def test_the_command_trains_from_a_folder_of_boxes_with_no_colour_rules(command, tmp_path):
     zipfile.ZipFile(export(tmp_path / "set.zip")).extractall(tmp_path / "boxes")

@@ -91,7 +91,7 @@ def job_progress() -> Iterator[Callable[[Job], None]]:
             if progress.rate:
                 left = timedelta(seconds=progress.time_left.seconds)
                 details.append(f"{progress.rate:,.0f}/s, {left} left")
-            details += [f"{name} {round(progress.metrics[name], 4):,.4g}" for name in _shown(job)]
+            details += [f"{name} {_rounded(progress.metrics[name]):,}" for name in _shown(job)]
             stage = progress.stage or ("queued" if job.state == job.STATE_QUEUED else "starting")
             if job.state in (job.STATE_QUEUED, job.STATE_RUNNING):
                 advance(stage, progress.done, progress.total, ", ".join(details))
@@ -102,3 +102,7 @@ def job_progress() -> Iterator[Callable[[Job], None]]:
 def _shown(job: Job) -> list[str]:
     """The return first, since a narrow terminal cuts the line short."""
     return sorted(job.progress.metrics, key=lambda name: (name != "return", name))
+
+
+def _rounded(metric: float) -> float:
+    return round(metric, 4 if abs(metric) < 2 else 1)

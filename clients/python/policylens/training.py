@@ -54,12 +54,12 @@ class TrainingCalls(Connection):
         request = api.RenderCurveRequest(name=name, format=f"FORMAT_{format.upper()}")
         return self._training.RenderCurve(request).content
 
-    def upload_annotations(self, path: FilePath) -> api.AnnotationSet:
+    def upload_annotations(self, path: FilePath, *, request_id: str = "") -> api.AnnotationSet:
         """Takes a zip, or a folder, of PNG frames and a COCO file."""
         with tempfile.TemporaryDirectory() as scratch:
             if Path(path).is_dir():
                 path = shutil.make_archive(f"{scratch}/annotations", "zip", path)
-            parts = upload_parts(api.UploadAnnotationSetRequest, path)
+            parts = upload_parts(api.UploadAnnotationSetRequest, path, request_id=request_id)
             return self._training.UploadAnnotationSet(parts)
 
     def get_annotations(self, name: str) -> api.AnnotationSet:

@@ -37,8 +37,8 @@ class AnnotationSets:
     def __init__(self, store: Store) -> None:
         self.shelf = Shelf(store, "annotationSets", "annotation set", AnnotationSet)
 
-    def add(self, drawn: Boxes) -> AnnotationSet:
-        identifier = new_id()
+    def add(self, drawn: Boxes, request_id: str = "") -> AnnotationSet:
+        identifier = new_id(request_id)
         annotation_set = AnnotationSet(
             name=self.shelf.name(identifier),
             categories=sorted({box.category for box in drawn.boxes}),
@@ -53,7 +53,7 @@ class AnnotationSets:
         self.shelf.create(
             identifier, annotation_set, {FRAMES: _pack(frames=drawn.frames), BOXES: boxes}
         )
-        return annotation_set
+        return self.shelf.get(identifier)
 
     def match(self, name: str, concepts: Sequence[str], grid: Grid) -> dict[str, int]:
         """Each category's label. Refuses a set that does not fit."""

@@ -79,8 +79,10 @@ class TrainingServicer(TrainingServiceServicer):
     async def UploadAnnotationSet(
         self, request_iterator: AsyncIterator[api.UploadAnnotationSetRequest], context: object
     ) -> api.AnnotationSet:
-        async with receive(request_iterator, self.host.settings.max_upload_bytes) as (_, path):
-            return await asyncio.to_thread(lambda: self.annotations.add(read_coco(path)))
+        async with receive(request_iterator, self.host.settings.max_upload_bytes) as (first, path):
+            return await asyncio.to_thread(
+                lambda: self.annotations.add(read_coco(path), first.request_id)
+            )
 
     def GetAnnotationSet(
         self, request: api.GetAnnotationSetRequest, context: object
