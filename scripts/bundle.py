@@ -7,6 +7,7 @@ import json
 import shutil
 import statistics
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -15,12 +16,12 @@ from google.protobuf import json_format
 import policylens
 from policylens.atari import play
 from policylens.models import pinned
-from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 from policylens_server.games.config import GameConfig
 from policylens_server.games.library import built_in, config_text, parse_config
 from policylens_server.games.rules import label_pixels
+from policylens_server.inference.audit.measures import iou
 from policylens_server.platform.model_graph import METADATA
 from policylens_server.platform.models import BUNDLED, CONFIG, GRAPH
 from policylens_server.platform.shelf import Shelf, checksum
@@ -33,26 +34,29 @@ GAMES = 10
 
 def evaluate(client: policylens.Client, model: Model, config: GameConfig) -> dict[str, object]:
     """Scores of whole games, and the kept patches against the rules on every fifth frame."""
-    scores, both, either, named = [], 0, 0, 0
-    for seed in range(GAMES):
-        scores.append(0.0)
+
+    def one_game(seed: int) -> tuple[float, list[np.ndarray]]:
+        score, pairs = 0.0, []
         for index, step in enumerate(play(client, model, seed)):
-            scores[-1] += step.reward
+            score += step.reward
             if index % 5 == 0:
-                labels = label_pixels(step.frame[None], config.concepts)
-                wanted = Grid(model.frame_height).concepts(labels)[0].astype(int)
-                kept = step.explanation.mask.ravel() > 0
-                concepts = 1 + step.explanation.attention.argmax(-1).ravel()
-                both += int(np.sum(kept & (wanted > 0)))
-                either += int(np.sum(kept | (wanted > 0)))
-                named += int(np.sum(kept & (wanted == concepts)))
+                e = step.explanation
+                seen = (1 + e.attention.argmax(-1)).astype(np.uint8) * (e.mask > 0)
+                ruled = config.grid.concepts(label_pixels(step.frame[None], config.concepts))
+                pairs.append(np.stack([seen.ravel(), ruled[0]]))
+        return score, pairs
+
+    with ThreadPoolExecutor(GAMES) as pool:
+        scores, pairs = zip(*pool.map(one_game, range(GAMES)), strict=True)
+    seen, ruled = np.concatenate(pairs).swapaxes(0, 1)
+    both = (seen > 0) & (ruled > 0)
     return {
         "seeds": list(range(GAMES)),
         "scores": scores,
         "mean": statistics.fmean(scores),
         "std": round(statistics.pstdev(scores), 2),
-        "iou": round(both / either, 4),
-        "concept_accuracy": round(named / both, 4),
+        "iou": round(iou(seen > 0, ruled > 0), 4),
+        "concept_accuracy": round(float(np.mean(seen[both] == ruled[both])), 4),
     }
 
 

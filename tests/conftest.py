@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from harness import Command
 
@@ -10,8 +12,8 @@ from policylens_server.serve import private_server
 def own_settings(tmp_path_factory):
     """No test reads the developer's server or writes to their store."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ["server", *Settings.model_fields]:
-            patch.delenv(f"POLICYLENS_{name.upper()}", raising=False)
+        for name in [name for name in os.environ if name.startswith("POLICYLENS_")]:
+            patch.delenv(name)
         patch.setenv("POLICYLENS_STORE", str(tmp_path_factory.mktemp("default-store")))
         yield
 

@@ -38,7 +38,7 @@ IMPORTS = list(imports())
     [
         (["policylens"], [SERVER, "policylens_cli", "torch", "onnxruntime", "redis"], []),
         ([SERVER], ["policylens_cli"], []),
-        *(([SERVER], [service], [service]) for service in SERVICES),
+        *(([SERVER], [service], [service, f"{SERVER}.checkup"]) for service in SERVICES),
         (PURE, ["grpc", "obstore", "redis", f"{SERVER}.platform", f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),

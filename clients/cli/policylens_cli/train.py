@@ -45,7 +45,7 @@ def train(
     config = None
     if game and Path(game).suffix.lower() in (".yaml", ".yml"):
         try:
-            game, config = None, Path(game).read_text(encoding="utf-8-sig")
+            config, game = Path(game).read_text(encoding="utf-8-sig"), None
         except UnicodeDecodeError:
             raise CommandError(f"{game} is not UTF-8 text: save it as UTF-8") from None
     with connect(server, "training") as client:

@@ -39,7 +39,7 @@ class AsyncClient:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
     def stream(self, model: str, **options: Unpack[Options]) -> "AsyncStream":
-        call = self._stub.StreamExplain(metadata=self._metadata)  # type: ignore[call-arg]
+        call = self._stub.StreamExplain(metadata=self._metadata)
         return AsyncStream(call, self.address, model, options)
 
     async def close(self) -> None:

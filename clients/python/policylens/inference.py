@@ -56,7 +56,8 @@ class InferenceCalls(ModelCalls):
     ) -> list[Explanation]:
         """A decision for each frame of a recorded game: quicker than a stream, and the same."""
         explanations: list[Explanation] = []
-        remaining, recent, settings = iter(frames), [], options_message(options)
+        recent: list[Frame] = []
+        remaining, settings = iter(frames), options_message(options)
         model = pinned(self.get_model(model))
         while part := list(islice(remaining, BATCH)):
             encoder = DeltaEncoder()

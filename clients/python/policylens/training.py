@@ -33,8 +33,6 @@ class TrainingCalls(Connection):
     ) -> Job:
         """Starts training on a built-in `game`, or on the YAML text in `config`. See `wait`."""
         request = api.CreateModelRequest(
-            game=game,
-            config=config,
             model_id=name,
             steps=steps,
             seed=seed,
@@ -42,6 +40,10 @@ class TrainingCalls(Connection):
             base_model=base_model,
             request_id=request_id,
         )
+        if game is not None:
+            request.game = game
+        if config is not None:
+            request.config = config
         return self._training.CreateModel(request)
 
     def resume_training(self, job: str, *, request_id: str = "") -> Job:
@@ -51,7 +53,8 @@ class TrainingCalls(Connection):
 
     def curve(self, name: str, format: CurveFormat = "csv") -> bytes:
         """The learning curve of a model, or of `jobs/{id}`."""
-        request = api.RenderCurveRequest(name=name, format=f"FORMAT_{format.upper()}")
+        request = api.RenderCurveRequest(name=name)
+        request.format = request.Format.Value(f"FORMAT_{format.upper()}")
         return self._training.RenderCurve(request).content
 
     def upload_annotations(self, path: FilePath, *, request_id: str = "") -> api.AnnotationSet:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 
 from policylens_server.games.decision import Decision
 from policylens_server.inference.engine import Engine, Memory, Turn
@@ -47,7 +48,7 @@ class Batcher:
                     outcome.set_result(result)
         self._draining = None
 
-    def _run(self, turns: list[Turn]) -> list[Outcome] | list[Exception]:
+    def _run(self, turns: list[Turn]) -> Sequence[Outcome | Exception]:
         if not turns:
             return []
         started = time.perf_counter()

@@ -44,7 +44,7 @@ def read_pixels(frame: Frame, grid: Grid) -> Pixels:
     kind = frame.WhichOneof("image")
     if kind == "png":
         pixels = decode_png(frame.png)
-        _check_size(*pixels.shape[:2], grid)
+        _check_size(pixels.shape[0], pixels.shape[1], grid)
         return pixels
     if kind != "raw":
         raise InvalidInputError("a delta needs a stream" if kind else "the frame is empty")

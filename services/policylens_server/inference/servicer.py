@@ -56,7 +56,7 @@ class InferenceServicer(InferenceServiceServicer):
                 batcher, read_history(request.frames, batcher.engine), request.options
             )
 
-    async def StreamExplain(self, request_iterator: object, context: Any) -> None:
+    async def StreamExplain(self, _: object, context: Any) -> None:  # type: ignore[override]
         # Reading and writing through the context skips two layers of generators for each frame.
         # One request is read at a time, so a slow reader holds up only itself.
         with self.capacity:

@@ -33,7 +33,10 @@ def audit_figure(model: Model, rows: Sequence[Row]) -> bytes:
     pen = ImageDraw.Draw(figure)
     for column, title in enumerate(titles):
         pen.text((GAP + column * (WIDTH + GAP), 8), title, INK, font(18))
-    keys = [("matters, or votes for the action", FOR), ("votes against it", AGAINST)]
+    keys = [
+        ("matters, or votes for the action", f"rgb{FOR}"),
+        ("votes against it", f"rgb{AGAINST}"),
+    ]
     for line, entries in enumerate([keys, list(zip(model.concepts, COLOURS, strict=False))]):
         left, top = float(GAP), size[1] - 2 * BAND + 6 + 30 * line
         for text, colour in entries:

@@ -41,7 +41,7 @@ class Tutor:
         self.encoder, self.guidance, self.grid = encoder, guidance, guidance.grid
         self.optimiser = Optimiser("explanation", encoder.parameters(), max_norm=1)
         # Earlier lessons are repeated, or the encoder forgets the day while it learns the night.
-        self.memory = (
+        self.memory: tuple[np.ndarray, ...] = (
             np.zeros((REMEMBERED, SIDE, SIDE, 3), np.uint8),
             np.zeros(REMEMBERED, np.int64),  # places
             np.zeros(REMEMBERED, np.int64),  # concepts

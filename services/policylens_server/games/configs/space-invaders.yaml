@@ -12,7 +12,7 @@ concepts:
   - name: Shield
     rules: [{colours: [[181, 83, 40]], rows: [160, 174]}]
 anchor: Player
-steps: 700000
+steps: 450000
 network: {keep: 124, object_radius: 9, reach: 12}
 guidance: {frames: 600, batches: 2}
 ppo: {epochs: 2, entropy: 0.005}

@@ -43,7 +43,8 @@ def strongest(scores: Floats, count: int) -> np.ndarray:
     """Marks the `count` patches whose scores are furthest from 0, leaving out any at 0."""
     marked = np.zeros(len(scores), np.bool_)
     marked[np.argsort(-np.abs(scores), kind="stable")[:count]] = True
-    return marked & (scores != 0)
+    marked &= scores != 0
+    return marked
 
 
 def deletion_curve(engine: Engine, frames: Pixels, action: int, order: Indices) -> Floats:

@@ -32,8 +32,10 @@ def from_votes(engine: Engine, decision: Decision) -> Floats:
 def from_perturbation(engine: Engine, frames: Pixels, decision: Decision) -> Floats:
     """PSM: how far the logits move when a spot at the patch's centre is blurred."""
     grid = engine.grid
-    blurred = np.stack([Image.fromarray(f).filter(ImageFilter.GaussianBlur(BLUR)) for f in frames])
-    towards = blurred.astype(np.float32) - frames
+    blur = ImageFilter.GaussianBlur(BLUR)
+    towards = (
+        np.array([Image.fromarray(frame).filter(blur) for frame in frames], np.float32) - frames
+    )
     scores = []
     for row in range(grid.rows):
         lines = slice(max(0, SIDE * (row - 2)), SIDE * (row + 3))  # the spot is 0 beyond these
