@@ -1,12 +1,12 @@
 import json
 import shutil
 import subprocess
-from http.client import HTTPConnection
 
 import pytest
 from deploy.images import Images
 from deploy.tools import PATIENCE, free_port, is_listening
 from harness import eventually
+from obstore.store import S3Store
 
 
 @pytest.fixture(scope="session")
@@ -40,11 +40,18 @@ def s3(tmp_path_factory):
     ):
         try:
             eventually(lambda: is_listening(ports["s3.port"]), PATIENCE)
-            filer = HTTPConnection("127.0.0.1", ports["filer.port"])
-            filer.request("POST", "/buckets/models/")
-            assert filer.getresponse().status == 201
+            endpoint = f"http://127.0.0.1:{ports['s3.port']}"
+            S3Store(
+                "models",
+                endpoint=endpoint,
+                access_key_id=keys["accessKey"],
+                secret_access_key=keys["secretKey"],
+                client_options={"allow_http": True, "timeout": f"{PATIENCE}s"},
+            ).put("ready", b"ready")
+            # That made the bucket. Later writes hang, for about 15 s, until it has seven volumes.
+            eventually((folder / "models_7.dat").exists, PATIENCE)
             yield {
-                "AWS_ENDPOINT": f"http://127.0.0.1:{ports['s3.port']}",
+                "AWS_ENDPOINT": endpoint,
                 "AWS_ACCESS_KEY_ID": keys["accessKey"],
                 "AWS_SECRET_ACCESS_KEY": keys["secretKey"],
             }

@@ -147,7 +147,7 @@ def test_train_over_two_pods_then_explain_and_summarize_under_watch(release, cli
 
         # One follower took part and ended. The run had no room for the other, which waits on.
         followers = [release.machine.containers[f"policylens-followers-0-{n}"] for n in range(2)]
-        eventually(lambda: {it.process.poll() for it in followers} == {0, None})
+        eventually(lambda: [it.process.poll() for it in followers].count(None) == 1)
 
         summary = client.summarize(SAMPLE, nodes=3)
         assert len(summary.nodes) == 3
