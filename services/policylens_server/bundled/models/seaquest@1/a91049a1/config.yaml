@@ -1,0 +1,107 @@
+environment: {id: ALE/Seaquest-v5, frame_skip: 4, sticky_actions: 0.25}
+concepts:
+- name: Player
+  rules:
+  - colours:
+    - [187, 187, 53]
+    except_colours: []
+    rows: [45, 152]
+    alone: false
+- name: Enemy
+  rules:
+  - colours:
+    - [170, 170, 170]
+    - [92, 186, 92]
+    - [160, 171, 79]
+    - [198, 89, 179]
+    - [198, 108, 58]
+    - [72, 160, 72]
+    except_colours: []
+    rows: [45, 152]
+- name: Torpedo
+  rules:
+  - colours:
+    - [66, 72, 200]
+    except_colours: []
+    rows: [45, 152]
+    width: [3, 8]
+    alone: true
+- name: Diver
+  rules:
+  - colours:
+    - [66, 72, 200]
+    except_colours: []
+    rows: [45, 152]
+    alone: false
+- name: Missile
+  rules:
+  - colours:
+    - [187, 187, 53]
+    except_colours: []
+    rows: [45, 152]
+    alone: true
+- name: Oxygen
+  rules:
+  - colours:
+    - [214, 214, 214]
+    except_colours: []
+    rows: [170, 174]
+    columns: [50, 109]
+- name: Collected Diver
+  rules:
+  - colours:
+    - [24, 26, 167]
+    except_colours: []
+    rows: [180, 186]
+anchor: Player
+steps: 700000
+seed: 0
+device: cpu
+processes: 1
+network:
+  architecture: sparse
+  keep: 48
+  encoder_width: 64
+  policy_width: 96
+  object_radius: 12.0
+  reach: 14.0
+  scenery: fixed
+  initial_bias: {}
+guidance: {guider_width: 16, frames: 600, warm_up: 1000, batches: 3, learning_rate: 0.001}
+ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 3, learning_rate: 0.002,
+  entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: false}
+predicates:
+  actions: [STAY, FIRE, UP, RIGHT, LEFT, DOWN, UP+RIGHT, UP+LEFT, DOWN+RIGHT, DOWN+LEFT,
+    UP+FIRE, RIGHT+FIRE, LEFT+FIRE, DOWN+FIRE, UP+RIGHT+FIRE, UP+LEFT+FIRE, DOWN+RIGHT+FIRE,
+    DOWN+LEFT+FIRE]
+  groups:
+  - name: enemy side
+    predicates:
+    - {text: no enemy in view, when: enemy_count == 0}
+    - {text: enemy to the left, when: enemy_dx < 0}
+    - {text: enemy to the right, when: enemy_count > 0 and enemy_dx >= 0}
+  - name: enemy height
+    predicates:
+    - {text: enemy above, when: enemy_dy < -5}
+    - {text: enemy at the same depth, when: enemy_count > 0 and abs(enemy_dy) <= 5}
+    - {text: enemy below, when: enemy_dy > 5}
+  - name: depth
+    predicates:
+    - {text: submarine out of sight, when: player_count == 0}
+    - {text: at the surface, when: 0 < player_y < 56}
+    - {text: in shallow water, when: 56 <= player_y < 95}
+    - {text: in mid-water, when: 95 <= player_y < 125}
+    - {text: near the sea bed, when: player_y >= 125}
+  - name: place
+    predicates:
+    - {text: submarine on the left, when: 0 < player_x < 55}
+    - {text: submarine in the middle, when: 55 <= player_x <= 105}
+    - {text: submarine on the right, when: player_x > 105}
+  - name: oxygen
+    predicates:
+    - {text: oxygen low, when: oxygen_count <= 2}
+    - {text: oxygen to spare, when: oxygen_count > 2}
+  - name: divers
+    predicates:
+    - {text: no diver aboard, when: collected_diver_count == 0}
+    - {text: a diver aboard, when: collected_diver_count > 0}
