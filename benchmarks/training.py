@@ -1,16 +1,17 @@
-"""Steps/s of training on Pong, beside the bare emulator's and Stable-Baselines3's.
+"""Training on Pong: what a step costs, or with `--race` how far each architecture gets.
 
-    python benchmarks/training.py [--seconds 15]
+    python benchmarks/training.py [--race] [--only RUN...]
 
 Everything is held to one core, but for the run with two processes. Ours go through the training
-service, from the bundled agent where the architecture allows, and are timed once under way.
-Stable-Baselines3 needs `pip install opencv-python-headless`.
+service. Stable-Baselines3 needs `pip install opencv-python-headless`.
 """
 
 import argparse
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -21,56 +22,73 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import policylens
+from policylens.v1.jobs_pb2 import Progress
 from policylens_server.games.library import built_in, check_config, config_text
 from policylens_server.platform.settings import Settings
 from policylens_server.sct.arcade import Arcade
 from policylens_server.serve import private_server
 
 CORES = sorted(os.sched_getaffinity(0))
-BRIEF = {"guidance": {"frames": 8, "warm_up": 5}}
-RUNS = {
-    "`sparse`": {},
-    "`sparse`, two processes on two cores": {"processes": 2},
-    "`unguided`": {"network": {"architecture": "unguided"}, **BRIEF},
-    "`cnn`": {"network": {"architecture": "cnn"}, "ppo": {"environments": 8, "minibatches": 2}},
-    "`paper`": {
+SECONDS = 15  # over which a speed is measured
+GOAL, RACE_STEPS = 15, 1_000_000
+CLEAN_RL = {
+    "environments": 8,
+    "horizon": 128,
+    "minibatches": 4,
+    "learning_rate": 2.5e-4,
+    "clip": 0.1,
+    "entropy": 0.01,
+    "gae_lambda": 0.95,
+}
+RUNS = {  # as changes to Pong's config
+    "sparse": {},
+    "two-processes": {"processes": 2},
+    "unguided": {"network": {"architecture": "unguided"}},
+    "cnn": {"network": {"architecture": "cnn"}, "ppo": CLEAN_RL},
+    "paper": {
         "network": {"architecture": "paper"},
-        "ppo": {"environments": 2, "horizon": 8, "minibatches": 1},
-        **BRIEF,
+        "ppo": CLEAN_RL | {"environments": 2, "horizon": 8, "minibatches": 1},
     },
 }
 
 
-def emulator(seconds: float) -> float:
-    arcade, rng = Arcade(built_in("pong").environment, 32, seed=0), np.random.default_rng(0)
-    began, steps = time.perf_counter(), 0
-    while time.perf_counter() < began + seconds:
-        steps += len(arcade.step(rng.integers(6, size=32)).rewards)
-    return steps / (time.perf_counter() - began)
-
-
-def ours(changes: dict, seconds: float) -> tuple[float, float]:
-    """Steps/s, and the most memory that a trainer held, in MB."""
-    settings = built_in("pong").model_dump()
+def updates(changes: dict, base: str = "") -> Iterator[tuple[float, Progress]]:
+    """Each PPO update of a run, with the seconds since its request."""
+    settings = built_in("pong").model_dump() | {"steps": RACE_STEPS}
     for name, change in changes.items():
         settings[name] = settings[name] | change if isinstance(change, dict) else change
     config = check_config(settings)
     os.sched_setaffinity(0, CORES[: config.processes])
-    base = "pong" if config.network.architecture == "sparse" else ""
     with (
         tempfile.TemporaryDirectory() as store,
         private_server(Settings(store=store), ["training"]) as address,
         policylens.Client(address) as client,
     ):
-        first, memory = None, 0
+        began = time.perf_counter()
         for job in client.watch_job(client.train(config=config_text(config), base_model=base).name):
             if job.progress.metrics:
-                now = time.perf_counter(), job.progress.done
-                first = first or now
-                memory = max(memory, *(p.memory_info().rss for p in psutil.Process().children()))
-                if now[0] > first[0] + seconds:
-                    return (now[1] - first[1]) / (now[0] - first[0]), memory / 1e6
-    raise SystemExit(job.error.message)
+                yield time.perf_counter() - began, job.progress
+    raise SystemExit(job.error.message or f"the run ended below +{GOAL}")
+
+
+def speed(changes: dict) -> tuple[float, float]:
+    """Steps/s once under way, and the most memory that a trainer held, in MB."""
+    # A trained agent has long rallies, in which more patches change than in random play.
+    with closing(updates(changes, base="" if "network" in changes else "pong")) as run:
+        (began, first), memory = next(run), 0
+        for now, progress in run:
+            memory = max(memory, *(p.memory_info().rss for p in psutil.Process().children()))
+            if now > began + SECONDS:
+                break
+    return (progress.done - first.done) / (now - began), memory / 1e6
+
+
+def emulator() -> float:
+    arcade, rng = Arcade(built_in("pong").environment, 32, seed=0), np.random.default_rng(0)
+    began, steps = time.perf_counter(), 0
+    while time.perf_counter() < began + SECONDS:
+        steps += len(arcade.step(rng.integers(6, size=32)).rewards)
+    return steps / (time.perf_counter() - began)
 
 
 def stable_baselines() -> float:
@@ -84,16 +102,39 @@ def stable_baselines() -> float:
     return 2048 / (time.perf_counter() - began)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=15)
-    seconds = parser.parse_args().seconds
+def show_speeds(names: list[str]) -> None:
     os.sched_setaffinity(0, CORES[:1])
     print("| | Steps/s | Memory, MB |\n|---|--:|--:|")
-    print(f"| The emulator alone | {emulator(seconds / 2):,.0f} | |", flush=True)
-    for name, changes in RUNS.items():
-        print("| {} | {:,.1f} | {:,.0f} |".format(name, *ours(changes, seconds)), flush=True)
+    print(f"| The emulator alone | {emulator():,.0f} | |", flush=True)
+    for name in names:
+        print("| {} | {:,.1f} | {:,.0f} |".format(name, *speed(RUNS[name])), flush=True)
+    os.sched_setaffinity(0, CORES[:1])
     print(f"| Stable-Baselines3's PPO | {stable_baselines():,.0f} | |")
+
+
+def show_race(names: list[str]) -> None:
+    """The first run goes on until its return reaches GOAL. The others have as long at most."""
+    print("| | Seconds | Steps | Return |\n|---|--:|--:|--:|")
+    allowed = np.inf
+    for name in names:
+        with closing(updates(RUNS[name])) as run:
+            seconds, progress = next(
+                (seconds, progress)
+                for seconds, progress in run
+                if seconds > allowed or progress.metrics.get("return", 0) >= GOAL
+            )
+        allowed = seconds if name == names[0] else allowed
+        score = progress.metrics.get("return")
+        shown = "no game finished" if score is None else f"{score:+.1f}"
+        print(f"| {name} | {seconds:,.0f} | {progress.done:,} | {shown} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--race", action="store_true")
+    parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
+    options = parser.parse_args()
+    (show_race if options.race else show_speeds)(options.only)
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import yaml
 
-from policylens_server.games.config import Concept, GameConfig, Rule
 from policylens.patches import Grid
+from policylens_server.games.config import Concept, GameConfig, Rule
 from policylens_server.games.rules import label_pixels
 
 gymnasium.register_envs(ale_py)
