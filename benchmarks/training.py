@@ -79,8 +79,7 @@ def speed(changes: dict) -> tuple[float, float]:
         for now, progress in run:
             memory = max(memory, *(p.memory_info().rss for p in psutil.Process().children()))
             if now > began + SECONDS:
-                break
-    return (progress.done - first.done) / (now - began), memory / 1e6
+                return (progress.done - first.done) / (now - began), memory / 1e6
 
 
 def emulator() -> float:

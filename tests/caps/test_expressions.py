@@ -19,6 +19,8 @@ STATES = np.array([[-2, 0, 1, 0], [0, 1, 2, 1], [3, 0, 3, -1]], float)
         ("abs(x) >= 2 and not x > 0", "100"),
         ("x == 0 or `ball y` == 3", "011"),
         ("obs[1]", "010"),
+        ("X < 0 or Ball_Y == 2", "110"),
+        ("SUIT == 'red'", "100"),
         ("obs[1] == true", "010"),
         ("x in [0, 3]", "011"),
         ("x not in (0,)", "101"),
@@ -37,13 +39,20 @@ def test_evaluates_on_whole_columns(source, expected):
     assert "".join(str(int(b)) for b in parse(source, FEATURES)(STATES)) == expected
 
 
+def test_a_name_that_fits_two_columns_must_be_exact():
+    features, states = (Feature("Ball Y"), Feature("ball_y")), np.array([[0.0, 1.0]])
+    assert parse("ball_y == 1 and `Ball Y` == 0", features)(states).all()
+    with pytest.raises(InvalidInputError, match="no feature 'BALL_Y'"):
+        parse("BALL_Y > 0", features)
+
+
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
         ("x <", "does not parse"),
         ("", "does not parse"),
         ("x = 1", "write == to compare"),
-        ("ball_y > 0", "did you mean 'ball y'"),
+        ("bal_y > 0", "did you mean 'ball y'"),
         ("speed > 0", "no feature 'speed'"),
         ("x + 1", "is a number"),
         ("suit > 0", "is a category"),

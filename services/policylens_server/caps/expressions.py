@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
+from policylens_server.traces.table import plain
 from policylens_server.traces.trace import Feature
 
 MAX_LENGTH = 1000
@@ -141,7 +142,7 @@ class _Compiler:
         compare = _COMPARISONS[type(op)]
         if isinstance(op, ast.Eq | ast.NotEq):
             for side, other in ((left, right), (right, left)):
-                column = self.columns.get(self._name(side))
+                column = self._column(self._name(side))
                 if column is not None and self.features[column].categories:
                     return self._compare_category(compare, column, other)
         return _apply(compare, self._number(left, depth), self._number(right, depth))
@@ -184,18 +185,24 @@ class _Compiler:
         )
 
     def _feature(self, name: str) -> Term:
-        if name not in self.columns:
+        if (column := self._column(name)) is None:
             if name in ("true", "false"):
                 return lambda _: float(name == "true")
             close = difflib.get_close_matches(name, self.columns, n=1)
             known = ", ".join(map(repr, list(self.columns)[:12]))
             hint = f"did you mean {close[0]!r}?" if close else f"the trace has {known}"
             raise InvalidInputError(f"there is no feature {name!r}; {hint}")
-        column = self.columns[name]
         if self.features[column].categories:
             raise InvalidInputError(f"{name!r} is a category; compare it with ==, != or in")
         self.used.add(column)
         return lambda states: states[:, column]
+
+    def _column(self, name: str) -> int | None:
+        """`ball_y` also finds a column headed `Ball Y`, unless another reads the same."""
+        if name in self.columns or not plain(name):
+            return self.columns.get(name)
+        alike = {column for known, column in self.columns.items() if plain(known) == plain(name)}
+        return alike.pop() if len(alike) == 1 else None
 
     def _name(self, node: ast.expr) -> str:
         """`obs[0]` and `ball.x` are names too: nothing is ever indexed or looked up."""
