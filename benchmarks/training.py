@@ -8,10 +8,12 @@ service. Stable-Baselines3 needs `pip install opencv-python-headless`.
 
 import argparse
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -75,11 +77,11 @@ def speed(changes: dict) -> tuple[float, float]:
     """Steps/s once under way, and the most memory that a trainer held, in MB."""
     # A trained agent has long rallies, in which more patches change than in random play.
     with closing(updates(changes, base="" if "network" in changes else "pong")) as run:
-        (began, first), memory = next(run), 0
-        for now, progress in run:
-            memory = max(memory, *(p.memory_info().rss for p in psutil.Process().children()))
-            if now > began + SECONDS:
-                return (progress.done - first.done) / (now - began), memory / 1e6
+        began, first = next(run)
+        now, last = next(update for update in run if update[0] > began + SECONDS)
+        statuses = [Path(f"/proc/{p.pid}/status").read_text() for p in psutil.Process().children()]
+    peak = max(int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) for status in statuses)
+    return (last.done - first.done) / (now - began), peak * 1024 / 1e6
 
 
 def emulator() -> float:

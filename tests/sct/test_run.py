@@ -33,9 +33,11 @@ def trained(config, updates=2):
     return run
 
 
+@pytest.mark.parametrize("pool_frames", [False, True])
 @pytest.mark.parametrize("game", ["ALE/SpaceInvaders-v5", "ALE/Carnival-v5"])
-def test_training_sees_the_frames_and_rewards_of_the_stock_game(game):
-    environment = Environment(id=game, sticky_actions=0)  # the two draw different random numbers
+def test_training_sees_the_frames_and_rewards_that_the_sdk_gives(game, pool_frames):
+    # Without sticky actions, for which the two draw different random numbers.
+    environment = Environment(id=game, sticky_actions=0, pool_frames=pool_frames)
     arcade = Arcade(environment, 1, seed=0)
     with make_environment(environment) as stock:
         frame, total = stock.reset(seed=0)[0], 0
@@ -45,6 +47,20 @@ def test_training_sees_the_frames_and_rewards_of_the_stock_game(game):
             assert arcade.step(np.array([action])).rewards[0] == reward
             total += reward
     assert total > 1
+
+
+def test_pooling_shows_the_bombs_of_space_invaders_and_changes_nothing_else():
+    def idle(pool_frames):
+        environment = Environment(id="ALE/SpaceInvaders-v5", pool_frames=pool_frames)
+        with make_environment(environment) as game:
+            game.reset(seed=0)
+            steps = [game.step(2 + step // 9 % 2) for step in range(200)]  # it never fires
+        lasers = sum((frame == (142, 142, 142)).all(-1).any() for frame, *_ in steps)
+        return lasers, game.unwrapped.ale.getScreenRGB().tobytes()
+
+    (stock_bombs, stock_screen), (pooled_bombs, pooled_screen) = idle(False), idle(True)
+    assert stock_bombs == 0 and pooled_bombs > 50
+    assert stock_screen == pooled_screen
 
 
 def test_training_decides_as_the_exported_agent_does(pong):

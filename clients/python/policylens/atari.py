@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import ale_py
 import gymnasium
 import numpy as np
+from gymnasium.wrappers import MaxAndSkipObservation
 
 from policylens.client import Client
 from policylens.explanation import Explanation
@@ -29,11 +30,12 @@ def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
     """The game as a model was trained on it: `make_environment(model.environment)`."""
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     # A spec, not the id: `gymnasium.make` would import any module that an id names.
-    return gymnasium.make(
+    game = gymnasium.make(
         gymnasium.spec(environment.id),
-        frameskip=environment.frame_skip,
+        frameskip=1 if environment.pool_frames else environment.frame_skip,
         repeat_action_probability=environment.sticky_actions,
     )
+    return MaxAndSkipObservation(game, environment.frame_skip) if environment.pool_frames else game
 
 
 def play(

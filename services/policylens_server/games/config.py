@@ -54,6 +54,13 @@ class Environment(Section):
     id: str
     frame_skip: int = Field(default=4, ge=1, le=16)
     sticky_actions: Share = 0.25
+    pool_frames: bool = False
+
+    @model_validator(mode="after")
+    def _has_frames_to_pool(self) -> Self:
+        if self.pool_frames and self.frame_skip < 2:
+            raise ValueError("pool_frames needs a frame_skip of 2 or more")
+        return self
 
 
 class Network(Section):

@@ -69,7 +69,7 @@ def _read_description(parsed: onnx.ModelProto) -> Model:
         "concepts": 0 < len(set(model.concepts)) == len(model.concepts) <= MAX_CONCEPTS,
         "anchor": model.anchor in ("", *model.concepts),
         "history": 0 < model.history <= MAX_HISTORY,
-        "environment": model.environment.frame_skip > 0
+        "environment": model.environment.frame_skip >= (2 if model.environment.pool_frames else 1)
         and 0 <= model.environment.sticky_actions <= 1,
         "frame size": (model.frame_height, model.frame_width) == (grid.height, grid.width),
         "grid": (model.patch_size, model.rows, model.columns) == (SIDE, grid.rows, grid.columns),

@@ -35,7 +35,7 @@ class Arcade:
             img_width=self.grid.width,
             grayscale=False,
             stack_num=1,
-            maxpool=False,
+            maxpool=environment.pool_frames,
             noop_max=0,
             reward_clipping=False,
             use_fire_reset=False,

@@ -26,7 +26,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apolicylens/v1/models.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xef\x03\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12/\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.Environment\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x05 \x03(\t\x12\x0e\n\x06\x61nchor\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x07 \x03(\t\x12\x0f\n\x07history\x18\x08 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\t \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\n \x01(\x05\x12\x12\n\npatch_size\x18\x0b \x01(\x05\x12\x0c\n\x04rows\x18\x0c \x01(\x05\x12\x0f\n\x07\x63olumns\x18\r \x01(\x05\x12\x0c\n\x04keep\x18\x0e \x01(\x05\x12\x12\n\nbackground\x18\x0f \x01(\x0c\x12\x12\n\npredicates\x18\x10 \x01(\t\x12\r\n\x05steps\x18\x11 \x01(\x03\x12\x0b\n\x03job\x18\x12 \x01(\t\x12\x0f\n\x07\x62undled\x18\x13 \x01(\x08\x12\r\n\x05\x66iles\x18\x14 \x03(\t\x12\x10\n\x08\x63hecksum\x18\x15 \x01(\t\x12/\n\x0b\x63reate_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x17 \x01(\t\x12\x15\n\raction_labels\x18\x18 \x03(\t\"E\n\x0b\x45nvironment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nframe_skip\x18\x02 \x01(\x05\x12\x16\n\x0esticky_actions\x18\x03 \x01(\x01\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\":\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x12ListModelsResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.policylens.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12\x44\x65leteModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x14\x44ownloadModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"]\n\x12UploadModelRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\x32\x95\x03\n\x0cModelService\x12@\n\x08GetModel\x12\x1e.policylens.v1.GetModelRequest\x1a\x14.policylens.v1.Model\x12Q\n\nListModels\x12 .policylens.v1.ListModelsRequest\x1a!.policylens.v1.ListModelsResponse\x12H\n\x0b\x44\x65leteModel\x12!.policylens.v1.DeleteModelRequest\x1a\x16.google.protobuf.Empty\x12\\\n\rDownloadModel\x12#.policylens.v1.DownloadModelRequest\x1a$.policylens.v1.DownloadModelResponse0\x01\x12H\n\x0bUploadModel\x12!.policylens.v1.UploadModelRequest\x1a\x14.policylens.v1.Model(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apolicylens/v1/models.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xef\x03\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12/\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.Environment\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x05 \x03(\t\x12\x0e\n\x06\x61nchor\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x07 \x03(\t\x12\x0f\n\x07history\x18\x08 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\t \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\n \x01(\x05\x12\x12\n\npatch_size\x18\x0b \x01(\x05\x12\x0c\n\x04rows\x18\x0c \x01(\x05\x12\x0f\n\x07\x63olumns\x18\r \x01(\x05\x12\x0c\n\x04keep\x18\x0e \x01(\x05\x12\x12\n\nbackground\x18\x0f \x01(\x0c\x12\x12\n\npredicates\x18\x10 \x01(\t\x12\r\n\x05steps\x18\x11 \x01(\x03\x12\x0b\n\x03job\x18\x12 \x01(\t\x12\x0f\n\x07\x62undled\x18\x13 \x01(\x08\x12\r\n\x05\x66iles\x18\x14 \x03(\t\x12\x10\n\x08\x63hecksum\x18\x15 \x01(\t\x12/\n\x0b\x63reate_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x17 \x01(\t\x12\x15\n\raction_labels\x18\x18 \x03(\t\"Z\n\x0b\x45nvironment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nframe_skip\x18\x02 \x01(\x05\x12\x16\n\x0esticky_actions\x18\x03 \x01(\x01\x12\x13\n\x0bpool_frames\x18\x04 \x01(\x08\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\":\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x12ListModelsResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.policylens.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12\x44\x65leteModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x14\x44ownloadModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"]\n\x12UploadModelRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\x32\x95\x03\n\x0cModelService\x12@\n\x08GetModel\x12\x1e.policylens.v1.GetModelRequest\x1a\x14.policylens.v1.Model\x12Q\n\nListModels\x12 .policylens.v1.ListModelsRequest\x1a!.policylens.v1.ListModelsResponse\x12H\n\x0b\x44\x65leteModel\x12!.policylens.v1.DeleteModelRequest\x1a\x16.google.protobuf.Empty\x12\\\n\rDownloadModel\x12#.policylens.v1.DownloadModelRequest\x1a$.policylens.v1.DownloadModelResponse0\x01\x12H\n\x0bUploadModel\x12!.policylens.v1.UploadModelRequest\x1a\x14.policylens.v1.Model(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,21 +36,21 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MODEL']._serialized_start=108
   _globals['_MODEL']._serialized_end=603
   _globals['_ENVIRONMENT']._serialized_start=605
-  _globals['_ENVIRONMENT']._serialized_end=674
-  _globals['_GETMODELREQUEST']._serialized_start=676
-  _globals['_GETMODELREQUEST']._serialized_end=707
-  _globals['_LISTMODELSREQUEST']._serialized_start=709
-  _globals['_LISTMODELSREQUEST']._serialized_end=767
-  _globals['_LISTMODELSRESPONSE']._serialized_start=769
-  _globals['_LISTMODELSRESPONSE']._serialized_end=852
-  _globals['_DELETEMODELREQUEST']._serialized_start=854
-  _globals['_DELETEMODELREQUEST']._serialized_end=888
-  _globals['_DOWNLOADMODELREQUEST']._serialized_start=890
-  _globals['_DOWNLOADMODELREQUEST']._serialized_end=940
-  _globals['_DOWNLOADMODELRESPONSE']._serialized_start=942
-  _globals['_DOWNLOADMODELRESPONSE']._serialized_end=980
-  _globals['_UPLOADMODELREQUEST']._serialized_start=982
-  _globals['_UPLOADMODELREQUEST']._serialized_end=1075
-  _globals['_MODELSERVICE']._serialized_start=1078
-  _globals['_MODELSERVICE']._serialized_end=1483
+  _globals['_ENVIRONMENT']._serialized_end=695
+  _globals['_GETMODELREQUEST']._serialized_start=697
+  _globals['_GETMODELREQUEST']._serialized_end=728
+  _globals['_LISTMODELSREQUEST']._serialized_start=730
+  _globals['_LISTMODELSREQUEST']._serialized_end=788
+  _globals['_LISTMODELSRESPONSE']._serialized_start=790
+  _globals['_LISTMODELSRESPONSE']._serialized_end=873
+  _globals['_DELETEMODELREQUEST']._serialized_start=875
+  _globals['_DELETEMODELREQUEST']._serialized_end=909
+  _globals['_DOWNLOADMODELREQUEST']._serialized_start=911
+  _globals['_DOWNLOADMODELREQUEST']._serialized_end=961
+  _globals['_DOWNLOADMODELRESPONSE']._serialized_start=963
+  _globals['_DOWNLOADMODELRESPONSE']._serialized_end=1001
+  _globals['_UPLOADMODELREQUEST']._serialized_start=1003
+  _globals['_UPLOADMODELREQUEST']._serialized_end=1096
+  _globals['_MODELSERVICE']._serialized_start=1099
+  _globals['_MODELSERVICE']._serialized_end=1504
 # @@protoc_insertion_point(module_scope)

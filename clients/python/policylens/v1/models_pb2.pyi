@@ -136,29 +136,35 @@ Global___Model: _TypeAlias = Model  # noqa: Y015
 
 @_typing.final
 class Environment(_message.Message):
-    """The arguments of `gymnasium.make` that give the frames a model was trained on."""
+    """The settings of Gymnasium that give the frames a model was trained on."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ID_FIELD_NUMBER: _builtins.int
     FRAME_SKIP_FIELD_NUMBER: _builtins.int
     STICKY_ACTIONS_FIELD_NUMBER: _builtins.int
+    POOL_FRAMES_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as `ALE/Pong-v5`."""
     frame_skip: _builtins.int
     """`frameskip`."""
     sticky_actions: _builtins.float
     """`repeat_action_probability`."""
+    pool_frames: _builtins.bool
+    """Whether a frame is the maximum of its step's last two, as `MaxAndSkipObservation` gives it.
+    That shows the sprites which a game draws on alternate frames.
+    """
     def __init__(
         self,
         *,
         id: _builtins.str = ...,
         frame_skip: _builtins.int = ...,
         sticky_actions: _builtins.float = ...,
+        pool_frames: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame_skip", b"frame_skip", "id", b"id", "sticky_actions", b"sticky_actions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame_skip", b"frame_skip", "id", b"id", "pool_frames", b"pool_frames", "sticky_actions", b"sticky_actions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,5 +1,5 @@
-# The stock environment shows the player's laser but never the aliens': they take turns by frame.
-environment: {id: ALE/SpaceInvaders-v5}
+# The player's laser and the aliens' take turns by frame, so without pooling theirs never shows.
+environment: {id: ALE/SpaceInvaders-v5, pool_frames: true}
 concepts:
   - name: Player
     rules: [{colours: [[50, 132, 50]], rows: [185, 194]}]
@@ -12,10 +12,10 @@ concepts:
   - name: Shield
     rules: [{colours: [[181, 83, 40]], rows: [160, 174]}]
 anchor: Player
-steps: 450000
+steps: 2000000
 network: {keep: 124, object_radius: 9, reach: 12}
 guidance: {frames: 600, batches: 2}
-ppo: {epochs: 2, entropy: 0.005}
+ppo: {environments: 64, minibatches: 16, epochs: 2, learning_rate: 0.0008, gae_lambda: 0.9}
 predicates:
   actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
   groups:
@@ -35,8 +35,9 @@ predicates:
         - {text: in the open, when: shield_count == 0 or abs(shield_dx) > 5}
     - name: shot
       predicates:
-        - {text: a shot in flight, when: laser_count > 0}
-        - {text: no shot in flight, when: laser_count == 0}
+        - {text: no laser in view, when: laser_count == 0}
+        - {text: its own shot nearest, when: laser_count > 0 and laser_vy <= 0}
+        - {text: a bomb falling, when: laser_vy > 0}
     - name: place
       predicates:
         - {text: cannon on the left, when: 0 < player_x < 60}
