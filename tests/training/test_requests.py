@@ -25,7 +25,8 @@ LAUGHS = "a: &a {x: 1}\n" + "".join(
         (GOOD + "ppo: {learning_rat: 1}", "ppo.learning_rat: no such setting"),
         (GOOD + "ppo: {learning_rate: .nan}", "ppo.learning_rate"),
         (GOOD + "network: {keep: 0}", "network.keep"),
-        (GOOD + "anchor: Player", "anchor 'Player' is not one of the concepts"),
+        (GOOD + "anchor: Player", "anchor: 'Player' is not one of the concepts: Ball"),
+        (GOOD.replace("v5", "v5, frame_skip: 1, pool_frames: true"), "frame_skip of 2 or more"),
         (GOOD + "processes: 3", "multiple of processes"),
         (GOOD + "network: {initial_bias: {JUMP: 1}}", "'JUMP' is not one of NOOP"),
         (GOOD + "predicates: {actions: [A]}", "must name each of NOOP"),
@@ -45,6 +46,10 @@ def test_a_bad_config_is_refused_with_its_cause(client, config, cause):
 def test_only_ales_games_are_allowed(client, environment):
     with refused("NOT_FOUND", "unknown environment.*such as ALE/"):
         client.train(config=GOOD.replace("ALE/Pong-v5", f"'{environment}'"))
+
+
+def test_the_anchor_is_a_concept_in_any_case():
+    assert parse_config(GOOD + "anchor: BALL").anchor == "Ball"
 
 
 def test_other_bad_requests(client):

@@ -2,7 +2,15 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from policylens.patches import Grid
 from policylens_server.games.environments import describe
@@ -135,13 +143,20 @@ class GameConfig(Section):
     def grid(self) -> Grid:
         return Grid(describe(self.environment.id).height)
 
+    @field_validator("anchor")
+    @classmethod
+    def _names_a_concept(cls, anchor: str | None, known: ValidationInfo) -> str | None:
+        names = {feature_stem(one.name): one.name for one in known.data.get("concepts", [])}
+        if anchor is not None and feature_stem(anchor) not in names:
+            listed = ", ".join(names.values())
+            raise ValueError(f"{anchor!r} is not one of the concepts: {listed}")
+        return None if anchor is None else names[feature_stem(anchor)]
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         names = self.concept_names
         if len({feature_stem(name) for name in names}) < len(names):
             raise ValueError("two concepts have the same name")
-        if self.anchor is not None and self.anchor not in names:
-            raise ValueError(f"anchor {self.anchor!r} is not one of the concepts")
         if self.ppo.environments % self.processes:
             raise ValueError("ppo.environments must be a multiple of processes")
         if self.ppo.environments * self.ppo.horizon < 2 * self.ppo.minibatches * self.processes:
