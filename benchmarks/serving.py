@@ -224,10 +224,11 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=3)
     options = parser.parse_args()
     model, graph, frames = record(options.model)
+    runner = asyncio.Runner()  # one loop, since gRPC goes on sending events to a closed one
 
     def measure(opener: Opener, address: str, server: psutil.Process) -> list[Result]:
         return [
-            asyncio.run(load(opener, address, server, frames, n, options.seconds)) for n in STREAMS
+            runner.run(load(opener, address, server, frames, n, options.seconds)) for n in STREAMS
         ]
 
     def show_all(name: str, results: list[Result]) -> None:
