@@ -105,6 +105,14 @@ def test_a_what_if_is_the_decision_on_the_painted_frames(client, hidden):
     assert np.abs(actual.logits - imagined.logits).max() > 0.01
 
 
+def test_a_what_if_paints_the_scenery_of_the_moment(client):
+    ice = np.full((210, 160, 3), 236, np.uint8)
+    car = ice.copy()
+    car[120:128, 70:80] = (200, 72, 72)
+    actual, imagined = client.what_if("enduro", car, hide=[(70, 120, 10, 10)])
+    assert imagined.message == client.explain("enduro", ice).message != actual.message
+
+
 @pytest.mark.parametrize(
     ("hidden", "cause"),
     [

@@ -1,4 +1,4 @@
-"""Paints concepts and regions out of frames, with the model's background."""
+"""Paints concepts and regions out of frames, with the background of each line."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,8 @@ def paint_out(model: Model, frames: Pixels, places: ArrayLike, pixels: ArrayLike
     """Frames [..., H, W, 3] with the patches at `places`, and any `pixels` [H, W], painted."""
     patches = np.isin(np.arange(model.rows * model.columns), places).reshape(model.rows, -1)
     hidden = patches.repeat(SIDE, 0).repeat(SIDE, 1)[: model.frame_height] | np.asarray(pixels)
-    background = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)
+    # The frame's own median, since the model's would paint Enduro's grass over its ice.
+    background = np.quantile(frames, 0.5, axis=-2, keepdims=True, method="lower")
     return np.where(hidden[..., None], background, frames)
 
 

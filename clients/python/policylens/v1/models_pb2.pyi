@@ -67,7 +67,7 @@ class Model(_message.Message):
     keep: _builtins.int
     """The most patches kept in a frame."""
     background: _builtins.bytes
-    """The RGB background of each line of pixels, top first: what a hidden object is painted with."""
+    """The RGB background of each line of pixels, top first, which the encoder subtracts."""
     predicates: _builtins.str
     """A predicate spec over the concept features, as YAML; may be empty."""
     steps: _builtins.int
