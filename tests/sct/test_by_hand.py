@@ -15,6 +15,12 @@ from policylens_server.sct.tutor import explanation_loss, targets
 GRID = Grid(210)
 
 
+def test_points_count_by_their_sign_or_in_units():
+    points = torch.tensor([0.0, 5, 200, -10])
+    assert ppo.learnt_rewards(points, Ppo()).tolist() == [0, 1, 1, -1]
+    assert ppo.learnt_rewards(points, Ppo(reward_unit=20)).tolist() == [0, 0.25, 10, -0.5]
+
+
 def test_advantages_stop_at_the_end_of_a_round():
     rewards, values = torch.tensor([[1.0], [0], [2]]), torch.tensor([[1.0], [2], [3], [4]])
     ended = torch.tensor([[False], [True], [False]])

@@ -101,6 +101,7 @@ class Ppo(Section):
     clip: Share = 0.2
     discount: Share = 0.99
     gae_lambda: Share = 0.95
+    reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
     reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
 
 

@@ -25,6 +25,10 @@ class Losses(NamedTuple):
         return self.policy + 0.5 * self.value - entropy_bonus * self.entropy
 
 
+def learnt_rewards(points: Tensor, config: Ppo) -> Tensor:
+    return points / config.reward_unit if config.reward_unit else points.sign()
+
+
 def advantages(rewards: Tensor, values: Tensor, ended: Tensor, config: Ppo) -> Tensor:
     """Generalised advantage estimates [steps, games]. `values` has one more step, to bootstrap."""
     discounts = config.discount * ~ended

@@ -99,7 +99,7 @@ class Run:
             step = arcade.step(actions.cpu().numpy())
             self.observation: Tensor = self.observer(step.frames, step.restarted)
             self.scores.extend(step.scores)
-            rewards.append(np.sign(step.rewards).astype(np.float32))
+            rewards.append(step.rewards.astype(np.float32))
             round_over = (step.rewards != 0) & settings.reward_ends_round
             ended.append(step.restarted | step.lost_life | round_over)
             if isinstance(self.observer, TokenCache):
@@ -108,8 +108,9 @@ class Run:
                     lessons.append(self.observer.lesson(games))
 
         observations, actions, chosen, values = map(torch.stack, zip(*rollout, strict=True))
+        points = torch.as_tensor(np.stack(rewards), device=values.device)
         advantages = ppo.advantages(
-            torch.as_tensor(np.stack(rewards), device=values.device),
+            ppo.learnt_rewards(points, settings),
             torch.cat([values, self.agent(self.observation)[1][None]]),
             torch.as_tensor(np.stack(ended), device=values.device),
             settings,

@@ -342,7 +342,7 @@ class Explanation(_message.Message):
     action: _builtins.int
     action_name: _builtins.str
     value: _builtins.float
-    """The critic's estimate of the discounted, clipped rewards to come."""
+    """The critic's estimate of the discounted rewards to come, as training counted them."""
     overlay: _builtins.bytes
     """Optional: a PNG of the frame with its concepts and their votes."""
     @_builtins.property
