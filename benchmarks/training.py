@@ -31,8 +31,8 @@ from policylens_server.sct.arcade import Arcade
 from policylens_server.serve import private_server
 
 CORES = sorted(os.sched_getaffinity(0))
-SECONDS = 15  # over which a speed is measured
-GOAL, RACE_STEPS = 15, 1_000_000
+SECONDS = 10  # over which a speed is measured
+GOAL, RACE_STEPS = 15, 1_500_000
 CLEAN_RL = {
     "environments": 8,
     "horizon": 128,

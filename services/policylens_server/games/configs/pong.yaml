@@ -7,10 +7,10 @@ concepts:
   - name: Opponent
     rules: [{colours: [[213, 130, 74]], rows: [34, 193]}]
 anchor: Player
-steps: 2500000
+steps: 4997120
 network: {keep: 12, object_radius: 18, policy_width: 128}
 guidance: {batches: 2}
-ppo: {reward_ends_round: true, gae_lambda: 0.9, entropy: 0.005, learning_rate: 0.0015}
+ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, gae_lambda: 0.9, reward_ends_round: true}
 predicates:
   # Actions of one name count as one in a graph: it shows how the paddle moves, not its button.
   actions: [STAY, STAY, UP, DOWN, UP, DOWN]

@@ -1,4 +1,4 @@
-environment: {id: ALE/Pong-v5, frame_skip: 4, sticky_actions: 0.25}
+environment: {id: ALE/Pong-v5, frame_skip: 4, sticky_actions: 0.25, pool_frames: false}
 concepts:
 - name: Player
   rules:
@@ -19,7 +19,7 @@ concepts:
     except_colours: []
     rows: [34, 193]
 anchor: Player
-steps: 2500000
+steps: 4997120
 seed: 0
 device: cpu
 processes: 1
@@ -33,8 +33,8 @@ network:
   scenery: fixed
   initial_bias: {}
 guidance: {guider_width: 16, frames: 200, warm_up: 1000, batches: 2, learning_rate: 0.001}
-ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 4, learning_rate: 0.0015,
-  entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: true}
+ppo: {environments: 64, horizon: 64, minibatches: 8, epochs: 3, learning_rate: 0.0015,
+  entropy: 0.01, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: true}
 predicates:
   actions: [STAY, STAY, UP, DOWN, UP, DOWN]
   groups:
