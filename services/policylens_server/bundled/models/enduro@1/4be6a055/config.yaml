@@ -50,27 +50,26 @@ predicates:
   actions: [COAST, ACCELERATE, RIGHT, LEFT, BRAKE, BRAKE+RIGHT, BRAKE+LEFT, ACCELERATE+RIGHT,
     ACCELERATE+LEFT]
   groups:
+  - name: side
+    predicates:
+    - {text: on the left half of the road, when: road_edge_dx < 0}
+    - {text: on the right half of the road, when: road_edge_dx >= 0}
+  - name: edge
+    predicates:
+    - {text: near the road's edge, when: road_edge_count > 0 and abs(road_edge_dx)
+        < 22}
+    - {text: clear of the road's edge, when: road_edge_count == 0 or abs(road_edge_dx)
+        >= 22}
   - name: car side
     predicates:
+    - {text: next car to the left, when: car_dx < 0}
+    - {text: next car ahead or to the right, when: car_count > 0 and car_dx >= 0}
     - {text: no car in view, when: car_count == 0}
-    - {text: car to the left, when: car_dx < -10}
-    - {text: car straight ahead, when: car_count > 0 and abs(car_dx) <= 10}
-    - {text: car to the right, when: car_dx > 10}
   - name: car range
     predicates:
-    - {text: car far off, when: car_dy < -35}
-    - {text: car close, when: car_count > 0 and car_dy >= -35}
-  - name: place
-    predicates:
-    - {text: driving on the left, when: 0 < player_x < 68}
-    - {text: driving in the middle, when: 68 <= player_x <= 92}
-    - {text: driving on the right, when: player_x > 92}
+    - {text: a car close, when: car_count > 0 and car_dy >= -35}
+    - {text: no car close, when: car_count == 0 or car_dy < -35}
   - name: drift
     predicates:
     - {text: drifting left, when: player_vx < -0.5}
-    - {text: holding its line, when: abs(player_vx) <= 0.5}
-    - {text: drifting right, when: player_vx > 0.5}
-  - name: edge
-    predicates:
-    - {text: road edge close on the left, when: -22 < road_edge_dx < 0}
-    - {text: road edge close on the right, when: 0 < road_edge_dx < 22}
+    - {text: not drifting left, when: player_vx >= -0.5}

@@ -1,4 +1,4 @@
-environment: {id: ALE/Seaquest-v5, frame_skip: 4, sticky_actions: 0.25}
+environment: {id: ALE/Seaquest-v5, frame_skip: 4, sticky_actions: 0.25, pool_frames: false}
 concepts:
 - name: Player
   rules:
@@ -87,11 +87,8 @@ predicates:
     - {text: enemy below, when: enemy_dy > 5}
   - name: depth
     predicates:
-    - {text: submarine out of sight, when: player_count == 0}
-    - {text: at the surface, when: 0 < player_y < 56}
-    - {text: in shallow water, when: 56 <= player_y < 95}
-    - {text: in mid-water, when: 95 <= player_y < 125}
-    - {text: near the sea bed, when: player_y >= 125}
+    - {text: not under water, when: player_y < 56}
+    - {text: under water, when: player_y >= 56}
   - name: place
     predicates:
     - {text: submarine on the left, when: 0 < player_x < 55}

@@ -52,11 +52,8 @@ predicates:
   groups:
   - name: alien
     predicates:
-    - {text: no alien in view, when: alien_count == 0}
-    - {text: nearest alien to the left, when: alien_dx < -5}
-    - {text: nearest alien straight above, when: alien_count > 0 and abs(alien_dx)
-        <= 5}
-    - {text: nearest alien to the right, when: alien_dx > 5}
+    - {text: nearest alien to the left, when: alien_dx < 0}
+    - {text: nearest alien not to the left, when: alien_dx >= 0}
   - name: crowd
     predicates:
     - {text: few aliens left, when: alien_count <= 12}
@@ -65,19 +62,15 @@ predicates:
     predicates:
     - {text: under a shield, when: shield_count > 0 and abs(shield_dx) <= 5}
     - {text: in the open, when: shield_count == 0 or abs(shield_dx) > 5}
-  - name: shot
+  - name: bomb
     predicates:
-    - {text: no laser in view, when: laser_count == 0}
-    - {text: its own shot nearest, when: laser_count > 0 and laser_vy <= 0}
-    - {text: a bomb falling, when: laser_vy > 0}
+    - {text: a bomb overhead, when: laser_vy > 0 and abs(laser_dx) <= 12}
+    - {text: no bomb overhead, when: laser_vy <= 0 or abs(laser_dx) > 12}
   - name: place
     predicates:
-    - {text: cannon on the left, when: 0 < player_x < 60}
-    - {text: cannon in the middle, when: 60 <= player_x <= 100}
-    - {text: cannon on the right, when: player_x > 100}
-    - {text: cannon out of sight, when: player_count == 0}
+    - {text: cannon on the left, when: player_x < 80}
+    - {text: cannon on the right, when: player_x >= 80}
   - name: motion
     predicates:
-    - {text: cannon moving left, when: player_vx < -0.5}
-    - {text: cannon not moving sideways, when: abs(player_vx) <= 0.5}
-    - {text: cannon moving right, when: player_vx > 0.5}
+    - {text: moving right, when: player_vx > 0.5}
+    - {text: not moving right, when: player_vx <= 0.5}
