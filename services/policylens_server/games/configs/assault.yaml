@@ -19,7 +19,7 @@ concepts:
   - name: Mothership # its hull
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
-steps: 650000
+steps: 1500000
 network: {keep: 38, object_radius: 13, reach: 40, policy_width: 96, scenery: changing}
 guidance: {frames: 1000, batches: 3} # long enough to show bombs and flashes
 ppo: {epochs: 3, gae_lambda: 0.9, entropy: 0.005}

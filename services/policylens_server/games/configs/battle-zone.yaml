@@ -45,10 +45,10 @@ concepts:
   - name: Lit Cross Hair # an enemy is in the line of fire
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
-steps: 900000
+steps: 1600000
 network: {keep: 20, object_radius: 8, reach: 12, policy_width: 96}
 guidance: {frames: 1000, warm_up: 2000} # a blip is one pixel, and shells are rare
-ppo: {epochs: 3, entropy: 0.005}
+ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, entropy: 0.005, reward_unit: 2000}
 predicates:
   actions: [STAY, FIRE, FORWARD, RIGHT, LEFT, BACK, FORWARD+RIGHT, FORWARD+LEFT, BACK+RIGHT, BACK+LEFT,
     FORWARD+FIRE, RIGHT+FIRE, LEFT+FIRE, BACK+FIRE, FORWARD+RIGHT+FIRE, FORWARD+LEFT+FIRE,
