@@ -1,4 +1,4 @@
-environment: {id: ALE/Assault-v5, frame_skip: 4, sticky_actions: 0.25}
+environment: {id: ALE/Assault-v5, frame_skip: 4, sticky_actions: 0.25, pool_frames: false}
 concepts:
 - name: Player
   rules:
@@ -51,8 +51,8 @@ concepts:
     rows: [20, 29]
     width: [1, 32]
 anchor: Player
-steps: 1500000
-seed: 0
+steps: 2000000
+seed: 1
 device: cpu
 processes: 1
 network:
@@ -65,8 +65,8 @@ network:
   scenery: changing
   initial_bias: {}
 guidance: {guider_width: 16, frames: 1000, warm_up: 1000, batches: 3, learning_rate: 0.001}
-ppo: {environments: 32, horizon: 64, minibatches: 8, epochs: 3, learning_rate: 0.002,
-  entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: false}
+ppo: {environments: 64, horizon: 64, minibatches: 8, epochs: 3, learning_rate: 0.0012,
+  entropy: 0.005, clip: 0.2, discount: 0.99, gae_lambda: 0.95, reward_ends_round: false}
 predicates:
   actions: [STAY, WAIT, SHOOT OVERHEAD, RIGHT, LEFT, SHOOT RIGHT, SHOOT LEFT]
   groups:
