@@ -1,6 +1,6 @@
 """Trains Pong from 200 frames of COCO boxes and no colour rules, as a user with an annotator would.
 
-    python benchmarks/from_boxes.py [--steps 600000]
+    python benchmarks/from_boxes.py [--steps 900000]
 
 The boxes are rule-labelled: here, colour rules draw them, and training never sees the rules.
 """
@@ -50,7 +50,7 @@ def draw_boxes(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=600_000)
+    parser.add_argument("--steps", type=int, default=900_000)
     steps = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as scratch:
         frames, config = Path(scratch) / "frames", Path(scratch) / "pong.yaml"
