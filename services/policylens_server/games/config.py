@@ -78,6 +78,7 @@ class Network(Section):
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
     reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
+    count_objects: bool = False  # whether an object's vote knows how many of its concept there are
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     # By action name. It steers the first games, where random play would never earn a reward.
     initial_bias: dict[str, float] = Field(default={}, max_length=18)
@@ -100,6 +101,7 @@ class Ppo(Section):
     entropy: Share = 0.01
     clip: Share = 0.2
     discount: Share = 0.99
+    final_discount: Share | None = None  # if set, `discount` moves to it over the run
     gae_lambda: Share = 0.95
     reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
     reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point

@@ -93,6 +93,7 @@ def describe(now: Kept, before: Kept, moved: Tensor) -> Tensor:
 
 
 def _distances(these: Tensor, those: Tensor) -> Tensor:
-    across = these[:, :, None, 0] - those[:, None, :, 0]
-    down = these[:, :, None, 1] - those[:, None, :, 1]
-    return (across * across + down * down + 1e-2).sqrt()  # the floor keeps the slope finite
+    x, y = those.mT.contiguous().split(1, 1)
+    across, down = these[..., :1] - x, these[..., 1:] - y
+    # In place, since these are the largest tensors of a step. The floor keeps the slope finite.
+    return across.square_().add_(down.square_()).add_(1e-2).sqrt_()

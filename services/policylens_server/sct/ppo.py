@@ -29,12 +29,21 @@ def learnt_rewards(points: Tensor, config: Ppo) -> Tensor:
     return points / config.reward_unit if config.reward_unit else points.sign()
 
 
-def advantages(rewards: Tensor, values: Tensor, ended: Tensor, config: Ppo) -> Tensor:
+def discount(config: Ppo, left: float) -> float:
+    """With a share `left` of the run to go. The horizon, 1 / (1 - discount), grows steadily."""
+    if config.final_discount is None:
+        return config.discount
+    return float(1 - (1 - config.discount) ** left * (1 - config.final_discount) ** (1 - left))
+
+
+def advantages(
+    rewards: Tensor, values: Tensor, ended: Tensor, discount: float, gae_lambda: float
+) -> Tensor:
     """Generalised advantage estimates [steps, games]. `values` has one more step, to bootstrap."""
-    discounts = config.discount * ~ended
+    discounts = discount * ~ended
     surprises = rewards + discounts * values[1:] - values[:-1]
     for step in reversed(range(len(rewards) - 1)):
-        surprises[step] += config.gae_lambda * discounts[step] * surprises[step + 1]
+        surprises[step] += gae_lambda * discounts[step] * surprises[step + 1]
     return surprises
 
 

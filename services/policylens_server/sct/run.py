@@ -68,7 +68,7 @@ class Run:
     def update(self) -> dict[str, float]:
         """Plays one rollout and learns from it. Returns what a learning curve shows."""
         left = 1 - self.steps / self.total_steps
-        batch, lessons = self._play()
+        batch, lessons = self._play(left)
         metrics = self._optimise(batch, left)
         if self.tutor:
             rate = self.config.guidance.learning_rate * left
@@ -83,7 +83,7 @@ class Run:
         return ({"return": float(tally[0] / tally[1])} if tally[1] else {}) | metrics
 
     @torch.no_grad()
-    def _play(self) -> tuple[ppo.Batch, list[Lesson]]:
+    def _play(self, left: float) -> tuple[ppo.Batch, list[Lesson]]:
         settings, arcade = self.config.ppo, self.arcade
         self.observer.refresh()
         watched = self.rng.integers(settings.horizon, size=self.config.guidance.batches)
@@ -113,7 +113,8 @@ class Run:
             ppo.learnt_rewards(points, settings),
             torch.cat([values, self.agent(self.observation)[1][None]]),
             torch.as_tensor(np.stack(ended), device=values.device),
-            settings,
+            ppo.discount(settings, left),
+            settings.gae_lambda,
         )
         parts = (observations, actions, chosen, advantages, advantages + values)
         return ppo.Batch(*(part.flatten(0, 1) for part in parts)), lessons

@@ -33,7 +33,7 @@ class SparseAgent(Agent):
         self.slots = min(self.network.keep, grid.size)
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
         self.encoder = Encoder(grid, len(config.concepts), self.network)
-        self.policy = Policy(len(config.concepts), actions, self.network.policy_width)
+        self.policy = Policy(len(config.concepts), actions, self.network)
         names = describe(config.environment.id).actions
         self.policy.bias.data += torch.tensor([self.network.initial_bias.get(n, 0) for n in names])
 
@@ -101,7 +101,11 @@ class TokenCache(Observer):
         self.refresh()
 
     def refresh(self) -> None:
-        self._encode(np.ones(self.tokens.shape[:2], np.bool_))
+        # Games look much alike, so the others start from the first one's tokens.
+        self._encode(np.ones((1, self.agent.grid.size), np.bool_))
+        self.tokens[1:] = self.tokens[0]
+        first = self.frames[:1].repeat(len(self.frames), 0)
+        self._encode(self.agent.grid.changed(self.frames, first))
         self.kept = self._keep()
 
     def __call__(self, frames: Pixels, restarted: NDArray[np.bool_]) -> Tensor:
