@@ -93,7 +93,7 @@ def describe(now: Kept, before: Kept, moved: Tensor) -> Tensor:
 
 
 def _distances(these: Tensor, those: Tensor) -> Tensor:
-    x, y = those.mT.contiguous().split(1, 1)
+    x, y = those.mT.contiguous().chunk(2, 1)
     across, down = these[..., :1] - x, these[..., 1:] - y
     # In place, since these are the largest tensors of a step. The floor keeps the slope finite.
     return across.square_().add_(down.square_()).add_(1e-2).sqrt_()
