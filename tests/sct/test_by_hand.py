@@ -8,9 +8,8 @@ import torch
 from pytest import approx
 
 from policylens.patches import Grid, first_concept
-from policylens_server.games.config import Network, Ppo
+from policylens_server.games.config import Ppo
 from policylens_server.sct import objects, ppo
-from policylens_server.sct.policy import Policy
 from policylens_server.sct.tutor import explanation_loss, targets
 
 GRID = Grid(210)
@@ -109,23 +108,6 @@ def test_an_absent_anchor_is_flagged_and_gives_no_offset():
     assert described.shape[-1] == 1 + 2 + objects.FEATURES
     assert described[0, 0, 8:14].tolist() == [0] * 6
     assert described[0, 0, -5:].tolist() == [0] * 5
-
-
-@pytest.mark.parametrize(("crowd", "vote"), [(1, 1), (4, (1 + math.log(2)) / 2)])
-def test_a_counted_object_knows_its_crowd_and_speaks_up_when_alone(crowd, vote):
-    policy = Policy(2, 2, Network(count_objects=True)).eval().requires_grad_(False)
-    for parameter in policy.parameters():
-        parameter.zero_()
-    # β for the second concept is ±(1 + the last feature), which is half the log of the count.
-    first, second = policy.actor[0], policy.actor[2]
-    first.weight[0, -1] = first.bias[0] = second.weight[0, 0] = 1
-    policy.beta[1, 0] = torch.tensor([1, -1])
-    aliens = [(4, 4 * index, 1, 0, 0, 0.3) for index in range(crowd)]
-    kept = keep((19, 8, 0, 0, 0, 0.3), *aliens, slots=6)
-    described = objects.describe(kept, kept, objects.motion(kept, kept, 24))
-    _, votes = policy.votes(described)
-    assert votes[0, :, 1, 0].tolist() == approx([0] + [vote] * crowd + [0] * (5 - crowd), abs=1e-4)
-    assert policy(described)[0][0].tolist() == approx([vote * crowd, -vote * crowd], abs=1e-4)
 
 
 @pytest.mark.parametrize("height", [210, 214, 250])

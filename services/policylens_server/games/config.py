@@ -78,7 +78,6 @@ class Network(Section):
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
     reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
-    count_objects: bool = False  # whether an object's vote knows how many of its concept there are
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     # By action name. It steers the first games, where random play would never earn a reward.
     initial_bias: dict[str, float] = Field(default={}, max_length=18)

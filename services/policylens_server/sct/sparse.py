@@ -33,7 +33,7 @@ class SparseAgent(Agent):
         self.slots = min(self.network.keep, grid.size)
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
         self.encoder = Encoder(grid, len(config.concepts), self.network)
-        self.policy = Policy(len(config.concepts), actions, self.network)
+        self.policy = Policy(len(config.concepts), actions, self.network.policy_width)
         names = describe(config.environment.id).actions
         self.policy.bias.data += torch.tensor([self.network.initial_bias.get(n, 0) for n in names])
 
