@@ -31,7 +31,7 @@ concepts:
     except_colours: []
     rows: [160, 174]
 anchor: Player
-steps: 2000000
+steps: 2990080
 seed: 0
 device: cpu
 processes: 1
@@ -46,7 +46,8 @@ network:
   initial_bias: {}
 guidance: {guider_width: 16, frames: 600, warm_up: 1000, batches: 2, learning_rate: 0.001}
 ppo: {environments: 64, horizon: 64, minibatches: 16, epochs: 2, learning_rate: 0.0008,
-  entropy: 0.01, clip: 0.2, discount: 0.99, gae_lambda: 0.9, reward_ends_round: false}
+  entropy: 0.02, clip: 0.2, discount: 0.99, final_discount: 0.996, gae_lambda: 0.96,
+  reward_unit: 25.0, reward_ends_round: false}
 predicates:
   actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
   groups:
