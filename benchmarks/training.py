@@ -70,7 +70,7 @@ def updates(changes: dict, base: str = "") -> Iterator[tuple[float, Progress]]:
         for job in client.watch_job(client.train(config=config_text(config), base_model=base).name):
             if job.progress.metrics:
                 yield time.perf_counter() - began, job.progress
-    raise SystemExit(job.error.message or f"the run ended below +{GOAL}")
+    raise SystemExit(job.error.message or "the run ended too soon to be measured")
 
 
 def speed(changes: dict) -> tuple[float, float]:
@@ -114,7 +114,7 @@ def show_speeds(names: list[str]) -> None:
 
 
 def show_race(names: list[str]) -> None:
-    """The first run goes on until its return reaches GOAL. The others have as long at most."""
+    """The first run goes on until GOAL or RACE_STEPS. The others have as long at most."""
     print("| | Seconds | Steps | Return |\n|---|--:|--:|--:|")
     allowed = np.inf
     for name in names:
@@ -122,7 +122,9 @@ def show_race(names: list[str]) -> None:
             seconds, progress = next(
                 (seconds, progress)
                 for seconds, progress in run
-                if seconds > allowed or progress.metrics.get("return", 0) >= GOAL
+                if seconds > allowed
+                or progress.metrics.get("return", 0) >= GOAL
+                or progress.done >= RACE_STEPS
             )
         allowed = seconds if name == names[0] else allowed
         score = progress.metrics.get("return")
