@@ -14,8 +14,8 @@ from policylens.atari import play
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
-from policylens_server.games.library import GAMES, built_in
-from policylens_server.games.rules import label_pixels
+from policylens_server.concepts.rules import label_pixels
+from policylens_server.configs.library import GAMES, built_in
 
 METHODS = ("votes", "jacobian", "perturbation")
 DECISIONS, EPISODES = 60, 10

@@ -19,12 +19,12 @@ from PIL import Image
 
 from policylens.atari import play
 from policylens_cli.connect import connect
-from policylens_server.games.config import Concept
-from policylens_server.games.library import built_in, config_text
-from policylens_server.games.rules import label_pixels
-from policylens_server.inference.audit.measures import iou
-from policylens_server.sct.architectures import section
-from policylens_server.sct.guidance import Guidance
+from policylens_server.concepts.rules import label_pixels
+from policylens_server.configs.library import built_in, config_text
+from policylens_server.configs.schema import Concept
+from policylens_server.explain.audit.measures import iou
+from policylens_server.sct.learning.guider_trainer import Guidance
+from policylens_server.sct.networks.architectures import section
 
 PONG = built_in("pong")
 

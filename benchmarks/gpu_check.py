@@ -5,11 +5,11 @@ import sys
 import numpy as np
 from serving import in_process, record
 
+from policylens_server.configs.library import GAMES
 from policylens_server.errors import PreconditionError
-from policylens_server.games.library import GAMES
-from policylens_server.inference.audit.cases import decide
-from policylens_server.inference.engine import open_engine
-from policylens_server.inference.sessions import Runtime, choose_runtime
+from policylens_server.explain.audit.cases import decide
+from policylens_server.runtime.engine import open_engine
+from policylens_server.runtime.sessions import Runtime, choose_runtime
 
 TOLERANCE = 1e-4
 

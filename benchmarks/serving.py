@@ -32,9 +32,9 @@ from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import StreamExplainRequest
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
-from policylens_server.inference.engine import Engine, Turn, open_engine
-from policylens_server.inference.screen import screen_of
-from policylens_server.inference.sessions import Runtime
+from policylens_server.runtime.engine import Engine, Turn, open_engine
+from policylens_server.runtime.screen import screen_of
+from policylens_server.runtime.sessions import Runtime
 
 HERE = Path(__file__).parent / "peers"
 STREAMS = (1, 8, 64)
@@ -180,8 +180,8 @@ def black_box_saliency_ms() -> float:
     """
     import torch
 
-    from policylens_server.games.library import built_in
-    from policylens_server.sct.cnn import CnnAgent
+    from policylens_server.configs.library import built_in
+    from policylens_server.sct.networks.cnn import CnnAgent
 
     torch.set_num_threads(1)
     config = built_in("pong")

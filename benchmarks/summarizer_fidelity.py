@@ -21,7 +21,7 @@ from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.locate import locate
 from policylens_server.caps.predicates import compile_groups
 from policylens_server.caps.spec import read_spec
-from policylens_server.caps.summarize import Options, summarize
+from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.traces.align import align
 from policylens_server.traces.read import read_trace
 
@@ -52,7 +52,7 @@ def compare_methods(trace, test, spec):
     summaries = {}
 
     def ours(name, spec=None, **options):
-        summary = summaries[name] = summarize(trace, spec, test, Options(**options))
+        summary = summaries[name] = summarize(trace, spec, test, SummaryOptions(**options))
         return lambda states: locate(summary, states)[0], len(summary.nodes)
 
     methods = {

@@ -25,10 +25,10 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import policylens
 from policylens.v1.jobs_pb2 import Progress
-from policylens_server.games.library import built_in, check_config, config_text
-from policylens_server.platform.settings import Settings
-from policylens_server.sct.arcade import Arcade
+from policylens_server.configs.library import built_in, check_config, config_text
+from policylens_server.envs.vector import VectorEnv
 from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 
 CORES = sorted(os.sched_getaffinity(0))
 SECONDS = 10  # over which a speed is measured
@@ -85,10 +85,10 @@ def speed(changes: dict) -> tuple[float, float]:
 
 
 def emulator() -> float:
-    arcade, rng = Arcade(built_in("pong").environment, 32, seed=0), np.random.default_rng(0)
+    envs, rng = VectorEnv(built_in("pong").environment, 32, seed=0), np.random.default_rng(0)
     began, steps = time.perf_counter(), 0
     while time.perf_counter() < began + SECONDS:
-        steps += len(arcade.step(rng.integers(6, size=32)).rewards)
+        steps += len(envs.step(rng.integers(6, size=32)).rewards)
     return steps / (time.perf_counter() - began)
 
 

@@ -18,14 +18,14 @@ from policylens.atari import play
 from policylens.models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
-from policylens_server.games.config import GameConfig
-from policylens_server.games.library import built_in, config_text, parse_config
-from policylens_server.games.rules import label_pixels
-from policylens_server.inference.audit.measures import iou
-from policylens_server.platform.model_graph import METADATA
-from policylens_server.platform.models import BUNDLED, CONFIG, GRAPH
-from policylens_server.platform.shelf import Shelf, checksum
-from policylens_server.platform.store import Store
+from policylens_server.concepts.rules import label_pixels
+from policylens_server.configs.library import built_in, config_text, parse_config
+from policylens_server.configs.schema import GameConfig
+from policylens_server.explain.audit.measures import iou
+from policylens_server.models.contract import METADATA
+from policylens_server.models.registry import BUNDLED, CONFIG, GRAPH
+from policylens_server.storage.collection import Collection, checksum
+from policylens_server.storage.store import Store
 from policylens_server.training.description import spec_text
 
 EVALUATION = "evaluation.json"
@@ -67,11 +67,11 @@ def main(name: str, game: str) -> None:
         config = parse_config(files[CONFIG].decode())
         evaluation = evaluate(client, model, config)
     print(json.dumps(evaluation))
-    shelf, key = Shelf(Store(BUNDLED), "models", "model", Model), f"{game}@1"
-    if key in shelf.ids():
-        if json.loads(shelf.read(key, EVALUATION))["mean"] > evaluation["mean"]:
+    collection, key = Collection(Store(BUNDLED), "models", "model", Model), f"{game}@1"
+    if key in collection.ids():
+        if json.loads(collection.read(key, EVALUATION))["mean"] > evaluation["mean"]:
             sys.exit(f"not bundled: the {game} that is there scores more")
-        shelf.delete(key)
+        collection.delete(key)
         shutil.rmtree(BUNDLED / "models" / key)
 
     # Predicates play no part in training, so the game's present ones are taken.
@@ -87,7 +87,7 @@ def main(name: str, game: str) -> None:
     model.MergeFrom(Model(name=f"models/{game}", version=1, bundled=True, files=sorted(files)))
     model.checksum = checksum(files[GRAPH])
     model.create_time.GetCurrentTime()
-    shelf.create(key, model, files)
+    collection.create(key, model, files)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from PIL import Image
 import policylens
 from policylens.atari import find_game, play_randomly
 from policylens_cli.play import SAMPLES
-from policylens_server.platform.settings import Settings
 from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 
 CONFIG = """
 environment: {id: ALE/Pong-v5}

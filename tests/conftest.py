@@ -4,8 +4,8 @@ import pytest
 from harness import Command
 
 import policylens
-from policylens_server.platform.settings import Settings
 from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,11 +8,11 @@ from PIL import Image
 
 from policylens.atari import find_game, play_randomly
 from policylens.v1.models_pb2 import Model
-from policylens_server.platform.models import BUNDLED
-from policylens_server.platform.shelf import Shelf
-from policylens_server.platform.store import Store
+from policylens_server.models.registry import BUNDLED
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.store import Store
 
-BUNDLE = Shelf(Store(BUNDLED), "models", "model", Model)
+BUNDLE = Collection(Store(BUNDLED), "models", "model", Model)
 BUNDLED_GAMES = [key.partition("@")[0] for key in BUNDLE.ids()]
 BALL, FIELD = (236, 236, 236), (144, 72, 17)
 

@@ -2,7 +2,7 @@
 
 import yaml
 
-from policylens_server.games.library import built_in, check_config
+from policylens_server.configs.library import built_in, check_config
 
 
 def tiny_config(architecture="sparse", steps=64, **changes):

@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from policylens_server.errors import InvalidInputError, PreconditionError
-from policylens_server.platform import logs, metrics
-from policylens_server.platform.access import access_for
-from policylens_server.platform.host import Host
-from policylens_server.platform.listener import join
-from policylens_server.platform.settings import Settings
+from policylens_server.rpc.access import access_for
+from policylens_server.rpc.host import Host
+from policylens_server.rpc.listener import join
+from policylens_server.settings import Settings
+from policylens_server.telemetry import logs, metrics
 
 SERVICES = ("training", "inference", "summarizer")  # each has a `servicer.mount(host)`
 SIGNALS = (signal.SIGINT, signal.SIGTERM)

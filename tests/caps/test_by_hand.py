@@ -5,11 +5,11 @@ import pytest
 from caps.made_up import make_trace
 from pytest import approx
 
+from policylens_server.caps.binning import roundest
 from policylens_server.caps.cltree import look_ahead
 from policylens_server.caps.condense import condense
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.graph import GraphMaker, likeliest_moves
-from policylens_server.caps.grid import roundest
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.tree import Below, Fork
 

@@ -6,7 +6,7 @@ from caps.made_up import corner_trace, make_spec, make_trace
 
 from policylens.v1.summary_pb2 import SUMMARY_METHOD_CLTREE, SUMMARY_METHOD_POLICY_TREE
 from policylens_server.caps.labels import Labeller
-from policylens_server.caps.summarize import Options, summarize
+from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.caps.tree import Below, Fork
 from policylens_server.caps.wording import Range, Scale, either, negate
 from policylens_server.traces.trace import Feature
@@ -82,7 +82,9 @@ def test_a_spec_that_misses_the_boundary_costs_no_fidelity():
 @pytest.mark.parametrize("method", [SUMMARY_METHOD_CLTREE, SUMMARY_METHOD_POLICY_TREE])
 def test_on_request_only_the_spec_cuts(method):
     spec = make_spec({"left": "x < 0", "right": "x >= 0"})
-    summary = summarize(corner_trace(), spec, options=Options(method, 9, predicates_only=True))
+    summary = summarize(
+        corner_trace(), spec, options=SummaryOptions(method, 9, predicates_only=True)
+    )
     assert set(labels(summary)) == {"left", "right"}
 
 
@@ -102,7 +104,7 @@ def test_categories_that_lead_to_one_action_share_a_node():
 
 def test_a_clause_that_rules_nothing_out_is_left_out():
     trace = make_trace({"x": [0, 1, 1] * 9, "y": [0, 0, 1] * 9}, [0, 1, 2] * 9)
-    assert set(labels(summarize(trace, options=Options(nodes=3)))) == {
+    assert set(labels(summarize(trace, options=SummaryOptions(nodes=3)))) == {
         "x is 0",
         "x is 1, y is 0",
         "y is 1",

@@ -8,7 +8,7 @@ from policylens.v1 import summary_pb2 as pb
 from policylens_server.caps.compare import compare
 from policylens_server.caps.expressions import parse
 from policylens_server.caps.locate import check_summary, locate
-from policylens_server.caps.summarize import Options, summarize
+from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError, PreconditionError
 
 CLTREE, POLICY_TREE = pb.SUMMARY_METHOD_CLTREE, pb.SUMMARY_METHOD_POLICY_TREE
@@ -34,7 +34,7 @@ def random_trace(seed):
 def test_any_summary_is_consistent_with_its_trace(seed):
     trace = random_trace(seed)
     spec = make_spec({"small": "abs(tied) <= 0.5", "up": "tied > 0.5"}, {"odd": "whole % 2 == 1"})
-    options = Options([CLTREE, POLICY_TREE][seed % 2], nodes=1 + seed % 14)
+    options = SummaryOptions([CLTREE, POLICY_TREE][seed % 2], nodes=1 + seed % 14)
     summary = summarize(trace, spec if seed % 3 else None, options=options)
     check_summary(summary)
     nodes, _ = locate(summary, trace.states)
@@ -58,7 +58,7 @@ def test_the_same_trace_gives_the_same_summary_even_when_it_is_sampled():
 def test_fidelity_is_held_out():
     rng = np.random.default_rng(0)
     noise = make_trace({f"x{i}": rng.normal(size=300) for i in range(6)}, rng.integers(0, 2, 300))
-    summary = summarize(noise, options=Options(POLICY_TREE, nodes=30))
+    summary = summarize(noise, options=SummaryOptions(POLICY_TREE, nodes=30))
     assert (locate(summary, noise.states)[1] == noise.actions).mean() > 0.8
     assert summary.fidelity.graph < 0.58
 
@@ -93,7 +93,7 @@ def test_a_tiny_node_is_not_the_critical_one():
 
 
 def test_auto_takes_the_method_with_the_higher_fidelity():
-    by_density = summarize(corner_trace(), options=Options(CLTREE))
+    by_density = summarize(corner_trace(), options=SummaryOptions(CLTREE))
     chosen = summarize(corner_trace())
     assert (by_density.method, chosen.method) == (CLTREE, POLICY_TREE)
     assert chosen.fidelity.graph > 0.99 > by_density.fidelity.graph
@@ -104,7 +104,7 @@ def test_cltree_finds_clusters_whatever_the_actions():
     cluster = rng.integers(0, 2, 600)
     x = cluster * 9 + rng.random(600)
     trace = make_trace({"x": x, "y": rng.random(600)}, rng.integers(0, 2, 600))
-    nodes, _ = locate(summarize(trace, options=Options(CLTREE, nodes=2)), trace.states)
+    nodes, _ = locate(summarize(trace, options=SummaryOptions(CLTREE, nodes=2)), trace.states)
     assert max((nodes == cluster).mean(), (nodes != cluster).mean()) > 0.98
 
 
@@ -112,7 +112,7 @@ def test_cuts_move_once_later_ones_show_where_they_belong():
     x, y = np.random.default_rng(0).uniform(-1, 1, (2, 2000))
     # No single cut of a chequerboard gains anything.
     trace = make_trace({"x": x, "y": y}, (x > 0) ^ (y > 0))
-    assert summarize(trace, options=Options(nodes=6)).fidelity.graph > 0.98
+    assert summarize(trace, options=SummaryOptions(nodes=6)).fidelity.graph > 0.98
 
 
 def test_the_few_features_that_matter_are_found_among_many():
@@ -124,8 +124,8 @@ def test_the_few_features_that_matter_are_found_among_many():
 @pytest.mark.parametrize("method", [CLTREE, POLICY_TREE])
 def test_any_height_or_size_on_request(method):
     trace = replace(corner_trace(), values=corner_trace().states[:, 2])
-    assert len(summarize(trace, options=Options(method, nodes=20)).nodes) == 20
-    short = summarize(trace, options=Options(method, height=2))
+    assert len(summarize(trace, options=SummaryOptions(method, nodes=20)).nodes) == 20
+    short = summarize(trace, options=SummaryOptions(method, height=2))
     assert max(size.height for size in short.sizes) == 2
     assert len(short.nodes) == len(short.sizes)
 

@@ -3,7 +3,7 @@
 import pytest
 from deploy.tools import CHART, helm, pod_templates, render, selects
 
-from policylens_server.platform.settings import Settings
+from policylens_server.settings import Settings
 
 pytestmark = pytest.mark.ci
 

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from policylens_server.errors import UnavailableError
-from policylens_server.platform.store import Store
+from policylens_server.storage.store import Store
 
 pytestmark = pytest.mark.ci
 

@@ -8,9 +8,9 @@ import pytest
 from footage import BUNDLE, BUNDLED_GAMES, footage, png
 
 import policylens
-from policylens_server.inference.audit.cases import decide
-from policylens_server.inference.engine import Engine, open_engine
-from policylens_server.inference.sessions import Runtime
+from policylens_server.explain.audit.cases import decide
+from policylens_server.runtime.engine import Engine, open_engine
+from policylens_server.runtime.sessions import Runtime
 
 
 def plain_logits(game, frames):

@@ -9,10 +9,10 @@ from harness import refused
 from PIL import Image
 from pytest import approx
 
-from policylens_server.games.decision import Decision, things
-from policylens_server.games.features import feature_names, feature_values
-from policylens_server.inference.audit import measures
-from policylens_server.inference.reasons import default_foil, give_reasons
+from policylens_server.explain.audit import measures
+from policylens_server.explain.features import feature_names, feature_values
+from policylens_server.explain.objects import Decision, find_objects
+from policylens_server.explain.reasons import default_foil, give_reasons
 
 PONG = BUNDLE.get("pong@1")
 UP, DOWN, UP_FIRE = 2, 3, 4
@@ -56,7 +56,8 @@ def decision(ball=(100, 80), ball_motion=(4, 2), ball_vote=3.0, bias=0.0):
 def test_the_sentence_names_what_counted_most(changes, cause):
     made = decision(**changes)
     assert (
-        give_reasons(PONG, made, things(made), UP, DOWN).sentence == f"UP rather than DOWN, {cause}"
+        give_reasons(PONG, made, find_objects(made), UP, DOWN).sentence
+        == f"UP rather than DOWN, {cause}"
     )
 
 
@@ -69,7 +70,7 @@ def test_the_default_foil_moves_another_way():
 
 def test_features_measure_each_concept_from_the_anchor():
     made = decision(ball=(102, 70), ball_motion=(4, 3))  # 50 pixels off, and heading straight in
-    values = feature_values(things(made), PONG.concepts, "Player", (80, 105))
+    values = feature_values(find_objects(made), PONG.concepts, "Player", (80, 105))
     features = dict(zip(feature_names(PONG.concepts, "Player"), values, strict=True))
     assert {name: value for name, value in features.items() if value} == {
         **{"player_count": 1, "player_x": 142, "player_y": 100, "player_vy": 3},

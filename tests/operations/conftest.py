@@ -13,7 +13,7 @@ from harness import serving
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
 import policylens
-from policylens_server.platform.scopes import SCOPES
+from policylens_server.rpc.scopes import SCOPES
 
 
 class Collector(trace_service_pb2_grpc.TraceServiceServicer):

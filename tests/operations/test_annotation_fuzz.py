@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from policylens_server.concepts.coco import read_coco
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.training.coco import read_coco
 
 RUNS = int(os.environ.get("FUZZ_RUNS", "300"))
 COCO = {

@@ -1,10 +1,10 @@
 import pytest
 from harness import Command, redis_server
 
-from policylens_server import checkup
+from policylens_server import doctor
 from policylens_server.errors import RefusedError
-from policylens_server.platform.settings import Settings, load_settings
-from policylens_server.platform.store import Store
+from policylens_server.settings import Settings, load_settings
+from policylens_server.storage.store import Store
 
 PASSWORD = "hunter2hunter2"
 
@@ -58,7 +58,7 @@ def test_a_bad_setting_and_another_kind_of_server(collector, tmp_path):
         lambda: Store(f"s3://user:{PASSWORD}@bucket"),
         lambda: Store(f"s3://bucket?secret={PASSWORD}"),
         lambda: load_settings(redis=f"reddis://:{PASSWORD}@localhost"),
-        lambda: checkup.check_redis(Settings(redis=f"redis://:{PASSWORD}/x@localhost")),
+        lambda: doctor.check_redis(Settings(redis=f"redis://:{PASSWORD}/x@localhost")),
     ],
 )
 def test_a_refused_url_is_not_quoted(use):
@@ -74,4 +74,4 @@ def test_printed_settings_hold_no_secret():
 @pytest.mark.ci
 def test_a_running_redis():
     with redis_server() as redis:
-        assert checkup.check_redis(Settings(redis=redis.url)) == "it answers"
+        assert doctor.check_redis(Settings(redis=redis.url)) == "it answers"

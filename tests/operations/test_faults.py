@@ -7,8 +7,8 @@ import pytest
 from harness import refused
 
 from policylens.v1.jobs_pb2 import Job
-from policylens_server.platform.shelf import Shelf
-from policylens_server.platform.store import Store
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.store import Store
 
 SCRIPT = Path(__file__).parents[2] / "scripts" / "faults"
 
@@ -25,10 +25,10 @@ def test_a_create_whose_reply_was_lost_keeps_its_files(tmp_path):
             super().create(key, data)
             return super().create(key, data)
 
-    shelf = Shelf(Retrying(tmp_path), "jobs", "job", Job)
-    assert shelf.create("one", Job(), {"file": b"first"})
-    assert not shelf.create("one", Job(), {"file": b"second"})
-    assert shelf.read("one", "file") == b"first"
+    collection = Collection(Retrying(tmp_path), "jobs", "job", Job)
+    assert collection.create("one", Job(), {"file": b"first"})
+    assert not collection.create("one", Job(), {"file": b"second"})
+    assert collection.read("one", "file") == b"first"
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from harness import Command, refused
 import policylens
 from policylens.aio import AsyncClient
 from policylens_server.errors import InvalidInputError, UnauthenticatedError
-from policylens_server.platform.access import Access, access_for
-from policylens_server.platform.scopes import SCOPES, scopes_allowing
-from policylens_server.platform.settings import Settings
+from policylens_server.rpc.access import Access, access_for
+from policylens_server.rpc.scopes import SCOPES, scopes_allowing
+from policylens_server.settings import Settings
 
 KEY = "0123456789abcdef"
 EVERY = {"explain", "summarize", "train"}

@@ -4,8 +4,8 @@ import pkgutil
 import re
 from pathlib import Path
 
-from policylens_server.platform import metrics
-from policylens_server.platform.settings import Settings
+from policylens_server.settings import Settings
+from policylens_server.telemetry import metrics
 
 DOCS = Path(__file__).parents[2] / "docs"
 UNITS = {"KiB": 2**10, "MiB": 2**20, "GiB": 2**30}

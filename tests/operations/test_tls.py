@@ -10,8 +10,8 @@ from harness import refused, serving
 
 import policylens
 from policylens_server.errors import InvalidInputError
-from policylens_server.platform.settings import Settings
-from policylens_server.platform.tls import server_credentials
+from policylens_server.rpc.tls import server_credentials
+from policylens_server.settings import Settings
 
 
 def models_at(address, **tls):

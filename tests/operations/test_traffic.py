@@ -14,7 +14,7 @@ import policylens
 from policylens.v1.training_pb2 import UploadAnnotationSetRequest
 from policylens.v1.training_pb2_grpc import TrainingServiceStub
 from policylens_server.errors import LimitError
-from policylens_server.platform import access, transfer
+from policylens_server.rpc import access, transfer
 
 KEYS = "0123456789abcdef", "fedcba9876543210"
 

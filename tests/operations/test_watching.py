@@ -94,7 +94,7 @@ def test_an_unusable_id_is_replaced(locked):
 def test_a_private_server_loads_nothing_that_it_does_not_need(tmp_path):
     program = f"""
 import sys, policylens
-from policylens_server.platform.settings import Settings
+from policylens_server.settings import Settings
 from policylens_server.serve import private_server
 settings = Settings(
     metrics_port=0, log_format="json", redis="unix://{tmp_path}/none", otlp_endpoint="http://[::1]:1"

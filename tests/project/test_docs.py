@@ -12,7 +12,7 @@ from harness import serving
 from pydantic import BaseModel
 
 from policylens_cli.play import SAMPLES
-from policylens_server.games.config import GameConfig
+from policylens_server.configs.schema import GameConfig
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -10,7 +10,8 @@ import pytest
 ROOT = Path(__file__).parents[2]
 SERVER = "policylens_server"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
-PURE = [f"{SERVER}.{name}" for name in ("sct", "caps", "games", "traces")]
+PURE = [f"{SERVER}.{name}" for name in ("sct", "caps", "concepts", "configs", "envs", "traces")]
+PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 TORCH = ["torch", f"{SERVER}.sct"]
 
 
@@ -38,8 +39,8 @@ IMPORTS = list(imports())
     [
         (["policylens"], [SERVER, "policylens_cli", "torch", "onnxruntime", "redis"], []),
         ([SERVER], ["policylens_cli"], []),
-        *(([SERVER], [service], [service, f"{SERVER}.checkup"]) for service in SERVICES),
-        (PURE, ["grpc", "obstore", "redis", f"{SERVER}.platform", f"{SERVER}.render"], []),
+        *(([SERVER], [service], [service]) for service in SERVICES),
+        (PURE, ["grpc", "obstore", "redis", *PLUMBING, f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),
     ],

@@ -8,11 +8,11 @@ import pytest
 from pytest import approx
 
 import policylens
-from policylens_server.games.library import parse_config
-from policylens_server.platform.settings import Settings
-from policylens_server.platform.store import Store
-from policylens_server.sct.run import Run
+from policylens_server.configs.library import parse_config
+from policylens_server.sct.learning.run import Run
 from policylens_server.serve import private_server
+from policylens_server.settings import Settings
+from policylens_server.storage.store import Store
 from policylens_server.training.checkpoints import Checkpoints
 
 

@@ -8,9 +8,10 @@ import torch
 from pytest import approx
 
 from policylens.patches import Grid, first_concept
-from policylens_server.games.config import Ppo
-from policylens_server.sct import objects, ppo
-from policylens_server.sct.tutor import explanation_loss, targets
+from policylens_server.configs.schema import Ppo
+from policylens_server.sct.learning import ppo
+from policylens_server.sct.learning.encoder_trainer import explanation_loss, targets
+from policylens_server.sct.networks import objects
 
 GRID = Grid(210)
 
@@ -25,7 +26,7 @@ def test_advantages_stop_at_the_end_of_a_round():
     rewards, values = torch.tensor([[1.0], [0], [2]]), torch.tensor([[1.0], [2], [3], [4]])
     ended = torch.tensor([[False], [True], [False]])
     found = ppo.advantages(rewards, values, ended, discount=0.5, gae_lambda=0.5)
-    # The surprises are 1 + 1 - 1, 0 - 2 and 2 + 2 - 3; the first also gets a quarter of the second.
+    # The deltas are 1 + 1 - 1, 0 - 2 and 2 + 2 - 3; the first also gets a quarter of the second.
     assert found.flatten().tolist() == [0.5, -2, 1]
 
 

@@ -7,14 +7,14 @@ from footage import BUNDLE, footage
 from tiny import tiny_config
 
 from policylens.atari import make_environment
+from policylens_server.configs.library import parse_config
+from policylens_server.configs.schema import Environment
+from policylens_server.envs.vector import VectorEnv
 from policylens_server.errors import PreconditionError
-from policylens_server.games.config import Environment
-from policylens_server.games.library import parse_config
-from policylens_server.sct.arcade import Arcade
-from policylens_server.sct.architectures import load_agent
-from policylens_server.sct.export import check_parity
 from policylens_server.sct.jacobian import saliency
-from policylens_server.sct.run import Run
+from policylens_server.sct.learning.export import check_parity
+from policylens_server.sct.learning.run import Run
+from policylens_server.sct.networks.architectures import load_agent
 
 torch.set_num_threads(1)
 
@@ -38,13 +38,13 @@ def trained(config, updates=2):
 def test_training_sees_the_frames_and_rewards_that_the_sdk_gives(game, pool_frames):
     # Without sticky actions, for which the two draw different random numbers.
     environment = Environment(id=game, sticky_actions=0, pool_frames=pool_frames)
-    arcade = Arcade(environment, 1, seed=0)
+    envs = VectorEnv(environment, 1, seed=0)
     with make_environment(environment) as stock:
         frame, total = stock.reset(seed=0)[0], 0
         for action in np.random.default_rng(0).integers(6, size=150):
-            assert (arcade.frames[0, : len(frame)] == frame).all()
+            assert (envs.frames[0, : len(frame)] == frame).all()
             frame, reward, *_ = stock.step(action)
-            assert arcade.step(np.array([action])).rewards[0] == reward
+            assert envs.step(np.array([action])).rewards[0] == reward
             total += reward
     assert total > 1
 

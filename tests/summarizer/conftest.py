@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from policylens_server.platform.settings import Settings
 from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 
 SPEC = """\
 actions: {3: brake, 5: drive}

@@ -10,7 +10,7 @@ from caps.made_up import corner_trace, make_spec, make_trace
 from PIL import Image
 
 from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
-from policylens_server.caps.summarize import Options, summarize
+from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import START, GraphView, percent
@@ -41,7 +41,7 @@ def svg_text(svg):
 def summary():
     trace = corner_trace()
     spec = make_spec(actions={1: "wait", 2: "duck", 7: "jump"})
-    return summarize(trace, spec, options=Options(nodes=3))
+    return summarize(trace, spec, options=SummaryOptions(nodes=3))
 
 
 @pytest.fixture(scope="module")

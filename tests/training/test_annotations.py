@@ -11,8 +11,8 @@ from harness import refused
 from tiny import tiny_yaml
 
 from policylens.patches import Grid
-from policylens_server.platform.annotations import AnnotationSets
-from policylens_server.platform.store import Store
+from policylens_server.storage.annotation_sets import AnnotationSets
+from policylens_server.storage.store import Store
 
 CONCEPTS = ["Player", "Ball", "Opponent"]
 # (frame, category, [left, top, width, height]); frame 2 has none.

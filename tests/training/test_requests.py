@@ -5,7 +5,7 @@ from harness import refused, serving
 from tiny import tiny_yaml
 
 import policylens
-from policylens_server.games.library import GAMES, built_in, config_text, parse_config
+from policylens_server.configs.library import GAMES, built_in, config_text, parse_config
 
 GOOD = "environment: {id: ALE/Pong-v5}\nconcepts: [{name: Ball, rules: [{rows: [1, 2]}]}]\n"
 LAUGHS = "a: &a {x: 1}\n" + "".join(

@@ -25,8 +25,8 @@ def connect(server: str | None, *services: str) -> Iterator[policylens.Client]:
     """`services` are those that a private server must run, besides jobs and models."""
     with ExitStack() as stack:
         if not server:
-            from policylens_server.platform.settings import load_settings
             from policylens_server.serve import private_server
+            from policylens_server.settings import load_settings
 
             server = stack.enter_context(private_server(load_settings(), services))
         yield stack.enter_context(policylens.Client(server))

@@ -46,18 +46,18 @@ def _checks(server: str | None, verify: bool) -> Iterator[Check]:
     if server and importlib.util.find_spec("obstore") is None:
         return  # the light client, which needs nothing else
     try:
-        from policylens_server import checkup
-        from policylens_server.platform.settings import load_settings
+        from policylens_server import doctor as checks
+        from policylens_server.settings import load_settings
 
         settings = load_settings()
     except Exception as error:
         yield "settings", partial(_fail, error)
         return
-    yield "security", partial(checkup.check_security, settings)
-    yield "store", partial(checkup.check_store, settings, verify)
-    yield "redis", partial(checkup.check_redis, settings)
-    yield "device", partial(checkup.check_device, settings)
-    yield "training", partial(checkup.check_training, settings)
+    yield "security", partial(checks.check_security, settings)
+    yield "store", partial(checks.check_store, settings, verify)
+    yield "redis", partial(checks.check_redis, settings)
+    yield "device", partial(checks.check_device, settings)
+    yield "training", partial(checks.check_training, settings)
 
 
 def _fail(error: Exception) -> str:

@@ -28,8 +28,8 @@ def serve(
     ] = None,
 ) -> None:
     """Run the services."""
-    from policylens_server.platform.settings import load_settings
     from policylens_server.serve import serve
+    from policylens_server.settings import load_settings
 
     settings = load_settings(host=host, port=port, store=store, redis=redis, device=device)
     serve(settings, services or [])

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policylens_server.caps.binning import edges_of
 from policylens_server.caps.condense import frequent
 from policylens_server.caps.expressions import Mask, States, quote
-from policylens_server.caps.grid import edges_of
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.tree import Among, Below, Holds, Path, Question
 from policylens_server.caps.wording import EXCEPT, Range, Scale, either, negate, spoken

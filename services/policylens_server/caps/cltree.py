@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens_server.caps.binning import BinnedSteps, Floats, is_whole
 from policylens_server.caps.expressions import States
-from policylens_server.caps.grid import Floats, Grid, is_whole
 from policylens_server.caps.tree import Below, Fork, Rows, Tree, graft
 
 
@@ -24,44 +24,44 @@ class _Box:
     imagined: float
     bounds: Floats  # [columns, 2]
 
-    def side(self, grid: Grid, cut: int, position: float, answer: bool) -> Self:
-        column = grid.column[cut]
+    def side(self, binned: BinnedSteps, cut: int, position: float, answer: bool) -> Self:
+        column = binned.column[cut]
         bounds = self.bounds.copy()
         bounds[column, int(answer)] = position
-        rows = self.rows[grid.answers(cut)[self.rows] == answer]
+        rows = self.rows[binned.answers(cut)[self.rows] == answer]
         inherited = self.imagined * np.ptp(bounds[column]) / np.ptp(self.bounds[column])
         return type(self)((*self.route, (cut, answer)), rows, max(inherited, len(rows)), bounds)
 
 
 def grow_cltrees(
-    grid: Grid, states: States, min_steps: int, max_nodes: int, max_height: int
+    binned: BinnedSteps, states: States, min_steps: int, max_nodes: int, max_height: int
 ) -> list[Tree]:
     """A tree of each size from one leaf up: level by level, and the fullest node first."""
-    positions, bounds = _geometry(grid, states)
+    positions, bounds = _geometry(binned, states)
     trees: list[Fork[int] | None] = [None]
     order = itertools.count()
     waiting = [(0, 0, next(order), _Box((), np.arange(len(states)), len(states), bounds))]
     while waiting and len(trees) < max_nodes:
         depth, _, _, box = heapq.heappop(waiting)
-        cut = _sparsest_cut(grid, positions, box, min_steps) if depth < max_height else None
+        cut = _sparsest_cut(binned, positions, box, min_steps) if depth < max_height else None
         if cut is None:
             continue
         trees.append(graft(trees[-1], box.route, Fork(cut)))
         for answer in (True, False):
-            side = box.side(grid, cut, positions[cut], answer)
+            side = box.side(binned, cut, positions[cut], answer)
             heapq.heappush(waiting, (depth + 1, -len(side.rows), next(order), side))
-    return [grid.resolve(tree) for tree in trees]
+    return [binned.resolve(tree) for tree in trees]
 
 
-def _geometry(grid: Grid, states: States) -> tuple[Floats, Floats]:
+def _geometry(binned: BinnedSteps, states: States) -> tuple[Floats, Floats]:
     """Where each cut lies along its column, and the box round all the steps."""
-    positions = np.full(len(grid.column), 0.5)  # a yes-or-no column is two halves of a unit
-    bounds = np.tile([0.0, 1.0], (len(grid.bins), 1))
+    positions = np.full(len(binned.column), 0.5)  # a yes-or-no column is two halves of a unit
+    bounds = np.tile([0.0, 1.0], (len(binned.bins), 1))
     features = {}
-    for cut, question in enumerate(grid.questions):
+    for cut, question in enumerate(binned.questions):
         if isinstance(question, Below):
             positions[cut] = question.threshold
-            features[grid.column[cut]] = question.feature
+            features[binned.column[cut]] = question.feature
     for column, feature in features.items():
         values = states[:, feature]
         margin = 0.5 if is_whole(values) else 0.0  # each whole number has a cell of its own
@@ -69,16 +69,16 @@ def _geometry(grid: Grid, states: States) -> tuple[Floats, Floats]:
     return positions, bounds
 
 
-def _sparsest_cut(grid: Grid, positions: Floats, box: _Box, min_steps: int) -> int | None:
+def _sparsest_cut(binned: BinnedSteps, positions: Floats, box: _Box, min_steps: int) -> int | None:
     steps = len(box.rows)
-    below = grid.sums(box.rows, np.ones((1, steps)))[0]
-    low, high = box.bounds[grid.column].T
+    below = binned.sums(box.rows, np.ones((1, steps)))[0]
+    low, high = box.bounds[binned.column].T
     allowed = (
         (np.minimum(below, steps - below) >= min_steps) & (low < positions) & (positions < high)
     )
     found = []
-    for column in np.unique(grid.column[allowed]):
-        cuts = np.flatnonzero(allowed & (grid.column == column))
+    for column in np.unique(binned.column[allowed]):
+        cuts = np.flatnonzero(allowed & (binned.column == column))
         start, end = box.bounds[column]
         shares = (positions[cuts] - start) / (end - start)
         real = np.concatenate([[0], below[cuts], [steps]])

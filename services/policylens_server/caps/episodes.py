@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from policylens.v1.summary_pb2 import EpisodeOutcome, TraceStep
-from policylens_server.caps.grid import Floats
+from policylens_server.caps.binning import Floats
 from policylens_server.caps.tree import Rows
 from policylens_server.traces.trace import Ending, Trace
 

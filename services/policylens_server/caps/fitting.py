@@ -7,9 +7,9 @@ from typing import TypeAlias
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.binning import BinnedSteps, Floats, bin_steps
 from policylens_server.caps.cltree import grow_cltrees
 from policylens_server.caps.expressions import States
-from policylens_server.caps.grid import Floats, Grid, build_grid
 from policylens_server.caps.policy_tree import best_gains, grow_policy_trees
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.tree import Rows, Tree
@@ -32,14 +32,14 @@ class Sample:
     actions: Rows
     policy: Floats  # [steps, the commonest actions]
     values: Floats
-    grid: Grid
+    binned: BinnedSteps
 
     def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
         """A tree of each size from one leaf up, for as long as there is something to cut."""
         limits = max(FEWEST_STEPS, round(SMALLEST_NODE * len(self.states))), max_nodes, max_height
         if method == pb.SUMMARY_METHOD_CLTREE:
-            return grow_cltrees(self.grid, self.states, *limits)
-        return grow_policy_trees(self.grid, self.policy, self.values, *limits)
+            return grow_cltrees(self.binned, self.states, *limits)
+        return grow_policy_trees(self.binned, self.policy, self.values, *limits)
 
 
 def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
@@ -57,12 +57,12 @@ def draw(
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
     policy = _policy(trace, rows)
     predicates = [predicate for group in groups for predicate in group.predicates]
-    grid = build_grid(trace.features, states, actions, predicates, predicates_only)
-    if len(grid.bins) > MOST_COLUMNS:
+    binned = bin_steps(trace.features, states, actions, predicates, predicates_only)
+    if len(binned.bins) > MOST_COLUMNS:
         few = thin(np.arange(len(rows)), MOST_STEPS // 10)
-        gains = best_gains(grid.take(few), policy[few], values[few], routes=6)
-        grid = grid.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
-    return Sample(states, actions, policy, values, grid)
+        gains = best_gains(binned.take(few), policy[few], values[few], routes=6)
+        binned = binned.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
+    return Sample(states, actions, policy, values, binned)
 
 
 def _policy(trace: Trace, rows: Rows) -> Floats:

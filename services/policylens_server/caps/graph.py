@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.binning import Floats
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.fitting import thin
-from policylens_server.caps.grid import Floats
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.locate import write_tree
 from policylens_server.caps.scores import (

@@ -12,10 +12,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from policylens_server.caps.binning import Floats
 from policylens_server.caps.clauses import AWKWARD_COST, Clause, Vocabulary, every, opposite
 from policylens_server.caps.condense import condense
 from policylens_server.caps.expressions import Mask, States
-from policylens_server.caps.grid import Floats
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.tree import Path, Tree, paths
 from policylens_server.caps.wording import Range

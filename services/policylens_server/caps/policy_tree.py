@@ -9,8 +9,8 @@ from typing import TypeAlias
 
 import numpy as np
 
+from policylens_server.caps.binning import BinnedSteps, Floats
 from policylens_server.caps.expressions import Mask
-from policylens_server.caps.grid import Floats, Grid
 from policylens_server.caps.tree import Fork, Tree, graft, paths
 
 Cuts: TypeAlias = Fork[int] | None
@@ -23,24 +23,29 @@ NOTHING = 1e-6  # a gain this small is rounding error
 
 
 def grow_policy_trees(
-    grid: Grid, policy: Floats, values: Floats, min_steps: int, max_nodes: int, max_height: int
+    binned: BinnedSteps,
+    policy: Floats,
+    values: Floats,
+    min_steps: int,
+    max_nodes: int,
+    max_height: int,
 ) -> list[Tree]:
     """A tree of each size from one leaf up. `policy` is [steps, actions]."""
-    search = _Search(grid, policy, values, min_steps, max_height)
+    search = _Search(binned, policy, values, min_steps, max_height)
     trees: list[Cuts] = [None]
     while len(trees) < max_nodes and (larger := search.extend(trees[-1])):
         trees.append(search.refine(larger))
-    return [grid.resolve(tree) for tree in trees]
+    return [binned.resolve(tree) for tree in trees]
 
 
-def best_gains(grid: Grid, policy: Floats, values: Floats, routes: int) -> Floats:
+def best_gains(binned: BinnedSteps, policy: Floats, values: Floats, routes: int) -> Floats:
     """For each column, the most it could gain anywhere in a greedy tree of `routes` leaves."""
-    search = _Search(grid, policy, values, 1, routes)
-    best = np.full(len(grid.bins), -np.inf)
+    search = _Search(binned, policy, values, 1, routes)
+    best = np.full(len(binned.bins), -np.inf)
     leaves: list[Route] = [()]
     for _ in range(routes):
         route = max(leaves, key=lambda leaf: search.gains(leaf).max())
-        np.maximum.at(best, grid.column, search.gains(route))
+        np.maximum.at(best, binned.column, search.gains(route))
         leaves.remove(route)
         leaves += _sides(route, _best(search.gains(route)))
     return best
@@ -58,14 +63,14 @@ def _best(gains: Floats) -> int:
 
 class _Search:
     def __init__(
-        self, grid: Grid, policy: Floats, values: Floats, min_steps: int, max_height: int
+        self, binned: BinnedSteps, policy: Floats, values: Floats, min_steps: int, max_height: int
     ) -> None:
-        self.grid, self.min_steps, self.max_height = grid, min_steps, max_height
+        self.binned, self.min_steps, self.max_height = binned, min_steps, max_height
         scaled = (values - values.mean()) / (values.std() if values.std() > 1e-12 else np.inf)
         # Summed over a leaf, these rows give its size, its value and its weight on each action.
         self.targets = np.vstack([np.ones(len(values)), scaled, policy.T])
         self.weights = np.array([0, VALUE_WEIGHT, *[ACTION_WEIGHT] * policy.shape[1]])
-        self.price = grid.price * len(values)
+        self.price = binned.price * len(values)
         # Trees of neighbouring sizes share most of their routes.
         self.mask = functools.cache(self._mask)
         self.total = functools.cache(self._total)
@@ -87,7 +92,7 @@ class _Search:
         else:
             lead = self._earnings(tree.yes, yes) - self._earnings(tree.no, no)
             rows = np.flatnonzero(self.mask(route))
-            moved = _best(self.grid.sums(rows, lead[None, rows])[0] - self.price)
+            moved = _best(self.binned.sums(rows, lead[None, rows])[0] - self.price)
         if moved != tree.question:
             tree = max(tree, Fork(moved, tree.yes, tree.no), key=lambda t: self._merit(t, route))
             yes, no = _sides(route, tree.question)
@@ -105,7 +110,7 @@ class _Search:
         """What each cut would add at the end of the route, after its price."""
         rows = np.flatnonzero(self.mask(route))
         total = self.total(route)[:, None]
-        yes = self.grid.sums(rows, self.targets[:, rows])
+        yes = self.binned.sums(rows, self.targets[:, rows])
         no = total - yes
         gains = self._fit(yes) + self._fit(no) - self._fit(total)
         allowed = (np.minimum(yes[0], no[0]) >= self.min_steps) & (gains > NOTHING)
@@ -115,7 +120,7 @@ class _Search:
         if not route:
             return np.ones(self.targets.shape[1], bool)
         cut, answer = route[-1]
-        result: Mask = self.mask(route[:-1]) & (self.grid.answers(cut) == answer)
+        result: Mask = self.mask(route[:-1]) & (self.binned.answers(cut) == answer)
         return result
 
     def _total(self, route: Route) -> Floats:
@@ -138,7 +143,7 @@ class _Search:
         """What every step would earn if it were sent down this branch, with its leaves fixed."""
         if tree is not None:
             yes, no = _sides(route, tree.question)
-            answers = self.grid.answers(tree.question)
+            answers = self.binned.answers(tree.question)
             return np.where(answers, self._earnings(tree.yes, yes), self._earnings(tree.no, no))
         total = self.total(route)
         mean = total / max(total[0], 1)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
+from policylens_server.caps.binning import Floats
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.expressions import parse
-from policylens_server.caps.grid import Floats
 from policylens_server.caps.messages import feature_messages
 from policylens_server.caps.spec import check_spec_alone, naming
 from policylens_server.caps.tree import Holds

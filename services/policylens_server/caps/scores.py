@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policylens_server.caps.grid import Floats
+from policylens_server.caps.binning import Floats
 from policylens_server.caps.tree import Rows
 from policylens_server.traces.trace import Ending, Trace
 

@@ -7,9 +7,9 @@ from collections import defaultdict
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.binning import CATEGORIES_PER_FEATURE, round_cuts
 from policylens_server.caps.expressions import quote
 from policylens_server.caps.fitting import draw
-from policylens_server.caps.grid import CATEGORIES_PER_FEATURE, round_cuts
 from policylens_server.caps.spec import MAX_TEXT
 from policylens_server.caps.tree import Among, Below, paths
 from policylens_server.caps.wording import Range, Scale, spoken

@@ -29,7 +29,7 @@ Progress = Callable[[float, str], None]
 
 
 @dataclass(frozen=True)
-class Options:
+class SummaryOptions:
     method: Method = pb.SUMMARY_METHOD_AUTO
     nodes: int = 0  # at most this many; with no height either, Eq. 4 chooses
     height: int = 0
@@ -58,7 +58,7 @@ class Options:
 
 
 def check_request(
-    features: Sequence[Feature], steps: int, spec: pb.PredicateSpec, options: Options
+    features: Sequence[Feature], steps: int, spec: pb.PredicateSpec, options: SummaryOptions
 ) -> tuple[Group, ...]:
     """Refuses what can be refused before reading the steps. Gives the spec's groups."""
     if steps < 2:
@@ -73,7 +73,7 @@ def summarize(
     trace: Trace,
     spec: pb.PredicateSpec | None = None,
     holdout: Trace | None = None,
-    options: Options = Options(),
+    options: SummaryOptions = SummaryOptions(),
     progress: Progress = lambda done, stage: None,
 ) -> pb.Summary:
     spec = spec or pb.PredicateSpec()
@@ -152,7 +152,7 @@ def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
 
 
 def _choose(
-    trace: Trace, final: Trial, trials: Sequence[Trial], method: Method, options: Options
+    trace: Trace, final: Trial, trials: Sequence[Trial], method: Method, options: SummaryOptions
 ) -> int:
     """The number of nodes: as asked, or by Eq. 4."""
     trees = final.trees[method]
@@ -203,7 +203,7 @@ def _fidelity(
     return fidelity
 
 
-def _notes(summary: pb.Summary, trace: Trace, options: Options) -> list[str]:
+def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[str]:
     notes = []
     if summary.criticality_measure == pb.CRITICALITY_MEASURE_UNSPECIFIED:
         notes.append("No node is critical: that takes action probabilities or Q-values.")

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policylens_server.caps.binning import Floats, is_whole
 from policylens_server.caps.expressions import Mask, States, quote
-from policylens_server.caps.grid import Floats, is_whole
 from policylens_server.traces.trace import Feature
 
 EXCEPT = "anything but"

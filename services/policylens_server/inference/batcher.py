@@ -4,9 +4,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from policylens_server.games.decision import Decision
-from policylens_server.inference.engine import Engine, Memory, Turn
-from policylens_server.platform import metrics
+from policylens_server.explain.objects import Decision
+from policylens_server.runtime.engine import Engine, Memory, Turn
+from policylens_server.telemetry import metrics
 
 # Handing a batch to a thread costs more than a small model does, so only slow ones go there.
 INLINE_SECONDS = 0.005

@@ -1,102 +1,63 @@
-"""Takes in an episode step by step, and makes its video and pages."""
+"""One caller's game: its history, and a decision for each new frame."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import Sequence
 
-import numpy as np
-
-from policylens.patches import Grid
-from policylens.summary import typical_rows
-from policylens.v1 import inference_pb2 as api
-from policylens.v1.models_pb2 import Model
-from policylens_server.caps.locate import check_summary
-from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.inference.screen import Screen, read_screen
-from policylens_server.platform.models import Models
-from policylens_server.platform.transfer import chunks
-from policylens_server.render.episode_page import RATE, Moment, episode_page
-from policylens_server.render.graph_report import to_html
-from policylens_server.render.overlay import as_png, draw_overlay, draw_screen
-
-MAX_STEPS = 108_000  # the longest game that ALE allows, with no frames skipped
-File = api.RenderEpisodeResponse.File
-Files = dict[File.ValueType, bytes]
-
-
-async def render_episode(
-    requests: AsyncIterator[api.RenderEpisodeRequest], models: Models
-) -> AsyncIterator[api.RenderEpisodeResponse]:
-    requests = aiter(requests)
-    first = await anext(requests, None)
-    if first is None or not first.HasField("header"):
-        raise InvalidInputError("the first message must be the header")
-    model = await asyncio.to_thread(models.get, first.header.model)
-    episode = await asyncio.to_thread(Episode, model, first.header)
-    async for request in requests:
-        await asyncio.to_thread(episode.add, request.step)
-        if len(episode.moments) % 50 == 0:
-            yield api.RenderEpisodeResponse(steps_drawn=len(episode.moments))
-    for file, data in (await asyncio.to_thread(episode.finish)).items():
-        for chunk in chunks(data):
-            yield api.RenderEpisodeResponse(file=file, chunk=chunk)
+from policylens.patches import Pixels
+from policylens.v1.inference_pb2 import ExplainOptions, Explanation, Frame
+from policylens_server.errors import InvalidInputError
+from policylens_server.explain.objects import Decision
+from policylens_server.inference.batcher import Batcher
+from policylens_server.inference.replies import Replier
+from policylens_server.runtime.engine import Engine, Memory, Turn
+from policylens_server.runtime.screen import Screen, read_pixels, screen_of
 
 
 class Episode:
-    def __init__(self, model: Model, header: api.EpisodeHeader) -> None:
-        from policylens_server.render.video import Video  # slow to import
-
-        for summary in (header.summary, *header.other_summaries):
-            check_summary(summary)
-        self.model, self.header, self.video = model, header, Video(RATE)
+    def __init__(self, batcher: Batcher) -> None:
+        self.batcher = batcher
         self.screen: Screen | None = None
-        self.moments: list[Moment] = []
-        self.score = 0.0
-        self.typical = set(typical_rows(header.summary))
-        self.pictures: dict[int, bytes] = {}
+        self.memory: Memory | None = None
 
-    def add(self, step: api.EpisodeStep) -> None:
-        row, explanation = len(self.moments), step.explanation
-        if row == MAX_STEPS:
-            raise LimitError(f"an episode can have {MAX_STEPS:,} steps at most")
+    async def advance(self, screen: Screen, new_episode: bool = False) -> Decision:
+        """If this fails, the history stays as it was."""
+        turn = Turn(None if new_episode else self.memory, screen)
+        self.memory, decision = await self.batcher.submit(turn)
+        self.screen = screen
+        return decision
+
+    async def replay(self, frames: Sequence[Pixels]) -> Decision:
+        """The decision on the last of `frames`, reached just as a stream would reach it."""
+        for frame in frames:
+            decision = await self.advance(
+                screen_of(frame, self.batcher.engine.grid, 0, self.screen)
+            )
+        return decision
+
+    async def explain(self, decision: Decision, replier: Replier, reply: Explanation) -> None:
+        assert self.screen is not None
+        if "overlay" in replier.fields:  # drawing is too slow for the event loop
+            await asyncio.to_thread(replier.fill, reply, decision, self.screen.pixels)
+        else:
+            replier.fill(reply, decision, self.screen.pixels)
+
+
+def read_history(frames: Sequence[Frame], engine: Engine) -> list[Pixels]:
+    """Those of a stateless call's frames that the model reads."""
+    if not frames:
+        raise InvalidInputError("the request has no frames")
+    history = []
+    for index in range(len(frames))[-engine.model.history :]:
         try:
-            self.screen = read_screen(step.frame, Grid(self.model.frame_height), row, self.screen)
-            self._check(step)
+            history.append(read_pixels(frames[index], engine.grid))
         except InvalidInputError as error:
-            raise InvalidInputError(f"step {row}: {error}") from None
-        caption = f"Step {row:,}     Score {self.score:,g}"
-        self.video.add(draw_overlay(self.model, self.screen.pixels, explanation, caption))
-        if row in self.typical:
-            self.pictures[row] = as_png(draw_screen(self.model, self.screen.pixels, explanation))
-        self.moments.append(Moment.of(step))
-        self.score += step.reward
+            raise InvalidInputError(f"frames[{index}]: {error}") from None
+    return history
 
-    def finish(self) -> Files:
-        if not self.moments:
-            raise InvalidInputError("the episode has no steps")
-        video = self.video.finish()
-        return {
-            File.FILE_VIDEO: video,
-            File.FILE_REPORT: episode_page(self.model, self.header, self.moments, video).encode(),
-            File.FILE_GRAPH: to_html(self.header.summary, self.pictures).encode(),
-        }
 
-    def _check(self, step: api.EpisodeStep) -> None:
-        model, explanation = self.model, step.explanation
-        patches, reasons, actions = (
-            explanation.patches,
-            explanation.reasons,
-            range(len(model.actions)),
-        )
-        numbers = [*explanation.logits, *reasons.concept_margins, reasons.bias_margin]
-        if not (
-            explanation.action in actions
-            and reasons.foil in actions
-            and len(explanation.logits) == len(actions)
-            and len(reasons.concept_margins) == len(model.concepts)
-            and len(reasons.sentence) < 500
-            and len(patches.places) == len(patches.gates) <= model.keep
-            and len(patches.attention) == len(patches.places) * len(model.concepts)
-            and all(0 <= place < model.rows * model.columns for place in patches.places)
-            and np.isfinite([*numbers, explanation.value, step.reward]).all()
-        ):
-            raise InvalidInputError(f"not an explanation by {model.name}, with its reasons")
+async def explain_once(
+    batcher: Batcher, frames: Sequence[Pixels], options: ExplainOptions
+) -> Explanation:
+    game, replier, reply = Episode(batcher), Replier(batcher.engine, options), Explanation()
+    await game.explain(await game.replay(frames), replier, reply)
+    return reply

@@ -14,15 +14,15 @@ from policylens.v1.inference_pb2 import ExplainOptions
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.catalogue import Catalogue
-from policylens_server.inference.game import explain_once
+from policylens_server.inference.episode import explain_once
+from policylens_server.inference.model_cache import ModelCache
 
 MAX_BATCH = 256
 
 
 class KServeServicer(GRPCInferenceServiceServicer):
-    def __init__(self, catalogue: Catalogue, capacity: Capacity) -> None:
-        self.catalogue, self.capacity = catalogue, capacity
+    def __init__(self, cache: ModelCache, capacity: Capacity) -> None:
+        self.cache, self.capacity = cache, capacity
 
     async def ServerLive(self, request: object, context: object) -> api.ServerLiveResponse:
         return api.ServerLiveResponse(live=True)
@@ -37,7 +37,7 @@ class KServeServicer(GRPCInferenceServiceServicer):
         self, request: api.ModelReadyRequest, context: object
     ) -> api.ModelReadyResponse:
         try:
-            await self.catalogue.get(_name(request.name, request.version))
+            await self.cache.get(_name(request.name, request.version))
         except NotFoundError:
             return api.ModelReadyResponse(ready=False)
         return api.ModelReadyResponse(ready=True)
@@ -45,7 +45,7 @@ class KServeServicer(GRPCInferenceServiceServicer):
     async def ModelMetadata(
         self, request: api.ModelMetadataRequest, context: object
     ) -> api.ModelMetadataResponse:
-        engine = (await self.catalogue.get(_name(request.name, request.version))).engine
+        engine = (await self.cache.get(_name(request.name, request.version))).engine
         model, platform = engine.model, f"onnxruntime_{engine.source.device}"
         reply = api.ModelMetadataResponse(
             name=request.name, versions=[str(model.version)], platform=platform
@@ -59,7 +59,7 @@ class KServeServicer(GRPCInferenceServiceServicer):
         self, request: api.ModelInferRequest, context: object
     ) -> api.ModelInferResponse:
         with self.capacity:
-            batcher = await self.catalogue.get(_name(request.model_name, request.model_version))
+            batcher = await self.cache.get(_name(request.model_name, request.model_version))
             model, shapes = batcher.engine.model, _output_shapes(batcher.engine.model)
             wanted = dict.fromkeys(output.name for output in request.outputs) or shapes
             if unknown := wanted.keys() - shapes.keys():

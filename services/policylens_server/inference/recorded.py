@@ -2,9 +2,9 @@
 
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.inference.engine import Engine, Turn
 from policylens_server.inference.replies import Replier
-from policylens_server.inference.screen import read_screen
+from policylens_server.runtime.engine import Engine, Turn
+from policylens_server.runtime.screen import read_screen
 
 MAX_FRAMES = 1024
 

@@ -5,11 +5,11 @@ import numpy as np
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation
 from policylens_server.errors import InvalidInputError
-from policylens_server.games.decision import Decision, things
-from policylens_server.games.features import feature_names, feature_values
-from policylens_server.inference.engine import Engine
-from policylens_server.inference.reasons import default_foil, give_reasons
+from policylens_server.explain.features import feature_names, feature_values
+from policylens_server.explain.objects import Decision, find_objects
+from policylens_server.explain.reasons import default_foil, give_reasons
 from policylens_server.render.overlay import overlay_png
+from policylens_server.runtime.engine import Engine
 
 OPTIONAL = ("earlier_masks", "reasons", "features", "overlay")
 FIELDS = frozenset(Explanation.DESCRIPTOR.fields_by_name)
@@ -68,7 +68,7 @@ class Replier:
             self._interpret(reply, decision, fields)
 
     def _interpret(self, reply: Explanation, decision: Decision, fields: set[str]) -> None:
-        model, seen = self.model, things(decision)
+        model, seen = self.model, find_objects(decision)
         if "reasons" in fields:
             foil = self.foil
             if foil is None or foil == reply.action:

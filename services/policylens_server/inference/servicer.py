@@ -16,19 +16,19 @@ from policylens.v1.inference_pb2_grpc import (
     add_InferenceServiceServicer_to_server,
 )
 from policylens_server.errors import RefusedError
-from policylens_server.inference.audit.audit import run_audit
+from policylens_server.explain.audit.report import run_audit
+from policylens_server.explain.what_if import hide
 from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.catalogue import Catalogue
-from policylens_server.inference.episode import render_episode
-from policylens_server.inference.game import Game, explain_once, read_history
+from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.inference.kserve import KServeServicer
+from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.recorded import explain_recorded
+from policylens_server.inference.render_episode import render_episode
 from policylens_server.inference.replies import Replier
-from policylens_server.inference.screen import read_screen
-from policylens_server.inference.what_if import hide
-from policylens_server.platform import metrics
-from policylens_server.platform.host import Host
-from policylens_server.platform.statuses import status_of
+from policylens_server.rpc.host import Host
+from policylens_server.runtime.screen import read_screen
+from policylens_server.statuses import status_of
+from policylens_server.telemetry import metrics
 
 MAX_LONG_CALLS = 4
 
@@ -36,22 +36,22 @@ MAX_LONG_CALLS = 4
 def mount(host: Host) -> None:
     servicer = InferenceServicer(host)
     host.mount(add_InferenceServiceServicer_to_server, servicer, api.DESCRIPTOR)
-    kserve = KServeServicer(servicer.catalogue, servicer.capacity)
+    kserve = KServeServicer(servicer.cache, servicer.capacity)
     host.mount(add_GRPCInferenceServiceServicer_to_server, kserve, open_inference_pb2.DESCRIPTOR)
-    host.keep_running(servicer.catalogue.tidy)
+    host.keep_running(servicer.cache.tidy)
 
 
 class InferenceServicer(InferenceServiceServicer):
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.catalogue = Catalogue(host)
+        self.cache = ModelCache(host)
         self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
         # These hold a thread or much memory for a long time, so they must not crowd out the rest.
         self.long_calls = Capacity(MAX_LONG_CALLS, "batches, audits and videos at once")
 
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
         with self.capacity:
-            batcher = await self.catalogue.get(request.model)
+            batcher = await self.cache.get(request.model)
             return await explain_once(
                 batcher, read_history(request.frames, batcher.engine), request.options
             )
@@ -63,7 +63,7 @@ class InferenceServicer(InferenceServiceServicer):
             request = await context.read()
             if request is grpc.aio.EOF:
                 return
-            game = Game(await self.catalogue.get(request.model))
+            game = Episode(await self.cache.get(request.model))
             engine, sequence = game.batcher.engine, 0
             replier = Replier(engine, api.ExplainOptions())
             while request is not grpc.aio.EOF:
@@ -87,12 +87,12 @@ class InferenceServicer(InferenceServiceServicer):
         self, request: api.BatchExplainRequest, context: object
     ) -> api.BatchExplainResponse:
         with self.long_calls:
-            engine = (await self.catalogue.get(request.model)).engine
+            engine = (await self.cache.get(request.model)).engine
             return await asyncio.to_thread(explain_recorded, engine, request)
 
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
         with self.capacity:
-            batcher = await self.catalogue.get(request.model)
+            batcher = await self.cache.get(request.model)
             frames = read_history(request.frames, batcher.engine)
             painted = await hide(request, frames, batcher)
             return api.WhatIfResponse(
@@ -102,7 +102,7 @@ class InferenceServicer(InferenceServiceServicer):
 
     async def Audit(self, request: AuditRequest, context: object) -> AsyncIterator[AuditResponse]:
         with self.long_calls:
-            news = run_audit(self.host, (await self.catalogue.get(request.model)).engine, request)
+            news = run_audit(self.host, (await self.cache.get(request.model)).engine, request)
             while (reply := await asyncio.to_thread(next, news, None)) is not None:
                 yield reply
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_server.games.decision import Floats
+from policylens_server.explain.objects import Floats
 from policylens_server.render.overlay import COLOURS, INK, PAPER, as_png, draw_screen, font
 
 Row = tuple[Pixels, Explanation, Mapping[str, Floats]]

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_server.games.decision import name_pair
+from policylens_server.explain.objects import name_pair
 
 SCALE = 3
 PANEL = 340

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from policylens.patches import SIDE
-from policylens_server.games.library import parse_config
-from policylens_server.sct.agent import Agent
-from policylens_server.sct.architectures import load_agent
+from policylens_server.configs.library import parse_config
+from policylens_server.sct.networks.agent import Agent
+from policylens_server.sct.networks.architectures import load_agent
 
 
 def saliency(agent: Agent, frames: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from policylens_server.caps.locate import check_summary
 from policylens_server.caps.messages import action_messages, feature_messages
 from policylens_server.caps.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError
-from policylens_server.platform.shelf import Shelf, new_id
-from policylens_server.platform.store import Store
+from policylens_server.storage.collection import Collection, new_id
+from policylens_server.storage.store import Store
 from policylens_server.traces import stored
 from policylens_server.traces.read import Columns, read_trace
 from policylens_server.traces.trace import Ending, Trace
@@ -21,9 +21,9 @@ MAX_DISPLAY_NAME = 200
 
 class Library:
     def __init__(self, store: Store) -> None:
-        self.traces = Shelf(store, "traces", "trace", api.Trace)
-        self.specs = Shelf(store, "predicateSpecs", "predicate spec", PredicateSpec)
-        self.summaries = Shelf(store, "summaries", "summary", Summary)
+        self.traces = Collection(store, "traces", "trace", api.Trace)
+        self.specs = Collection(store, "predicateSpecs", "predicate spec", PredicateSpec)
+        self.summaries = Collection(store, "summaries", "summary", Summary)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         trace = read_trace(path, request.filename, _columns(request.columns))

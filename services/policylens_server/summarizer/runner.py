@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.jobs_pb2 import Progress
 from policylens_server.caps.messages import features_of
-from policylens_server.caps.summarize import Options, check_request, summarize
+from policylens_server.caps.summarize import SummaryOptions, check_request, summarize
 from policylens_server.errors import InvalidInputError, PreconditionError
-from policylens_server.platform.worker import Attempt
+from policylens_server.jobs.worker import Attempt
 from policylens_server.summarizer.library import MAX_DISPLAY_NAME, Library
 from policylens_server.traces.align import align
 
@@ -59,8 +59,8 @@ class SummaryRunner:
         return self.library.add_summary(attempt.id, summary)
 
 
-def _options(request: api.CreateSummaryRequest) -> Options:
-    discount = request.discount if request.HasField("discount") else Options.discount
-    return Options(
+def _options(request: api.CreateSummaryRequest) -> SummaryOptions:
+    discount = request.discount if request.HasField("discount") else SummaryOptions.discount
+    return SummaryOptions(
         request.method, request.node_count, request.height, discount, request.predicates_only
     )

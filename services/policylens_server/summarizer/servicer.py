@@ -17,8 +17,8 @@ from policylens_server.caps.messages import features_of
 from policylens_server.caps.predicates import check_spec
 from policylens_server.caps.spec import write_spec
 from policylens_server.caps.starter import suggest_spec
-from policylens_server.platform.host import Host
-from policylens_server.platform.transfer import chunks, receive
+from policylens_server.rpc.host import Host
+from policylens_server.rpc.transfer import chunks, receive
 from policylens_server.summarizer.formats import render
 from policylens_server.summarizer.library import Library
 from policylens_server.summarizer.runner import SummaryRunner, settle

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from google.protobuf.wrappers_pb2 import Int64Value
 
 from policylens_server.errors import CorruptDataError
-from policylens_server.platform.models import CURVE
-from policylens_server.platform.shelf import Shelf
-from policylens_server.platform.store import Store
+from policylens_server.models.registry import CURVE
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.store import Store
 from policylens_server.training import curves
 
 log = logging.getLogger(__name__)
@@ -23,16 +23,16 @@ class Checkpoint:
 
 class Checkpoints:
     def __init__(self, store: Store, job: str) -> None:
-        self.shelf = Shelf(store, f"jobs/{job}/checkpoints", "checkpoint", Int64Value)
+        self.collection = Collection(store, f"jobs/{job}/checkpoints", "checkpoint", Int64Value)
 
     def exist(self) -> bool:
-        return bool(self.shelf.ids())
+        return bool(self.collection.ids())
 
     def latest(self) -> Checkpoint | None:
-        for identifier in reversed(self.shelf.ids()):
+        for identifier in reversed(self.collection.ids()):
             try:
-                curve = curves.from_csv(self.shelf.read(identifier, CURVE))
-                return Checkpoint(self.shelf.read(identifier, STATE), curve)
+                curve = curves.from_csv(self.collection.read(identifier, CURVE))
+                return Checkpoint(self.collection.read(identifier, STATE), curve)
             except CorruptDataError as error:
                 log.error("passing over a checkpoint: %s", error)
         return None
@@ -40,6 +40,6 @@ class Checkpoints:
     def save(self, attempt: int, steps: int, checkpoint: Checkpoint) -> None:
         # Ids sort by attempt first, so a worker that has lost the job cannot overwrite its heir.
         contents = {STATE: checkpoint.state, CURVE: curves.to_csv(checkpoint.curve)}
-        self.shelf.create(f"{attempt:06}-{steps:012}", Int64Value(value=steps), contents)
-        for older in self.shelf.ids()[:-2]:  # the one before stays for whoever is reading it
-            self.shelf.delete(older)
+        self.collection.create(f"{attempt:06}-{steps:012}", Int64Value(value=steps), contents)
+        for older in self.collection.ids()[:-2]:  # the one before stays for whoever is reading it
+            self.collection.delete(older)

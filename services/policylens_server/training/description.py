@@ -4,8 +4,8 @@ import yaml
 
 from policylens.patches import SIDE, Pixels
 from policylens.v1.models_pb2 import Environment, Model
-from policylens_server.games.config import GameConfig
-from policylens_server.games.environments import describe
+from policylens_server.configs.schema import GameConfig
+from policylens_server.envs.atari import describe
 
 
 def spec_text(config: GameConfig) -> str:

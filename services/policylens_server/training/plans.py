@@ -5,15 +5,15 @@ import importlib.util
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.caps.predicates import compile_groups
 from policylens_server.caps.spec import read_spec
+from policylens_server.configs.library import built_in, check_config, config_text, parse_config
+from policylens_server.configs.schema import GameConfig
+from policylens_server.envs.atari import describe
 from policylens_server.errors import InvalidInputError, PreconditionError
-from policylens_server.games.config import GameConfig
-from policylens_server.games.environments import describe
-from policylens_server.games.features import feature_names
-from policylens_server.games.library import built_in, check_config, config_text, parse_config
-from policylens_server.platform.annotations import AnnotationSets
-from policylens_server.platform.host import Host
-from policylens_server.platform.models import CONFIG, WEIGHTS, key_of
-from policylens_server.platform.shelf import check_id, new_id
+from policylens_server.explain.features import feature_names
+from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
+from policylens_server.rpc.host import Host
+from policylens_server.storage.annotation_sets import AnnotationSets
+from policylens_server.storage.collection import check_id, new_id
 from policylens_server.traces.trace import Feature
 from policylens_server.training.description import spec_text
 

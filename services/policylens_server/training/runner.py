@@ -15,12 +15,12 @@ from typing import Any
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import TrainingPlan
+from policylens_server.configs.library import parse_config
 from policylens_server.errors import PreconditionError
-from policylens_server.games.library import parse_config
-from policylens_server.platform.annotations import AnnotationSets
-from policylens_server.platform.host import Host
-from policylens_server.platform.models import CONFIG, CURVE, GRAPH, WEIGHTS, key_of
-from policylens_server.platform.worker import Attempt
+from policylens_server.jobs.worker import Attempt
+from policylens_server.models.registry import CONFIG, CURVE, GRAPH, WEIGHTS, key_of
+from policylens_server.rpc.host import Host
+from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.training import curves, files
 from policylens_server.training.checkpoints import Checkpoint, Checkpoints
 

@@ -12,15 +12,15 @@ from policylens.v1.training_pb2_grpc import (
     TrainingServiceServicer,
     add_TrainingServiceServicer_to_server,
 )
+from policylens_server.concepts.coco import read_coco
 from policylens_server.errors import InvalidInputError, PreconditionError
-from policylens_server.platform.annotations import AnnotationSets
-from policylens_server.platform.host import Host
-from policylens_server.platform.models import CURVE
-from policylens_server.platform.transfer import receive
+from policylens_server.models.registry import CURVE
 from policylens_server.render.curve import curve_events, curve_svg, curve_text
+from policylens_server.rpc.host import Host
+from policylens_server.rpc.transfer import receive
+from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.training import curves
 from policylens_server.training.checkpoints import Checkpoints
-from policylens_server.training.coco import read_coco
 from policylens_server.training.plans import make_plan
 from policylens_server.training.runner import train
 
@@ -41,14 +41,14 @@ class TrainingServicer(TrainingServiceServicer):
         return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id)
 
     def ResumeTraining(self, request: api.ResumeTrainingRequest, context: object) -> Job:
-        identifier = self.jobs.shelf.id(request.job)
+        identifier = self.jobs.collection.id(request.job)
         job = self.jobs.get(identifier)
         if job.kind != Job.KIND_TRAINING or job.state not in (
             Job.STATE_CANCELLED,
             Job.STATE_FAILED,
         ):
             raise PreconditionError(f"{job.name} is not a cancelled or failed training job")
-        plan = api.TrainingPlan.FromString(self.jobs.shelf.read(identifier, "request"))
+        plan = api.TrainingPlan.FromString(self.jobs.collection.read(identifier, "request"))
         plan.resumed_jobs.insert(0, identifier)
         return self.jobs.submit(Job.KIND_TRAINING, job.description, plan, request.request_id)
 
@@ -56,7 +56,7 @@ class TrainingServicer(TrainingServiceServicer):
         self, request: api.RenderCurveRequest, context: object
     ) -> api.RenderCurveResponse:
         if request.name.startswith("jobs/"):
-            identifier = self.jobs.shelf.id(request.name)
+            identifier = self.jobs.collection.id(request.name)
             self.jobs.get(identifier)
             checkpoint = Checkpoints(self.host.store, identifier).latest()
             if checkpoint is None:
@@ -87,16 +87,16 @@ class TrainingServicer(TrainingServiceServicer):
     def GetAnnotationSet(
         self, request: api.GetAnnotationSetRequest, context: object
     ) -> api.AnnotationSet:
-        return self.annotations.shelf.get(self.annotations.shelf.id(request.name))
+        return self.annotations.collection.get(self.annotations.collection.id(request.name))
 
     def ListAnnotationSets(
         self, request: api.ListAnnotationSetsRequest, context: object
     ) -> api.ListAnnotationSetsResponse:
-        found, token = self.annotations.shelf.page(request.page_size, request.page_token)
+        found, token = self.annotations.collection.page(request.page_size, request.page_token)
         return api.ListAnnotationSetsResponse(annotation_sets=found, next_page_token=token)
 
     def DeleteAnnotationSet(
         self, request: api.DeleteAnnotationSetRequest, context: object
     ) -> Empty:
-        self.annotations.shelf.delete(self.annotations.shelf.id(request.name))
+        self.annotations.collection.delete(self.annotations.collection.id(request.name))
         return Empty()

@@ -20,13 +20,13 @@ import numpy as np
 import torch
 from google.protobuf import json_format
 
+from policylens_server.configs.schema import GameConfig
 from policylens_server.errors import RefusedError
-from policylens_server.games.config import GameConfig
-from policylens_server.platform.model_graph import METADATA
-from policylens_server.platform.models import GRAPH, WEIGHTS
-from policylens_server.sct import team
-from policylens_server.sct.export import export, own_play
-from policylens_server.sct.run import Run
+from policylens_server.models.contract import METADATA
+from policylens_server.models.registry import GRAPH, WEIGHTS
+from policylens_server.sct.learning import distributed
+from policylens_server.sct.learning.export import export, own_play
+from policylens_server.sct.learning.run import Run
 from policylens_server.training import files
 from policylens_server.training.description import describe_model
 
@@ -39,9 +39,9 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
     if config.processes > 1:
         _emit(stage="waiting for the other processes")
-        team.gather(meeting, config.processes, config.device)
+        distributed.gather(meeting, config.processes, config.device)
         for data in inputs.values():
-            team.share(data)
+            distributed.share(data)
     run = _prepare(inputs, rank=0)
     if not inputs[files.START]:
         reported = 0.0
@@ -77,8 +77,8 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
 
 
 def follow(meeting: str) -> None:
-    rank = team.join(meeting)
-    inputs = {name: team.share(None) for name in files.INPUTS}
+    rank = distributed.join(meeting)
+    inputs = {name: distributed.share(None) for name in files.INPUTS}
     run = _prepare(inputs, rank)
     if not inputs[files.START]:
         for _ in run.warm_up():
@@ -89,7 +89,7 @@ def follow(meeting: str) -> None:
 
 def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
-    team.take_device(config.device, rank)
+    distributed.take_device(config.device, rank)
     annotations = None
     if inputs[files.ANNOTATIONS]:
         arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))

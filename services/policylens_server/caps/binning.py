@@ -1,0 +1,173 @@
+"""The cuts that a tree may make. They are round numbers, so a label can state them exactly."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.caps.expressions import Condition, Mask, States
+from policylens_server.caps.tree import Among, Below, Fork, Holds, Question, Rows, Tree
+from policylens_server.traces.trace import Feature
+
+Floats = NDArray[np.float64]
+
+CUTS_PER_FEATURE = 128
+CATEGORIES_PER_FEATURE = 16
+CATEGORIES_PER_CUT = 5  # more would not fit in a label
+
+# What a cut must gain to be preferred, as a share of all steps.
+PRICE_PER_DIGIT = 0.0003
+PRICE_OUTSIDE_SPEC = 0.004
+
+
+@dataclass(frozen=True)
+class BinnedSteps:
+    """Steps sorted into bins. Bins are numbered through all the columns, and so are cuts:
+    a step answers yes to cut `c` when its bin in `column[c]` is at most `c`.
+    """
+
+    bins: NDArray[np.intp]  # [columns, steps]
+    questions: tuple[Question | None, ...]  # [cuts]; a column's last bin has none
+    column: NDArray[np.intp]  # [cuts]
+    price: Floats  # [cuts]
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, bins=self.bins[:, rows])
+
+    def keep(self, columns: Rows) -> Self:
+        cuts = np.flatnonzero(np.isin(self.column, columns))
+        return type(self)(
+            bins=np.searchsorted(cuts, self.bins[columns]),
+            questions=tuple(self.questions[cut] for cut in cuts),
+            column=np.searchsorted(columns, self.column[cuts]),
+            price=self.price[cuts],
+        )
+
+    def answers(self, cut: int) -> Mask:
+        result: Mask = self.bins[self.column[cut]] <= cut
+        return result
+
+    def sums(self, rows: Rows, weights: Floats) -> Floats:
+        """For every cut, the sum of `weights` [k, rows] over the rows that answer yes."""
+        bins = self.bins[:, rows].ravel()
+        columns, cuts = len(self.bins), len(self.column)
+        by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
+        running = np.cumsum(by_bin, axis=1)  # runs on through the columns, each of which sums alike
+        result: Floats = running - weights.sum(axis=1)[:, None] * self.column
+        return result
+
+    def resolve(self, tree: Fork[int] | None) -> Tree:
+        if tree is None:
+            return None
+        question = self.questions[tree.question]
+        assert question is not None
+        return Fork(question, self.resolve(tree.yes), self.resolve(tree.no))
+
+
+def bin_steps(
+    features: Sequence[Feature],
+    states: States,
+    actions: Rows,
+    predicates: Sequence[Holds],
+    predicates_only: bool = False,
+) -> BinnedSteps:
+    surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
+    spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
+    columns: list[tuple[dict[Question, float], Rows]] = []
+
+    def add_yes_or_no(question: Question, price: float) -> None:
+        columns.append(({question: price}, (~question(states)).astype(np.intp)))
+
+    for predicate in predicates:
+        edges = edges_of(predicate.condition, features)
+        for edge in edges:
+            spoken[edge.feature].add(edge.threshold)
+        if len(edges) != 1:  # with one edge, the predicate is that cut
+            # With more, one side is in several pieces, which takes more words.
+            add_yes_or_no(predicate, PRICE_OUTSIDE_SPEC if edges else PRICE_PER_DIGIT / 2)
+    for index, feature in enumerate(features):
+        values = states[:, index]
+        if feature.categories:
+            sets = () if predicates_only else _category_sets(values.astype(np.intp), actions)
+            for categories in sets:
+                price = surcharge + PRICE_PER_DIGIT * len(categories)
+                add_yes_or_no(Among(index, categories), price)
+            continue
+        free = () if predicates_only else round_cuts(values)
+        prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
+        prices |= dict.fromkeys(spoken[index], 0.0)
+        if predicates_only and not prices:
+            continue
+        thresholds = sorted(prices)
+        bins = np.searchsorted(thresholds, values, side="right")
+        columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
+
+    sizes = [len(cuts) + 1 for cuts, _ in columns]
+    starts = np.cumsum(sizes) - sizes
+    return BinnedSteps(
+        bins=np.array([bins for _, bins in columns]) + starts[:, None],
+        questions=tuple(question for cuts, _ in columns for question in (*cuts, None)),
+        column=np.repeat(np.arange(len(columns)), sizes),
+        price=np.array([price for cuts, _ in columns for price in (*cuts.values(), math.inf)]),
+    )
+
+
+def is_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all() and np.abs(values).max() < 2**50)
+
+
+def round_cuts(values: Floats, count: int = CUTS_PER_FEATURE) -> Iterator[tuple[float, int]]:
+    """Thresholds spread over the values, each with the number of digits it takes to state."""
+    ordered = np.sort(values)
+    marks = np.unique(ordered)
+    if len(marks) > count:
+        marks = np.unique(ordered[np.linspace(0, len(ordered) - 1, count + 1).astype(np.intp)])
+    whole = is_whole(values)
+    for low, high in zip(marks.tolist(), marks[1:].tolist(), strict=False):
+        cut, digits = roundest(low, high)
+        yield (math.ceil(cut) - 0.5, 1) if whole else (cut, digits)
+
+
+def roundest(low: float, high: float) -> tuple[float, int]:
+    """The number above `low` and at most `high` with the fewest digits, and how many those are."""
+    if low < 0 <= high:
+        return 0.0, 0
+    middle = low / 2 + high / 2
+    for digits in range(1, 15):
+        rounded = float(f"{middle:.{digits}g}")
+        if low < rounded <= high:
+            return rounded, digits
+    return high, 15
+
+
+def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
+    """Where a predicate on one numeric feature changes its answer, if at numbers it names."""
+    if len(condition.features) != 1:
+        return []
+    (index,) = condition.features
+    if features[index].categories:
+        return []
+    constants = np.array(sorted(condition.constants))
+    probes = np.zeros((3, len(constants), len(features)))
+    probes[:, :, index] = (
+        np.nextafter(constants, -np.inf),
+        constants,
+        np.nextafter(constants, np.inf),
+    )
+    before, at, after = (condition(states) for states in probes)
+    thresholds = [*constants[before != at], *probes[2, at != after, index]]
+    return [Below(index, float(threshold) + 0.0) for threshold in sorted(thresholds)]
+
+
+def _category_sets(codes: Rows, actions: Rows) -> list[tuple[int, ...]]:
+    """The common categories one by one, and together those that lead to the same action."""
+    common = np.argsort(-np.bincount(codes), kind="stable")[:CATEGORIES_PER_FEATURE].tolist()
+    by_action: dict[int, list[int]] = {}
+    for code in common:
+        usual = int(np.bincount(actions[codes == code], minlength=1).argmax())
+        by_action.setdefault(usual, []).append(code)
+    together = [tuple(sorted(group[:CATEGORIES_PER_CUT])) for group in by_action.values()]
+    return list(dict.fromkeys([*((code,) for code in common), *together]))

@@ -1,0 +1,1 @@
+"""What marks a concept in a frame: colour rules and annotations."""

@@ -1,0 +1,166 @@
+"""The config of a training run. docs/training.md explains each setting."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from policylens.patches import Grid
+from policylens_server.envs.atari import describe
+from policylens_server.explain.features import feature_stem
+
+MAX_CONCEPTS = 12
+
+
+def _rising(span: tuple[int, int]) -> tuple[int, int]:
+    if not 0 <= span[0] <= span[1]:
+        raise ValueError("expected [first, last] with 0 <= first <= last")
+    return span
+
+
+Span = Annotated[tuple[int, int], AfterValidator(_rising)]  # both ends included
+Channel = Annotated[int, Field(ge=0, le=255)]
+Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=128)]
+Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,40}$")]
+Share = Annotated[float, Field(ge=0, le=1)]
+Rate = Annotated[float, Field(gt=0)]
+Width = Annotated[int, Field(ge=4, le=512)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class Rule(Section):
+    """Marks the pixels that meet all of its conditions."""
+
+    colours: Colours | None = None
+    except_colours: Colours = []
+    rows: Span | None = None
+    columns: Span | None = None
+    on_lines_with: Colours | None = None  # the line shows one of these, within `columns`
+    # These two judge each run: pixels side by side on a line that meet the conditions above.
+    width: Span | None = None
+    alone: bool | None = None  # whether it touches no other run, even at a corner
+
+
+class Concept(Section):
+    name: Name
+    rules: list[Rule] = Field(default=[], max_length=32)
+
+
+class Environment(Section):
+    """The defaults are those of the stock `ALE/<Game>-v5`."""
+
+    id: str
+    frame_skip: int = Field(default=4, ge=1, le=16)
+    sticky_actions: Share = 0.25
+    pool_frames: bool = False
+
+    @model_validator(mode="after")
+    def _has_frames_to_pool(self) -> Self:
+        if self.pool_frames and self.frame_skip < 2:
+            raise ValueError("pool_frames needs a frame_skip of 2 or more")
+        return self
+
+
+class Network(Section):
+    architecture: Literal["sparse", "unguided", "paper", "cnn"] = "sparse"
+    keep: int = Field(default=64, ge=1, le=336)  # K, the most patches kept in a frame
+    encoder_width: Width = 64
+    policy_width: Width = 64
+    object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
+    reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
+    scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
+    # By action name. It steers the first games, where random play would never earn a reward.
+    initial_bias: dict[str, float] = Field(default={}, max_length=18)
+
+
+class Guidance(Section):
+    guider_width: Width = 16
+    frames: int = Field(default=200, ge=1, le=2000)  # of random play, for colour rules to label
+    warm_up: int = Field(default=1000, ge=1, le=100_000)  # batches before PPO starts
+    batches: int = Field(default=4, ge=1, le=64)  # in each PPO update
+    learning_rate: Rate = 1e-3
+
+
+class Ppo(Section):
+    environments: int = Field(default=32, ge=1, le=512)
+    horizon: int = Field(default=64, ge=2, le=512)
+    minibatches: int = Field(default=8, ge=1, le=256)
+    epochs: int = Field(default=4, ge=1, le=32)
+    learning_rate: Rate = 2e-3  # falls to zero over the run, as does `entropy`
+    entropy: Share = 0.01
+    clip: Share = 0.2
+    discount: Share = 0.99
+    final_discount: Share | None = None  # if set, `discount` moves to it over the run
+    gae_lambda: Share = 0.95
+    reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
+    reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
+
+
+class Predicate(Section):
+    text: str
+    when: str
+
+
+class PredicateGroup(Section):
+    name: str = ""
+    predicates: list[Predicate] = Field(max_length=64)
+
+
+class Predicates(Section):
+    """A predicate spec over the concept features, for `policylens play`."""
+
+    actions: list[Name] = Field(default=[], max_length=18)  # what a player would call each
+    groups: list[PredicateGroup] = Field(default=[], max_length=32)
+
+
+class GameConfig(Section):
+    environment: Environment
+    # An earlier concept wins a patch that two share, and is kept first.
+    concepts: list[Concept] = Field(min_length=1, max_length=MAX_CONCEPTS)
+    anchor: str | None = None  # the concept from which offsets are measured
+    steps: int = Field(default=5_000_000, ge=1, le=10**9)
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    device: Literal["cpu", "cuda"] = "cpu"
+    processes: int = Field(default=1, ge=1, le=64)
+    network: Network = Network()
+    guidance: Guidance = Guidance()
+    ppo: Ppo = Ppo()
+    predicates: Predicates | None = None
+
+    @property
+    def concept_names(self) -> list[str]:
+        return [concept.name for concept in self.concepts]
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(describe(self.environment.id).height)
+
+    @field_validator("anchor")
+    @classmethod
+    def _names_a_concept(cls, anchor: str | None, known: ValidationInfo) -> str | None:
+        names = {feature_stem(one.name): one.name for one in known.data.get("concepts", [])}
+        if anchor is not None and feature_stem(anchor) not in names:
+            listed = ", ".join(names.values())
+            raise ValueError(f"{anchor!r} is not one of the concepts: {listed}")
+        return None if anchor is None else names[feature_stem(anchor)]
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        names = self.concept_names
+        if len({feature_stem(name) for name in names}) < len(names):
+            raise ValueError("two concepts have the same name")
+        if self.ppo.environments % self.processes:
+            raise ValueError("ppo.environments must be a multiple of processes")
+        if self.ppo.environments * self.ppo.horizon < 2 * self.ppo.minibatches * self.processes:
+            raise ValueError("ppo.minibatches leaves fewer than two steps in a minibatch")
+        return self

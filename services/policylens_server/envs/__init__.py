@@ -1,0 +1,1 @@
+"""What an environment is, and the ones that can be played."""

@@ -1,0 +1,1 @@
+"""What is made of a decision: objects, features, sentences, what-ifs and audits."""

@@ -1,0 +1,53 @@
+"""Alignment with annotations, and faithfulness to the model."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from policylens.patches import Indices, Pixels
+from policylens.v1.audit_pb2 import ConceptAudit
+from policylens_server.explain.audit.cases import decide, probabilities
+from policylens_server.explain.objects import Decision, Floats
+from policylens_server.explain.what_if import paint_out
+from policylens_server.runtime.engine import Engine
+
+PAINTED = 8  # the most patches that faithfulness paints out
+
+
+def concepts_seen(decision: Decision, patches: int) -> Pixels:
+    """The model's own label for each patch."""
+    seen = np.zeros(patches, np.uint8)
+    seen[decision.places[-1]] = (1 + decision.attention.argmax(1)) * (decision.gates[-1] > 0)
+    return seen
+
+
+def audit_concepts(names: Sequence[str], seen: Pixels, labels: Pixels) -> list[ConceptAudit]:
+    """From the model's labels and the annotations' for the same patches."""
+    audits = []
+    for label, name in enumerate(names, 1):
+        shown, named = labels == label, seen == label
+        audit = ConceptAudit(concept=name, labelled_patches=int(shown.sum()))
+        if (shown | named).any():
+            audit.iou = iou(named, shown)
+        if (shown & (seen > 0)).any():
+            audit.accuracy = float(named[shown & (seen > 0)].mean())
+        audits.append(audit)
+    return audits
+
+
+def iou(these: np.ndarray, those: np.ndarray) -> float:
+    return float((these & those).sum() / max(1, (these | those).sum()))
+
+
+def strongest(scores: Floats, count: int) -> np.ndarray:
+    """Marks the `count` patches whose scores are furthest from 0, leaving out any at 0."""
+    marked = np.zeros(len(scores), np.bool_)
+    marked[np.argsort(-np.abs(scores), kind="stable")[:count]] = True
+    marked &= scores != 0
+    return marked
+
+
+def deletion_curve(engine: Engine, frames: Pixels, action: int, order: Indices) -> Floats:
+    """The action's probability with the first 0, 1, ... patches painted out of every frame."""
+    histories = [paint_out(engine.model, frames, order[:count]) for count in range(PAINTED + 1)]
+    return probabilities(np.array([d.logits for d in decide(engine, histories)]))[:, action]

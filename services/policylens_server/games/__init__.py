@@ -1,1 +1,0 @@
-"""Game configs, colour rules and concept features."""

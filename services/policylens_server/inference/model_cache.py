@@ -1,0 +1,81 @@
+"""The models that are loaded: each when it is first asked for, until it falls idle."""
+
+import asyncio
+import logging
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from weakref import WeakValueDictionary, finalize
+
+from policylens_server.errors import UnavailableError
+from policylens_server.inference.batcher import Batcher
+from policylens_server.models.registry import GRAPH, MODELS_CHANGED, key_of
+from policylens_server.rpc.host import Host
+from policylens_server.runtime.engine import open_engine
+from policylens_server.runtime.sessions import choose_runtime
+from policylens_server.telemetry import metrics
+
+log = logging.getLogger(__name__)
+FRESH_SECONDS = 2  # how long a name's meaning is trusted, should a notice be lost
+PATIENCE_SECONDS = 1  # for the store, when the name already has a meaning
+
+
+@dataclass(frozen=True)
+class Resolved:
+    batcher: Batcher
+    checked: float
+
+
+class ModelCache:
+    def __init__(self, host: Host) -> None:
+        self.host = host
+        self.runtime = choose_runtime(host.settings.device, host.settings.inference_threads)
+        metrics.PROVIDER.set(1, self.runtime.device)
+        self._names: dict[str, Resolved] = {}
+        # A version stays loaded while a recently used name, or a stream, refers to it.
+        self.loaded: WeakValueDictionary[tuple[str, str], Batcher] = WeakValueDictionary()
+        self._changed = 0.0  # when the last notice came
+        self._loading = asyncio.Lock()
+
+    async def get(self, name: str) -> Batcher:
+        known, asked = self._names.get(name), time.monotonic()
+        if known and known.checked > max(self._changed, asked - FRESH_SECONDS):
+            return known.batcher
+        try:
+            batcher = await self._load(name, PATIENCE_SECONDS if known else None)
+        except (UnavailableError, TimeoutError):
+            if known is None:
+                raise
+            batcher = known.batcher  # what is loaded keeps serving without the store
+        self._names[name] = Resolved(batcher, asked)
+        return batcher
+
+    async def tidy(self) -> None:
+        """Looks names up again when models change, and lets idle ones go."""
+        idle = self.host.settings.model_idle_seconds
+        with self.host.broker.subscribe(MODELS_CHANGED) as notices:
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(idle / 2):
+                        await notices.get()
+                    self._changed = time.monotonic()
+                oldest = time.monotonic() - idle - FRESH_SECONDS
+                self._names = {
+                    name: meaning
+                    for name, meaning in self._names.items()
+                    if meaning.checked > oldest
+                }
+
+    async def _load(self, name: str, patience: float | None) -> Batcher:
+        model = await asyncio.wait_for(asyncio.to_thread(self.host.models.get, name), patience)
+        key = key_of(model), model.checksum  # a deleted version's number can be used again
+        if batcher := self.loaded.get(key):
+            return batcher
+        async with self._loading:
+            if (batcher := self.loaded.get(key)) is None:
+                graph = await asyncio.to_thread(self.host.models.read, model, GRAPH)
+                engine = await asyncio.to_thread(open_engine, model, graph, self.runtime)
+                batcher = self.loaded[key] = Batcher(engine)
+                log.info("loaded model %s on %s", key[0], self.runtime.device)
+                finalize(engine, log.info, "unloaded model %s", key[0]).atexit = False
+        return batcher

@@ -1,1 +1,0 @@
-"""What every service stands on: settings, the store, jobs, models and the gRPC server."""

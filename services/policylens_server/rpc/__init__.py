@@ -1,0 +1,1 @@
+"""The gRPC server: its guards, and the services that every process mounts."""

@@ -1,0 +1,90 @@
+"""One server process: a gRPC server, and what the services mounted in it share."""
+
+import asyncio
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, TypeVar
+
+from google.protobuf.descriptor import FileDescriptor
+
+from policylens.v1 import jobs_pb2, jobs_pb2_grpc, models_pb2, models_pb2_grpc
+from policylens_server.jobs.broker import Broker
+from policylens_server.jobs.records import Jobs, Kind
+from policylens_server.jobs.worker import Runner, Worker, measure_queue
+from policylens_server.models.registry import ModelRegistry
+from policylens_server.rpc.job_servicer import JobServicer
+from policylens_server.rpc.listener import Listener
+from policylens_server.rpc.model_servicer import ModelServicer
+from policylens_server.settings import Settings
+from policylens_server.storage.store import Store
+
+Servicer = TypeVar("Servicer")
+Loop = Callable[[], Coroutine[Any, Any, None]]
+THREADS = 64  # they mostly wait for the store, and asyncio's default follows the number of cores
+
+
+class Host:
+    def __init__(self, settings: Settings, private: bool = False) -> None:
+        """A private host serves one command, and runs only the jobs that the command creates."""
+        self.settings, self.private = settings, private
+        self._listener = Listener(settings, private)
+        self.store = Store(settings.store)
+        self.broker = _broker(None if private else settings.redis)
+        self.jobs = Jobs(self.store, self.broker, settings)
+        self.models = ModelRegistry(self.store, self.broker)
+        self._loops: list[Loop] = [self.broker.run]
+        self._workers: list[Worker] = []
+        self._services: list[str] = []
+        self._stopping = asyncio.Event()
+        self.mount(
+            jobs_pb2_grpc.add_JobServiceServicer_to_server,
+            JobServicer(self.jobs, self._stopping),
+            jobs_pb2.DESCRIPTOR,
+        )
+        self.mount(
+            models_pb2_grpc.add_ModelServiceServicer_to_server,
+            ModelServicer(self.models),
+            models_pb2.DESCRIPTOR,
+        )
+
+    def mount(
+        self, add: Callable[[Servicer, Any], None], servicer: Servicer, proto: FileDescriptor
+    ) -> None:
+        """Its methods need the scope `admin` until scopes.py lists them."""
+        add(servicer, self._listener.server)
+        self._services += [service.full_name for service in proto.services_by_name.values()]
+
+    def keep_running(self, loop: Loop) -> None:
+        """Runs `loop` for as long as the host serves."""
+        self._loops.append(loop)
+
+    def employ(self, kind: Kind, runner: Runner, workers: int) -> None:
+        for _ in range(1 if self.private else workers):
+            self._workers.append(Worker(self.jobs, kind, runner, adopts=not self.private))
+        if self.settings.metrics_port is not None and not self.private:
+            self.keep_running(partial(measure_queue, self.jobs, kind))
+
+    async def serve(self, address: str, ready: Callable[[int], None], stop: asyncio.Event) -> None:
+        """Serves until `stop` is set. `ready` gets the port."""
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))
+        port = await self._listener.start(address, self._services)
+        async with asyncio.TaskGroup() as group:
+            loops = [group.create_task(loop()) for loop in self._loops]
+            workers = [group.create_task(worker.run()) for worker in self._workers]
+            ready(port)
+            await stop.wait()
+            self._stopping.set()
+            for worker in workers:  # first, so that another process takes their jobs meanwhile
+                worker.cancel()
+            await self._listener.drain()
+            for loop in loops:
+                loop.cancel()
+
+
+def _broker(redis: str | None) -> Broker:
+    if redis is None:
+        return Broker()
+    from policylens_server.jobs.redis_broker import RedisBroker  # slow to import
+
+    return RedisBroker(redis)

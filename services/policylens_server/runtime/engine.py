@@ -1,0 +1,100 @@
+"""Runs one version of one model on batches of games."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens.patches import Grid
+from policylens.v1.inference_pb2 import Source
+from policylens.v1.models_pb2 import Model
+from policylens_server.explain.objects import Decision
+from policylens_server.models.contract import SPLITTING, split
+from policylens_server.runtime.screen import Screen
+from policylens_server.runtime.sessions import Arrays, Runtime
+
+CPU_BATCH = 32  # beyond it, tensors leave the cache
+FIXED_BATCHES = (1, 8, 64, 256)
+FIXED_PATCHES = (128, 1024, 8192)
+Memory = NDArray[Any]  # [history, ...]: what an engine keeps of a game between frames
+
+
+@dataclass(frozen=True)
+class Turn:
+    memory: Memory | None  # None at the start of a game
+    screen: Screen
+
+
+class Engine:
+    """The plain way, for any model: the whole graph, on every frame of the history."""
+
+    def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
+        self.model, self.grid = model, Grid(model.frame_height)
+        self.source = Source(
+            model=model.name,
+            model_version=model.version,
+            device=runtime.device,
+            concepts=model.concepts,
+            actions=model.actions,
+            rows=model.rows,
+            columns=model.columns,
+        )
+        self.largest_batch = FIXED_BATCHES[-1] if runtime.fixed_sizes else CPU_BATCH
+        self._open(graph, runtime)
+
+    def remember(self, turns: Sequence[Turn]) -> list[Memory]:
+        """Each game's memory after its new frame. The old one is left as it was."""
+        return [self._push(turn.memory, turn.screen.pixels[: self.grid.height]) for turn in turns]
+
+    def decide(self, memories: Sequence[Memory]) -> list[Decision]:
+        outputs = self._run(memories)
+        return [Decision(*fields) for fields in zip(*outputs, strict=True)]
+
+    def _open(self, graph: bytes, runtime: Runtime) -> None:
+        self._whole = runtime.open(graph, FIXED_BATCHES[:2])
+
+    def _run(self, memories: Sequence[Memory]) -> Arrays:
+        return self._whole.run(np.stack(memories))
+
+    def _push(self, memory: Memory | None, newest: NDArray[Any]) -> Memory:
+        if memory is None:
+            return np.stack([newest] * self.model.history)
+        return np.concatenate([memory[1:], newest[None]])
+
+
+class SplitEngine(Engine):
+    """For a graph that splits at `tokens`: encodes only the patches that changed."""
+
+    def remember(self, turns: Sequence[Turn]) -> list[Memory]:
+        news = [
+            turn.screen.every_patch() if turn.memory is None else turn.screen.changes
+            for turn in turns
+        ]
+        # A spare patch, since a product with one row takes another kernel and rounds differently.
+        places, patches = map(np.concatenate, zip(*news, self._spare, strict=True))
+        (tokens,) = self._encode.run(patches, places)
+        memories, start = [], 0
+        for turn, (changed, _) in zip(turns, news, strict=True):
+            fresh, start = tokens[start : start + len(changed)], start + len(changed)
+            memory = self._push(turn.memory, fresh if turn.memory is None else turn.memory[-1])
+            memory[-1, changed] = fresh
+            memories.append(memory)
+        return memories
+
+    def _open(self, graph: bytes, runtime: Runtime) -> None:
+        (encode, decide), tokens = split(graph), self.model.history * self.grid.size
+        self._encode = runtime.open(encode, FIXED_PATCHES)
+        self._decide = runtime.open(decide, [tokens * batch for batch in FIXED_BATCHES])
+        side = self.model.patch_size
+        self._spare = np.zeros(1, np.int64), np.zeros((1, side, side, 3), np.uint8)
+
+    def _run(self, memories: Sequence[Memory]) -> Arrays:
+        tokens = np.concatenate(memories)
+        return self._decide.run(tokens.reshape(-1, tokens.shape[-1]))
+
+
+def open_engine(model: Model, graph: bytes, runtime: Runtime) -> Engine:
+    kind = SplitEngine if model.architecture in SPLITTING else Engine
+    return kind(model, graph, runtime)

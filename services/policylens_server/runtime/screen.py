@@ -1,0 +1,82 @@
+"""Checks a caller's frame, and finds the patches in which it differs from the last."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from policylens.patches import SIDE, Grid, Indices, Pixels
+from policylens.v1.inference_pb2 import Frame, FrameDelta
+from policylens_server.envs.png import decode_png
+from policylens_server.errors import InvalidInputError
+
+Patches = tuple[Indices, Pixels]  # places [n], and pixels [n, SIDE, SIDE, 3]
+
+
+@dataclass(frozen=True)
+class Screen:
+    grid: Grid
+    sequence: int
+    pixels: Pixels  # padded to whole patches
+    changes: Patches  # since the screen before, if there was one
+
+    def every_patch(self) -> Patches:
+        patches = self.grid.view(self.pixels[None]).reshape(-1, SIDE, SIDE, 3)
+        return np.arange(self.grid.size), patches
+
+
+def read_screen(frame: Frame, grid: Grid, sequence: int, before: Screen | None) -> Screen:
+    if frame.HasField("delta"):
+        places, patches = _read_delta(frame.delta, grid, before)
+        assert before is not None
+        pixels = before.pixels.copy()  # so that a frame that fails later spoils nothing
+        grid.view(pixels[None])[0, places // grid.columns, places % grid.columns] = patches
+        return Screen(grid, sequence, pixels, (places, patches))
+    return screen_of(read_pixels(frame, grid), grid, sequence, before)
+
+
+def screen_of(frame: Pixels, grid: Grid, sequence: int, before: Screen | None) -> Screen:
+    padded = grid.pad(frame[None])
+    places = np.flatnonzero(grid.changed(padded, before.pixels[None]) if before else [])
+    return Screen(grid, sequence, padded[0], (places, grid.cut(padded, 0 * places, places)))
+
+
+def read_pixels(frame: Frame, grid: Grid) -> Pixels:
+    kind = frame.WhichOneof("image")
+    if kind == "png":
+        pixels = decode_png(frame.png)
+        _check_size(pixels.shape[0], pixels.shape[1], grid)
+        return pixels
+    if kind != "raw":
+        raise InvalidInputError("a delta needs a stream" if kind else "the frame is empty")
+    _check_size(frame.raw.height, frame.raw.width, grid)
+    return _as_array(frame.raw.pixels, (grid.height, grid.width, 3))
+
+
+def _read_delta(delta: FrameDelta, grid: Grid, before: Screen | None) -> Patches:
+    if before is None or delta.base_sequence != before.sequence:
+        accepted = f"frame {before.sequence}" if before else "none"
+        raise InvalidInputError(
+            f"the delta is based on frame {delta.base_sequence}, but the last accepted is "
+            f"{accepted}: send a whole frame"
+        )
+    places = delta.places[: grid.size + 1]
+    if places and not (0 <= places[0] <= places[-1] < grid.size and places == sorted(set(places))):
+        raise InvalidInputError(f"a delta's places must rise, between 0 and {grid.size - 1}")
+    return np.array(places, np.intp), _as_array(delta.pixels, (len(places), SIDE, SIDE, 3))
+
+
+def _check_size(height: int, width: int, grid: Grid) -> None:
+    if (height, width) != (grid.height, grid.width):
+        raise InvalidInputError(
+            f"the frame is {height}×{width} (height×width), but the model takes "
+            f"{grid.height}×{grid.width}"
+        )
+
+
+def _as_array(data: bytes, shape: tuple[int, ...]) -> Pixels:
+    try:
+        return np.frombuffer(data, np.uint8).reshape(shape)
+    except ValueError:
+        raise InvalidInputError(
+            f"the frame has {len(data):,} bytes, but uint8 RGB {list(shape)} has {np.prod(shape):,}"
+        ) from None

@@ -1,0 +1,1 @@
+"""Guidance, PPO and export."""

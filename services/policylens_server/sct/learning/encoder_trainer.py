@@ -1,0 +1,83 @@
+"""The explanation loss, which trains a sparse agent's encoder on the guider's labels."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from policylens.patches import SIDE, Indices, Pixels, first_concept
+from policylens_server.sct.learning.guider_trainer import GuiderTrainer
+from policylens_server.sct.learning.optimiser import Optimiser
+from policylens_server.sct.networks.encoder import Encoder, Token
+
+REMEMBERED = 2**17  # labelled patches: with the default settings, those of 250,000 steps
+
+
+def targets(labels: Pixels) -> tuple[Pixels, NDArray[np.float32]]:
+    """From pixel labels [n, SIDE, SIDE]: each patch's label, and its (x, y, extent)."""
+    concept = first_concept(labels)
+    own = labels == concept[:, None, None]
+    area = own.sum((1, 2))
+    across = (np.arange(SIDE) + 0.5) / (SIDE / 2) - 1
+    x, y = own.sum(1) @ across / area, own.sum(2) @ across / area
+    return concept, np.stack([x, y, np.sqrt(area) / SIDE], 1).astype(np.float32)
+
+
+def explanation_loss(tokens: Tensor, concept: Tensor, shape: Tensor) -> Tensor:
+    """Eq. 8 as cross-entropies: the mask everywhere, the rest where the guide shows an object."""
+    token, shown = Token.of(tokens), (concept > 0).float()
+    named = functional.cross_entropy(token.scores, (concept - 1).clamp(min=0), reduction="none")
+    seen = torch.cat([token.centre, token.extent[:, None]], 1)
+    placed = functional.smooth_l1_loss(seen, shape, beta=0.05, reduction="none").sum(1)
+    masked = functional.binary_cross_entropy_with_logits(token.gate, shown)
+    return 2 * masked + ((named + placed) * shown).sum() / shown.sum().clamp(min=1)
+
+
+class EncoderTrainer:
+    def __init__(self, encoder: Encoder, guidance: GuiderTrainer) -> None:
+        self.encoder, self.guidance, self.grid = encoder, guidance, guidance.grid
+        self.optimiser = Optimiser("explanation", encoder.parameters(), max_norm=1)
+        # Earlier lessons are repeated, or the encoder forgets the day while it learns the night.
+        self.memory: tuple[np.ndarray, ...] = (
+            np.zeros((REMEMBERED, SIDE, SIDE, 3), np.uint8),
+            np.zeros(REMEMBERED, np.int64),  # places
+            np.zeros(REMEMBERED, np.int64),  # concepts
+            np.zeros((REMEMBERED, 3), np.float32),  # shapes
+        )
+        self.seen = 0
+
+    def warm_up(self, frames: Pixels, batches: int) -> Iterator[int]:
+        """Trains the encoder on the annotated frames, yielding the count of batches done."""
+        labels = self.guidance.label_frames(frames)
+        interest = self.guidance.interest(frames, first_concept(labels))
+        for done in range(batches):
+            frame, place = self.guidance.sample(interest)
+            self._learn(frames, frame, place, labels[frame, place], 4e-3 * (1 - done / batches))
+            yield done + 1
+
+    def teach(self, frames: Pixels, tokens: Tensor, rate: float, ruled: bool) -> float:
+        """One lesson from the agent's own play, on which the encoder gave `tokens`."""
+        token = Token.of(tokens)
+        seen = ((1 + token.scores.argmax(-1)) * (token.gate > 0)).byte().cpu().numpy()
+        return self._learn(frames, *self.guidance.lesson(frames, seen, rate if ruled else 0), rate)
+
+    def _learn(
+        self, frames: Pixels, frame: Indices, place: Indices, labels: Pixels, rate: float
+    ) -> float:
+        fresh = (self.seen + np.arange(len(place))) % REMEMBERED
+        self.seen += len(place)
+        lesson = (self.grid.cut(frames, frame, place), place, *targets(labels))
+        for column, values in zip(self.memory, lesson, strict=True):
+            column[fresh] = values
+        older = self.guidance.rng.integers(min(self.seen, REMEMBERED), size=3 * len(fresh))
+        for batch in np.split(np.concatenate([fresh, older]), 2):
+            patches, places, concept, shape = (
+                torch.as_tensor(column[batch], device=self.encoder.background.device)
+                for column in self.memory
+            )
+            loss = explanation_loss(self.encoder(patches, places), concept, shape)
+            self.optimiser.step([loss], rate)
+        return float(loss.detach())

@@ -1,0 +1,99 @@
+"""Patch masking, and the attention among kept patches that finds objects and their motion."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from policylens.patches import SIDE, Grid
+from policylens_server.sct.networks.encoder import Token
+
+FEATURES = 19  # besides the concept
+
+
+class Kept(NamedTuple):
+    """K slots for each frame, the kept patches first. A spare slot has gate 0."""
+
+    places: Tensor  # [n, K]
+    gate: Tensor  # [n, K], 0 or 1
+    attention: Tensor  # [n, K, concepts], α times the gate
+    concept: Tensor  # [n, K, concepts], the strongest concept, one-hot, times the gate
+    centre: Tensor  # [n, K, 2], of the patch's object, in pixels from the middle of the screen
+    area: Tensor  # [n, K], of the patch's object, in patches
+    share: Tensor  # [n, K], the part of its object that the patch holds
+    anchor: Tensor  # [n, 2], the centre of the anchor; 0 if it is absent
+    anchored: Tensor  # [n, 1], 0 if it is absent
+
+
+def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | None) -> Kept:
+    """Picks from tokens [n, patches, ...] the patches whose gate is open, `slots` at most."""
+    every = Token.of(tokens)
+    concepts = every.scores.shape[-1]
+    # Ranks are distinct whole numbers, so that every runtime keeps the same patches.
+    turn = torch.where(every.gate > 0, every.scores.argmax(-1), concepts)
+    rank = turn * grid.size + torch.arange(grid.size, device=tokens.device)
+    places = rank.float().topk(slots, largest=False).indices
+    token = Token.of(tokens.gather(1, places[..., None].expand(-1, -1, tokens.shape[-1])))
+    concept = (turn.gather(1, places)[..., None] == torch.arange(concepts).to(turn)).float()
+    gate = concept.sum(-1)
+
+    corner = torch.stack([places % grid.columns, places // grid.columns], -1) * SIDE
+    middle = tokens.new_tensor([grid.width, grid.height]) / 2
+    spot = (corner + SIDE / 2 - middle + token.centre * (SIDE / 2)) * gate[..., None]
+    coverage = token.extent.clamp(min=0.1) ** 2 * gate
+    mass = concept * coverage[..., None]
+    # A patch attends to its neighbours of the same concept: they are one object.
+    weight = (concept @ mass.mT) * torch.sigmoid(radius - _distances(spot, spot))
+    area = weight.sum(-1).clamp(min=1e-6)
+
+    anchor_mass = mass[..., anchor, None] if anchor is not None else mass[..., :1] * 0
+    anchor_area = anchor_mass.sum(1)
+    return Kept(
+        places=places,
+        gate=gate,
+        attention=token.scores.softmax(-1) * gate[..., None],
+        concept=concept,
+        centre=weight @ spot / area[..., None],
+        area=area,
+        share=coverage / area,
+        anchor=(anchor_mass * spot).sum(1) / anchor_area.clamp(min=1e-6),
+        anchored=(anchor_area > 0).float(),
+    )
+
+
+def motion(now: Kept, before: Kept, reach: float) -> Tensor:
+    """[n, K, 2]: the step from the nearest object of the same concept; 0 if none is in reach."""
+    nearness = torch.exp(reach - _distances(now.centre, before.centre).clamp(max=2 * reach))
+    weight = (now.concept @ before.concept.mT) * nearness
+    weight = weight / (weight.sum(-1, keepdim=True) + 1)  # the 1 stands for "no such object"
+    return weight.sum(-1, keepdim=True) * now.centre - weight @ before.centre
+
+
+def describe(now: Kept, before: Kept, moved: Tensor) -> Tensor:
+    """[n, K, 1 + concepts + FEATURES]: each patch's share, then all that β may know of it."""
+    offset = (now.centre - now.anchor[:, None]) * now.anchored[:, None]
+    anchor_moved = (now.anchor - before.anchor) * now.anchored * before.anchored
+    anchor = torch.cat([now.anchor / 80, (anchor_moved / 8).clamp(-3, 3), now.anchored], 1)
+    in_line = torch.exp(-((offset / 8) ** 2).clamp(max=30))
+    parts = [
+        now.share[..., None],
+        now.attention,
+        now.centre / 80,
+        moved / 4,
+        now.area.sqrt()[..., None],
+        # The offset at several scales, so that β learns "just above" as readily as "far off".
+        offset / 60,
+        (offset / 20).tanh(),
+        (offset / 6).tanh(),
+        in_line,
+        torch.exp(-((offset / 25) ** 2).sum(-1, keepdim=True).clamp(max=30)),
+        anchor[:, None].expand(-1, offset.shape[1], -1),
+    ]
+    return torch.cat(parts, -1)
+
+
+def _distances(these: Tensor, those: Tensor) -> Tensor:
+    x, y = those.mT.contiguous().chunk(2, 1)
+    across, down = these[..., :1] - x, these[..., 1:] - y
+    # In place, since these are the largest tensors of a step. The floor keeps the slope finite.
+    return across.square_().add_(down.square_()).add_(1e-2).sqrt_()

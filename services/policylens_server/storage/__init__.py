@@ -1,0 +1,1 @@
+"""The store, and the collections of resources in it."""

@@ -1,0 +1,110 @@
+"""The registry, and the checks on an uploaded model."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
+
+import numpy as np
+import onnx
+import pytest
+from footage import BUNDLE, footage
+from harness import refused
+
+from policylens.v1 import models_pb2 as api
+from policylens.v1.models_pb2_grpc import ModelServiceStub
+from policylens_server.models.registry import ModelRegistry
+from policylens_server.storage.store import Store
+
+GRAPH = BUNDLE.read("pong@1", "model.onnx")
+
+
+def test_a_downloaded_model_uploads_and_decides_the_same(client, tmp_path):
+    (tmp_path / "model.onnx").write_bytes(client.download_model("pong"))
+    for _ in range(2):
+        model = client.upload_model(tmp_path / "model.onnx", "copy", request_id="once")
+        assert (model.name, model.version, model.bundled) == ("models/copy", 1, False)
+    assert (
+        client.explain("copy", footage()[:2]).votes == client.explain("pong", footage()[:2]).votes
+    ).all()
+    with refused("FAILED_PRECONDITION", "no weights"):
+        client.train(base_model="copy")
+
+
+def with_metadata(**changes):
+    graph = onnx.load_from_string(GRAPH)
+    entry = graph.metadata_props[0]
+    entry.value = json.dumps(json.loads(entry.value) | changes)
+    return graph.SerializeToString()
+
+
+def with_weights_elsewhere():
+    graph = onnx.load_from_string(GRAPH)
+    onnx.external_data_helper.set_external_data(graph.graph.initializer[0], "weights.bin")
+    return graph.SerializeToString()
+
+
+def with_hidden_term():
+    graph = onnx.load_from_string(GRAPH)
+    for node in graph.graph.node:
+        for names in (node.input, node.output):
+            names[:] = ["honest" if name == "logits" else name for name in names]
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(6, dtype="f4"), "secret"))
+    graph.graph.node.append(onnx.helper.make_node("Add", ["honest", "secret"], ["logits"]))
+    return graph.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: GRAPH[:5000], "not an ONNX model"),
+        (lambda: with_metadata(keep=5), "do not fit its metadata"),
+        (lambda: with_metadata(anchor="Puck"), "wrong in its anchor"),
+        (with_weights_elsewhere, "refers to other files"),
+        (with_hidden_term, "not its bias plus its votes"),
+    ],
+)
+def test_an_unsound_model_is_refused(client, tmp_path, make, cause):
+    (tmp_path / "model.onnx").write_bytes(make())
+    with refused("INVALID_ARGUMENT", cause):
+        client.upload_model(tmp_path / "model.onnx", "unsound")
+    with refused("NOT_FOUND", "unsound"):
+        client.get_model("unsound")
+
+
+def test_an_upload_that_breaks_off_leaves_nothing(client, store):
+    before = set(store.rglob("*"))
+    part = api.UploadModelRequest(model_id="part", size_bytes=len(GRAPH) + 1, chunk=GRAPH)
+    with refused("INVALID_ARGUMENT", "bytes arrived"):
+        ModelServiceStub(client.channel).UploadModel(iter([part]))
+    assert set(store.rglob("*")) == before
+
+
+def test_a_bundled_model_stays(client):
+    with refused("FAILED_PRECONDITION", "bundled"):
+        client.delete_model("pong")
+
+
+def test_racing_jobs_get_a_version_each_and_a_repeated_job_gets_one(tmp_path):
+    models = ModelRegistry(Store(tmp_path), Mock())
+
+    def register(job):
+        return models.register("pong", api.Model(request_id=f"{job}"), {"model.onnx": b""}).version
+
+    with ThreadPoolExecutor(8) as pool:
+        versions = list(pool.map(register, [*range(11)] * 2))
+    assert versions[:11] == versions[11:]
+    assert sorted(versions[:11]) == list(range(2, 13))  # the bundled one is 1
+    assert models.get("pong").version == 12
+
+
+def test_pages_cover_every_model_once(client):
+    stub, request, names = ModelServiceStub(client.channel), api.ListModelsRequest(page_size=1), []
+    while True:
+        reply = stub.ListModels(request)
+        names += [model.name for model in reply.models]
+        if not (token := reply.next_page_token):
+            break
+        request.page_token = token
+    assert sorted(names) == [model.name for model in client.list_models()]
+    with refused("INVALID_ARGUMENT", "page_token"):
+        stub.ListModels(api.ListModelsRequest(page_token="nonsense"))
