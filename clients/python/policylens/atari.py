@@ -1,5 +1,6 @@
 """Plays Atari with a served model. Needs the `atari` extra."""
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -19,11 +20,14 @@ from policylens.v1.models_pb2 import Environment, Model
 
 @dataclass(frozen=True)
 class Step:
-    frame: Pixels  # that the agent saw
+    """One decision of `play`, and what followed it."""
+
+    frame: Pixels  # uint8 [H, W, 3], as the agent saw it
     explanation: Explanation
     reward: float  # raw, after the action
     terminated: bool
     truncated: bool
+    lives: int = 0  # when the agent saw the frame; always 0 in a game without lives
 
 
 def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
@@ -43,20 +47,27 @@ def play(
     model: Model,
     game_seed: int,
     alter: Callable[[Pixels], Pixels] | None = None,
+    *,
+    max_steps: int | None = None,
     **options: Unpack[Options],
 ) -> Iterator[Step]:
-    """One whole game through the inference service. `alter` changes what the agent is shown."""
+    """One game through the inference service, truncated after `max_steps` if that is given.
+
+    `alter` changes each uint8 [H, W, 3] frame before the agent is shown it.
+    """
     with (
         make_environment(model.environment) as game,
         client.stream(pinned(model), **options) as stream,
     ):
-        frame, _ = game.reset(seed=game_seed)
-        terminated = truncated = False
-        while not (terminated or truncated):
-            shown = alter(frame) if alter else frame
+        frame, info = game.reset(seed=game_seed)
+        for length in itertools.count(1):
+            shown, lives = alter(frame) if alter else frame, info.get("lives", 0)
             explanation = stream.explain(shown)
-            frame, reward, terminated, truncated, _ = game.step(explanation.action)
-            yield Step(shown, explanation, float(reward), terminated, truncated)
+            frame, reward, terminated, truncated, info = game.step(explanation.action)
+            truncated = truncated or (length == max_steps and not terminated)
+            yield Step(shown, explanation, float(reward), terminated, truncated, lives)
+            if terminated or truncated:
+                return
 
 
 def find_game(name: str) -> Environment | None:

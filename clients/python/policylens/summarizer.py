@@ -45,6 +45,8 @@ class Located(NamedTuple):
 
 
 class SummarizerCalls(JobCalls):
+    """The part of `Client` that stores traces, and makes and draws their graphs."""
+
     @cached_property
     def _summarizer(self) -> SummarizerServiceStub:
         return SummarizerServiceStub(self.channel)
@@ -52,7 +54,10 @@ class SummarizerCalls(JobCalls):
     def summarize(
         self, trace: AnyTrace, *, on_progress: OnProgress | None = None, **options: Any
     ) -> Summary:
-        """Makes the policy graph of a trace, and waits for it. `start_summary` has the options."""
+        """Makes the policy graph of `trace`, and waits for it.
+
+        `on_progress` is called as the job advances. `start_summary` describes the `options`.
+        """
         job = self.start_summary(trace, **options)
         return self.get_summary(self.wait(job.name, on_progress))
 
@@ -71,7 +76,21 @@ class SummarizerCalls(JobCalls):
         title: str = "",
         request_id: str = "",
     ) -> Job:
-        """Stores the traces and starts a job. If it is refused, they are deleted again."""
+        """Stores the traces and starts a job. If it is refused, they are deleted again.
+
+        Args:
+            trace: The steps to summarize.
+            predicates: Your words for states.
+            predicates_only: Makes no cut that the predicates cannot express.
+            holdout: Steps to measure fidelity on, in place of episodes set aside.
+            nodes: At most this many nodes.
+            height: At most this many questions about a state.
+            method: `auto`, `cltree` or `policy-tree`.
+            discount: For returns and the value score; 0.99 by default.
+            columns: Which column is what, for a file.
+            title: The trace's name by default.
+            request_id: Makes a repeated call start only one job.
+        """
         if method not in METHODS:
             raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         request = api.CreateSummaryRequest(
@@ -93,20 +112,25 @@ class SummarizerCalls(JobCalls):
         return job
 
     def get_summary(self, name: str) -> Summary:
+        """The stored summary `name`, such as `summaries/{id}`."""
         return Summary(self._summarizer.GetSummary(api.GetSummaryRequest(name=name)), self)
 
     def list_summaries(self) -> list[summary_pb2.Summary]:
-        """Oldest first, and without their graphs."""
+        """The stored summaries, oldest first, and without their graphs."""
         found = all_pages(self._summarizer.ListSummaries, api.ListSummariesRequest(), "summaries")
         return sorted(found, key=lambda summary: summary.create_time.ToNanoseconds())
 
     def delete_summary(self, name: str) -> None:
+        """Deletes the stored summary `name`. Its trace stays."""
         self._summarizer.DeleteSummary(api.DeleteSummaryRequest(name=name))
 
     def render_summary(
         self, summary: AnySummary, format: Format = "text", pictures: Pictures | None = None
     ) -> bytes:
-        """`summary` may also be a JSON file, or `summaries/{id}`."""
+        """The bytes of a file in `format`. `summary` may be a JSON file, or `summaries/{id}`.
+
+        `pictures` are PNGs by row of the trace, which `html` shows with each node's typical steps.
+        """
         kind = api.RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
         request = api.RenderSummaryRequest(
             format=kind, pictures=pictures, **_summary_field(summary)
@@ -114,7 +138,10 @@ class SummarizerCalls(JobCalls):
         return b"".join(reply.chunk for reply in self._summarizer.RenderSummary(request))
 
     def locate(self, summary: AnySummary, states: FilePath) -> Located:
-        """Places each row of a file. Its columns are matched to the summary's features by name."""
+        """The node and action, each [rows], of every row of the file `states`.
+
+        Its columns are matched to the features of `summary` by name.
+        """
         located = Located([], [])
         with _as_file(states) as (path, filename):
             header = _summary_field(summary)
@@ -133,9 +160,10 @@ class SummarizerCalls(JobCalls):
         regions: int | None = None,
         columns: Columns | None = None,
     ) -> Comparison:
-        """Where the agents of two traces act differently. Files are not kept.
+        """Where the agents of two traces act differently, in at most `regions` regions.
 
-        A summary stands for the stored trace that it was made from.
+        A summary stands for the stored trace that it was made from. `predicates` word the regions,
+        and `columns` applies to both files. Files are not kept.
         """
         request = api.CompareTracesRequest(
             predicates=_source(predicates), region_count=regions or 0
@@ -148,6 +176,10 @@ class SummarizerCalls(JobCalls):
     def upload_trace(
         self, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
     ) -> api.Trace:
+        """Checks and stores the file or Minari folder at `path`, and describes what was read.
+
+        `columns` says which column is what. Calls with the same `request_id` store one trace.
+        """
         if isinstance(columns, Mapping):
             columns = api.TraceColumns(**columns)
         with _as_file(path) as (file, filename):
@@ -157,20 +189,22 @@ class SummarizerCalls(JobCalls):
             )
 
     def get_trace(self, name: str) -> api.Trace:
+        """The features, actions and size of the stored trace `name`, such as `traces/{id}`."""
         return self._summarizer.GetTrace(api.GetTraceRequest(name=name))
 
     def list_traces(self) -> list[api.Trace]:
-        """Oldest first."""
+        """The stored traces, oldest first."""
         found = all_pages(self._summarizer.ListTraces, api.ListTracesRequest(), "traces")
         return sorted(found, key=lambda trace: trace.create_time.ToNanoseconds())
 
     def delete_trace(self, name: str) -> None:
+        """Deletes the stored trace `name`."""
         self._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
 
     def suggest_predicates(
         self, trace: AnyTrace, columns: Columns | None = None
     ) -> api.SuggestPredicateSpecResponse:
-        """A starter spec, as its `spec` message and as `yaml`."""
+        """A starter spec for `trace`, read with `columns`: a `spec` message, and its `yaml`."""
         with ExitStack() as uploads:
             request = api.SuggestPredicateSpecRequest(trace=self._name(trace, columns, uploads))
             return self._summarizer.SuggestPredicateSpec(request)
@@ -178,6 +212,7 @@ class SummarizerCalls(JobCalls):
     def check_predicates(
         self, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
     ) -> SpecReport:
+        """How well `predicates` fit `trace`, read with `columns`. Nothing is stored."""
         request = api.CheckPredicateSpecRequest(predicates=_source(predicates))
         with ExitStack() as uploads:
             request.trace = self._name(trace, columns, uploads)
@@ -186,23 +221,27 @@ class SummarizerCalls(JobCalls):
     def store_predicates(
         self, predicates: AnySpec, name: str, *, request_id: str = ""
     ) -> PredicateSpec:
+        """Stores `predicates` as `predicateSpecs/{name}`. A `request_id` makes a retry safe."""
         request = api.CreatePredicateSpecRequest(
             predicate_spec_id=name, predicates=_source(predicates), request_id=request_id
         )
         return self._summarizer.CreatePredicateSpec(request)
 
     def get_predicates(self, name: str) -> PredicateSpec:
+        """The stored predicate spec `name`."""
         return self._summarizer.GetPredicateSpec(api.GetPredicateSpecRequest(name=name))
 
     def list_predicates(self) -> list[PredicateSpec]:
+        """The stored predicate specs."""
         request = api.ListPredicateSpecsRequest()
         return all_pages(self._summarizer.ListPredicateSpecs, request, "predicate_specs")
 
     def delete_predicates(self, name: str) -> None:
+        """Deletes the stored predicate spec `name`."""
         self._summarizer.DeletePredicateSpec(api.DeletePredicateSpecRequest(name=name))
 
     def _name(self, trace: AnyTrace, columns: Columns | None, uploads: ExitStack) -> str:
-        """Of the stored trace. A file is uploaded, and deleted again when `uploads` closes."""
+        """The stored trace's name. A file is uploaded, and deleted when `uploads` closes."""
         if isinstance(trace, api.Trace):
             return trace.name
         if name := _stored_name(trace, "traces/"):

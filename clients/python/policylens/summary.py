@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import grpc
 from google.protobuf import json_format
@@ -11,9 +11,6 @@ from policylens.connection import FilePath
 from policylens.errors import PolicyLensError
 from policylens.networks import to_networkx
 from policylens.v1 import summary_pb2
-
-if TYPE_CHECKING:
-    from policylens.summarizer import SummarizerCalls
 
 Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
 Pictures = Mapping[int, bytes]  # PNG frames, by row of the trace
@@ -31,13 +28,22 @@ FORMATS: dict[str, Format] = {
 }
 
 
+class SummaryRenderer(Protocol):
+    """What a `Summary` needs of its client."""
+
+    def render_summary(
+        self, summary: summary_pb2.Summary, format: Format, pictures: Pictures | None
+    ) -> bytes:
+        """The summary as a file of that format."""
+
+
 class Summary:
     """Has every field of its `message`: `nodes`, `edges`, `fidelity` and the rest.
 
     The server draws it, so `render` and `save` need its client to be open still.
     """
 
-    def __init__(self, message: summary_pb2.Summary, client: "SummarizerCalls") -> None:
+    def __init__(self, message: summary_pb2.Summary, client: SummaryRenderer) -> None:
         self.message, self._client = message, client
 
     def __getattr__(self, field: str) -> Any:
@@ -51,13 +57,15 @@ class Summary:
         return typical_rows(self.message)
 
     def render(self, format: Format = "text", pictures: Pictures | None = None) -> bytes:
-        return self._client.render_summary(self, format, pictures)
+        """The bytes of a file. `pictures` are PNGs by row of the trace, for `html` to show."""
+        return self._client.render_summary(self.message, format, pictures)
 
     def save(self, path: FilePath, pictures: Pictures | None = None) -> None:
-        """The extension picks the format."""
+        """Writes `render`'s bytes to `path`, whose extension picks the format."""
         Path(path).write_bytes(self.render(format_of(path), pictures))
 
     def to_networkx(self) -> Any:
+        """The graph as a networkx graph, with its nodes and outcomes. Needs networkx."""
         return to_networkx(self.message)
 
     def __repr__(self) -> str:
@@ -74,6 +82,7 @@ class Summary:
 
 
 def typical_rows(summary: summary_pb2.Summary) -> list[int]:
+    """The trace's rows, in order, that stand for the nodes of the graph at any of its sizes."""
     nodes = [*summary.nodes, *(node for size in summary.sizes for node in size.nodes)]
     return sorted({step.row for node in nodes for step in node.typical_steps})
 
@@ -84,6 +93,7 @@ def invalid(cause: str) -> PolicyLensError:
 
 
 def format_of(path: FilePath) -> Format:
+    """The format that the extension of `path` names."""
     suffix = Path(path).suffix.lower()
     if suffix not in FORMATS:
         raise invalid(f"{path}: the name must end in one of {', '.join(FORMATS)}")
@@ -91,7 +101,7 @@ def format_of(path: FilePath) -> Format:
 
 
 def read_summary(path: FilePath) -> summary_pb2.Summary:
-    """From its JSON. Fields that a later release has added are passed over."""
+    """Reads a summary's JSON file, ignoring any field that a later release has added."""
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
         message = json_format.Parse(text, summary_pb2.Summary(), ignore_unknown_fields=True)

@@ -17,6 +17,8 @@ Floats = NDArray[np.float64]
 CUTS_PER_FEATURE = 128
 CATEGORIES_PER_FEATURE = 16
 CATEGORIES_PER_CUT = 5  # more would not fit in a label
+# This feature counts failures. As a cut it would only stand in for how late in the episode it is.
+LIVES = "lives"
 
 # What a cut must gain to be preferred, as a share of all steps.
 PRICE_PER_DIGIT = 0.0003
@@ -96,10 +98,11 @@ def bin_steps(
                 price = surcharge + PRICE_PER_DIGIT * len(categories)
                 add_yes_or_no(Among(index, categories), price)
             continue
-        free = () if predicates_only else round_cuts(values)
+        spoken_only = predicates_only or (feature.name == LIVES and len(features) > 1)
+        free = () if spoken_only else round_cuts(values)
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         prices |= dict.fromkeys(spoken[index], 0.0)
-        if predicates_only and not prices:
+        if spoken_only and not prices:
             continue
         thresholds = sorted(prices)
         bins = np.searchsorted(thresholds, values, side="right")

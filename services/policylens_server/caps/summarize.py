@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.binning import LIVES
 from policylens_server.caps.episodes import Episodes
 from policylens_server.caps.fidelity import Trial, graph_fidelity, label_fidelity
 from policylens_server.caps.fitting import Method, draw
@@ -212,6 +213,8 @@ def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[s
             "The trace is mostly one episode, so stretches of it were held out. "
             "Fidelity may be lower on a new episode."
         )
+    if LIVES in [f.name for f in trace.features] and not options.predicates_only:
+        notes.append(f"States are not grouped by `{LIVES}`, unless a predicate names it.")
     if summary.step_count < 200:
         notes.append(f"With only {summary.step_count} steps, every figure is rough.")
     if trace.actions.min() == trace.actions.max():

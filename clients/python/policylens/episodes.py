@@ -1,0 +1,189 @@
+"""Whole episodes of a served model: their trace, report and frames. Needs the `atari` extra."""
+
+import csv
+import json
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from pathlib import Path
+
+from policylens.atari import Step, make_environment, play
+from policylens.client import Client
+from policylens.connection import FilePath
+from policylens.frames import MAX_HISTORY, DeltaEncoder
+from policylens.models import pinned
+from policylens.patches import Pixels
+from policylens.summary import Summary, invalid
+from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
+from policylens.v1.models_pb2 import Model
+
+OnStage = Callable[[str, int, int, str], None]  # the stage, done, total (0 if unknown), a detail
+
+
+@dataclass
+class Recording:
+    """Episodes that were played. Only the first is kept whole, for the video."""
+
+    model: Model
+    trace: Path
+    returns: list[float] = field(default_factory=list)  # [episodes]
+    lengths: list[int] = field(default_factory=list)  # [episodes]
+    first_episode: list[EpisodeStep] = field(default_factory=list)
+
+
+def record_episodes(
+    client: Client,
+    model: Model,
+    trace: FilePath,
+    *,
+    episodes: int = 1,
+    max_steps: int | None = None,
+    seed: int = 0,
+    on_progress: OnStage | None = None,
+) -> Recording:
+    """Plays `episodes` games, and writes a CSV row to `trace` for each step.
+
+    The features are what the agent's concepts showed it, and the `lives` that it had then.
+    Game n starts from `seed + n`, and is truncated after `max_steps`. The model and seed go in
+    a file beside the trace, for `frames_at`.
+    """
+    if episodes < 1 or (max_steps is not None and max_steps < 1):
+        raise invalid("episodes and max_steps must be at least 1")
+    recording, frames = Recording(model, Path(trace)), DeltaEncoder()
+    _origin_file(trace).write_text(json.dumps({"model": pinned(model), "seed": seed}) + "\n")
+    with recording.trace.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        for episode in range(episodes):
+            score, filmed = 0.0, episode == 0
+            steps = play(
+                client, model, seed + episode, max_steps=max_steps, reasons=filmed, features=True
+            )
+            for index, step in enumerate(steps):
+                row, score = _row(episode, index, step), score + step.reward
+                if episode == index == 0:
+                    writer.writerow(row)
+                writer.writerow(row.values())
+                if on_progress and index % 50 == 0:
+                    done = (episode, episodes) if episodes > 1 else (0, 0)
+                    on_progress("playing", *done, f"step {index:,}, score {score:,g}")
+                if filmed:
+                    message, frame = step.explanation.message, frames.encode(step.frame)
+                    message.ClearField("features")
+                    recording.first_episode.append(
+                        EpisodeStep(frame=frame, explanation=message, reward=step.reward)
+                    )
+            recording.returns.append(score)
+            recording.lengths.append(index + 1)
+    return recording
+
+
+def write_report(
+    client: Client,
+    recording: Recording,
+    out: FilePath,
+    *,
+    other_summaries: Sequence[Summary] = (),
+    on_progress: OnStage | None = None,
+) -> Path:
+    """Writes the graph of all the episodes, and the video of the first, into the folder `out`.
+
+    Returns the path of `report.html`, which holds both, with `other_summaries` below them.
+    """
+    out, model, steps = Path(out), recording.model, recording.first_episode
+    name, games = model.name.removeprefix("models/"), len(recording.returns)
+    advance = on_progress or (lambda *_: None)
+    advance("making the policy graph", 0, 0, "")
+    if model.predicates:
+        (out / "predicates.yaml").write_text(model.predicates, encoding="utf-8")
+    predicates = model.predicates.encode() or None
+    summary = client.summarize(
+        recording.trace,
+        predicates=predicates,
+        predicates_only=bool(predicates),
+        title=f"The policy of {name}",
+    )
+    summary.save(out / "graph.json")
+    summary.save(out / "graph.svg")
+    for step, node in zip(steps, client.locate(summary, recording.trace).nodes, strict=False):
+        step.node = node
+
+    header = EpisodeHeader(
+        model=pinned(model),
+        title=f"{'One game' if games == 1 else f'The first of {games} games'} by the agent {name}",
+        summary=summary.message,
+        other_summaries=[other.message for other in other_summaries],
+    )
+    files = client.render_episode(
+        header, steps, lambda done: advance("making the video", done, len(steps), "")
+    )
+    if games > 1:  # the server has seen only the first game's frames
+        advance("drawing typical steps", 0, 0, "")
+        pictures = {
+            row: client.explain(header.model, frames, overlay=True).overlay
+            for row, frames in frames_at(client, recording.trace, summary.typical_rows)
+        }
+        files["graph"] = summary.render("html", pictures)
+    (out / "episode.mp4").write_bytes(files["video"])
+    (out / "graph.html").write_bytes(files["graph"])
+    (out / "report.html").write_bytes(files["report"])
+    return out / "report.html"
+
+
+def played_by(trace: FilePath) -> str | None:
+    """The model, as `models/pong@1`, if `record_episodes` wrote this trace; else None."""
+    return _origin(trace)[0] if _origin_file(trace).is_file() else None
+
+
+def frames_at(
+    client: Client, trace: FilePath, rows: Iterable[int]
+) -> Iterator[tuple[int, list[Pixels]]]:
+    """Each of `rows` (from 0) of a trace by `record_episodes`, in order, with its frames.
+
+    The frames are uint8 [H, W, 3], oldest first, and end with the one that the agent acted on:
+    `client.explain(played_by(trace), frames)` gives the row's decision. No frame is stored. The
+    emulator replays the trace's actions, and a trace that no longer fits them is refused.
+    """
+    model, seed = _origin(trace)
+    wanted = set(rows)
+    with (
+        make_environment(client.get_model(model).environment) as game,
+        Path(trace).open(newline="", encoding="utf-8-sig") as file,
+    ):
+        for episode, group in groupby(enumerate(csv.DictReader(file)), lambda r: r[1]["episode"]):
+            steps = [(n, int(r["action"]), float(r["reward"])) for n, r in group]
+            last = max((row for row, _, _ in steps if row in wanted), default=None)
+            if last is None:
+                continue
+            recent = deque([game.reset(seed=seed + int(episode))[0]], MAX_HISTORY)
+            for row, action, reward in steps[: last - steps[0][0] + 1]:
+                if row in wanted:
+                    wanted.remove(row)
+                    yield row, list(recent)
+                frame, paid, *_ = game.step(action)
+                if paid != reward:
+                    raise invalid(f"{trace} is not as {model} played it: row {row} differs")
+                recent.append(frame)
+    if wanted:
+        raise invalid(f"{trace} has no row {min(wanted)}")
+
+
+def _row(episode: int, index: int, step: Step) -> dict[str, float]:
+    seen = step.explanation
+    row = {"episode": episode, "step": index, **seen.features, "lives": step.lives}
+    row |= {"action": seen.action, "reward": step.reward, "value": round(seen.value, 4)}
+    row |= {f"prob_{a}": round(p, 6) for a, p in enumerate(seen.probabilities.tolist())}
+    return row | {"terminated": int(step.terminated), "truncated": int(step.truncated)}
+
+
+def _origin_file(trace: FilePath) -> Path:
+    return Path(trace).with_suffix(".play.json")
+
+
+def _origin(trace: FilePath) -> tuple[str, int]:
+    path = _origin_file(trace)
+    try:
+        origin = json.loads(path.read_bytes())
+        return str(origin["model"]), int(origin["seed"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise invalid(f"{path} must name the model and seed that played {trace}") from None
