@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 STUBS := clients/python
+PROTOC_VERSION := 1.71.0
+PROTOC := .tools/protoc-$(PROTOC_VERSION)
 
 .PHONY: demo test lint protos gpu-check
 
@@ -17,12 +19,22 @@ lint: .venv/.develop
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-protos: .venv/.develop
+# Other KServe clients define the same message names, so ours go in a descriptor pool of their own.
+protos: .venv/.develop $(PROTOC)/installed
 	mkdir -p .tools/include/google/rpc
-	cp .venv/lib/*/site-packages/google/rpc/status.proto .tools/include/google/rpc/
-	PATH="$(BIN):$$PATH" $(BIN)/python -m grpc_tools.protoc -I protos -I .tools/include \
+	cp $(PROTOC)/lib/*/site-packages/google/rpc/status.proto .tools/include/google/rpc/
+	PATH="$(BIN):$$PATH" $(PROTOC)/bin/python -m grpc_tools.protoc \
+		-I protos -I .tools/include \
 		--python_out=$(STUBS) --grpc_python_out=$(STUBS) \
 		--mypy_out=quiet:$(STUBS) --mypy_grpc_out=quiet:$(STUBS) protos/policylens/*/*.proto
+	perl -pi -e 's/_pool.Default\(\)/_pool.DescriptorPool()/' $(STUBS)/policylens/kserve/*_pb2.py
+
+# Stubs refuse a protobuf or gRPC older than their generator, so this sets the client's floors.
+$(PROTOC)/installed:
+	$(PYTHON) -m venv $(PROTOC)
+	$(PROTOC)/bin/pip install --quiet grpcio-tools==$(PROTOC_VERSION) protobuf==5.29.6 \
+		googleapis-common-protos==1.75.0
+	touch $@
 
 # ONNX Runtime's CPU and GPU builds overwrite each other, so this has a venv of its own.
 gpu-check:

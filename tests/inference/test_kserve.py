@@ -75,3 +75,19 @@ def test_the_real_triton_client(client, tmp_path):
     assert result["ready"] == [True, True, False] and result["platform"] == "onnxruntime_cpu"
     assert result["action"] == [e.action for e in expected]
     np.testing.assert_allclose(result["votes"], [e.votes for e in expected], atol=1e-4)
+
+
+OTHER_CLIENT = """
+from google.protobuf import descriptor_pb2, descriptor_pool
+file = descriptor_pb2.FileDescriptorProto(name="grpc_service.proto", package="inference")
+file.message_type.add(name="ServerLiveRequest")
+descriptor_pool.Default().AddSerializedFile(file.SerializeToString())
+"""
+OUR_STUBS = "import policylens.kserve.open_inference_pb2_grpc\n"
+
+
+@pytest.mark.parametrize(
+    "program", [OTHER_CLIENT + OUR_STUBS, OUR_STUBS + OTHER_CLIENT], ids=["second", "first"]
+)
+def test_the_stubs_load_beside_another_definition_of_the_protocol(program):
+    subprocess.run([sys.executable, "-c", program], check=True)

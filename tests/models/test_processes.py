@@ -54,3 +54,4 @@ def test_grpcurl_finds_the_api_by_reflection():
         assert json.loads(grpcurl("grpc.health.v1.Health/Check")) == {"status": "SERVING"}
         model = json.loads(grpcurl("policylens.v1.ModelService/GetModel", data='{"name": "pong"}'))
         assert model["concepts"] == ["Player", "Ball", "Opponent"]
+        assert json.loads(grpcurl("inference.GRPCInferenceService/ServerLive")) == {"live": True}

@@ -2,12 +2,17 @@
 
 import importlib
 import logging
+import pkgutil
 from collections.abc import Sequence
 
 import grpc
+from google.protobuf.descriptor import FileDescriptor
+from google.protobuf.descriptor_pool import DescriptorPool
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_reflection.v1alpha import reflection, reflection_pb2
 
+from policylens import v1
+from policylens.kserve import open_inference_pb2
 from policylens_server.errors import PreconditionError
 from policylens_server.rpc.access import Access, access_for, is_loopback
 from policylens_server.rpc.interceptor import Interceptor
@@ -17,8 +22,6 @@ from policylens_server.settings import Settings
 log = logging.getLogger(__name__)
 EXCLUSIVE = ("grpc.so_reuseport", 0)  # or two servers would share a port in silence
 PING_SECONDS = 60  # finds the callers that have vanished, whose streams would stay open for ever
-# Behind a gateway, one process answers reflection for all, so each loads every service's proto.
-PROTOS = ("v1.inference", "v1.summarizer", "v1.training", "kserve.open_inference")
 
 
 class Listener:
@@ -47,9 +50,8 @@ class Listener:
     async def start(self, address: str, services: Sequence[str]) -> int:
         """Gives the port."""
         services = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        for proto in () if self.private else PROTOS:
-            importlib.import_module(f"policylens.{proto}_pb2")
-        reflection.enable_server_reflection(services, self.server)
+        pool = None if self.private else _pool_of_all_protos()
+        reflection.enable_server_reflection(services, self.server, pool)
         for service in services:
             await self._health.set(service, health_pb2.HealthCheckResponse.SERVING)
         port = await self._open(self.server, address, self._credentials)
@@ -80,6 +82,25 @@ class Listener:
             raise PreconditionError(f"cannot listen on {address}: is the port in use?") from None
         await server.start()
         return port
+
+
+def _pool_of_all_protos() -> DescriptorPool:
+    """For reflection, which behind a gateway one process answers for every service.
+
+    The default pool would lack KServe's messages, whose names other packages define too.
+    """
+    pool = DescriptorPool()
+
+    def add(file: FileDescriptor) -> None:
+        for dependency in file.dependencies:
+            add(dependency)
+        pool.AddSerializedFile(file.serialized_pb)
+
+    names = [module.name for module in pkgutil.iter_modules(v1.__path__, "policylens.v1.")]
+    ours = [importlib.import_module(name) for name in names if name.endswith("_pb2")]
+    for module in (*ours, open_inference_pb2, health_pb2, reflection_pb2):
+        add(module.DESCRIPTOR)
+    return pool
 
 
 def join(host: str, port: int) -> str:

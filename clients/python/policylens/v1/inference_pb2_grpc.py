@@ -6,7 +6,7 @@ import warnings
 from policylens.v1 import audit_pb2 as policylens_dot_v1_dot_audit__pb2
 from policylens.v1 import inference_pb2 as policylens_dot_v1_dot_inference__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -19,14 +19,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in policylens/v1/inference_pb2_grpc.py depends on'
+        + f' but the generated code in policylens/v1/inference_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class InferenceServiceStub:
+class InferenceServiceStub(object):
     """Says what an agent does on a frame, and why.
     """
 
@@ -68,7 +68,7 @@ class InferenceServiceStub:
                 _registered_method=True)
 
 
-class InferenceServiceServicer:
+class InferenceServiceServicer(object):
     """Says what an agent does on a frame, and why.
     """
 
@@ -156,7 +156,7 @@ def add_InferenceServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class InferenceService:
+class InferenceService(object):
     """Says what an agent does on a frame, and why.
     """
 

@@ -8,7 +8,7 @@ from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
 from policylens.v1 import summarizer_pb2 as policylens_dot_v1_dot_summarizer__pb2
 from policylens.v1 import summary_pb2 as policylens_dot_v1_dot_summary__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
+GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
 _version_not_supported = False
 
@@ -21,14 +21,14 @@ except ImportError:
 if _version_not_supported:
     raise RuntimeError(
         f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in policylens/v1/summarizer_pb2_grpc.py depends on'
+        + f' but the generated code in policylens/v1/summarizer_pb2_grpc.py depends on'
         + f' grpcio>={GRPC_GENERATED_VERSION}.'
         + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
         + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
     )
 
 
-class SummarizerServiceStub:
+class SummarizerServiceStub(object):
     """Turns an agent's recorded steps into a small graph of its policy.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
@@ -127,7 +127,7 @@ class SummarizerServiceStub:
                 _registered_method=True)
 
 
-class SummarizerServiceServicer:
+class SummarizerServiceServicer(object):
     """Turns an agent's recorded steps into a small graph of its policy.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
@@ -341,7 +341,7 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
 
 
  # This class is part of an EXPERIMENTAL API.
-class SummarizerService:
+class SummarizerService(object):
     """Turns an agent's recorded steps into a small graph of its policy.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
