@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.table import plain
+from policylens_server.traces.table import composed, plain
 from policylens_server.traces.trace import Feature
 
 MAX_LENGTH = 1000
@@ -109,7 +109,9 @@ class _Compiler:
         self.features, self.hidden = features, hidden
         exact = {feature.name: index for index, feature in enumerate(features)}
         # Python's parser folds a bare name such as µ or ﬁll to this form.
-        self.columns = {unicodedata.normalize("NFKC", n): i for n, i in exact.items()} | exact
+        folded = {unicodedata.normalize("NFKC", name): index for name, index in exact.items()}
+        labels = {feature.label: index for index, feature in enumerate(features) if feature.label}
+        self.columns = labels | folded | exact
         self.used: set[int] = set()
         self.constants: set[float] = set()
 
@@ -143,7 +145,9 @@ class _Compiler:
         if isinstance(op, ast.Eq | ast.NotEq):
             for side, other in ((left, right), (right, left)):
                 column = self._column(self._name(side))
-                if column is not None and self.features[column].categories:
+                if column is None or not self.features[column].categories:
+                    continue
+                if isinstance(other, ast.Constant) or self.features[column].numbers is None:
                     return self._compare_category(compare, column, other)
         return _apply(compare, self._number(left, depth), self._number(right, depth))
 
@@ -156,8 +160,11 @@ class _Compiler:
             )
         self.used.add(column)
         # A category that this trace never met matches no step, not even one of another unmet one.
-        name = str(other.value)
-        code = feature.categories.index(name) if name in feature.categories else math.nan
+        name = composed(str(other.value))
+        names = list(map(composed, feature.categories))
+        if name not in names and feature.numbers is not None and not isinstance(other.value, str):
+            return _apply(compare, self._feature(feature.name), self._number(other, 0))
+        code = names.index(name) if name in names else math.nan
         return lambda states: compare(states[:, column], code)
 
     def _number(self, node: ast.expr, depth: int) -> Term:
@@ -192,10 +199,13 @@ class _Compiler:
             known = ", ".join(map(repr, list(self.columns)[:12]))
             hint = f"did you mean {close[0]!r}?" if close else f"the trace has {known}"
             raise InvalidInputError(f"there is no feature {name!r}; {hint}")
-        if self.features[column].categories:
-            raise InvalidInputError(f"{name!r} is a category; compare it with ==, != or in")
         self.used.add(column)
-        return lambda states: states[:, column]
+        if not self.features[column].categories:
+            return lambda states: states[:, column]
+        if (numbers := self.features[column].numbers) is None:
+            raise InvalidInputError(f"{name!r} is a category; compare it with ==, != or in")
+        by_code = np.append(numbers, math.nan)  # a category that was never met has the code -1
+        return lambda states: by_code[states[:, column].astype(np.intp)]
 
     def _column(self, name: str) -> int | None:
         """`ball_y` also finds a column headed `Ball Y`, unless another reads the same."""
@@ -213,6 +223,10 @@ class _Compiler:
                 return f"{name}.{part}"
             case ast.Subscript(ast.Name(name), ast.Constant(int(index))):
                 return f"{name}[{index}]"
+            case ast.Subscript(ast.Name(name), ast.Tuple(indices)) if all(
+                isinstance(index, ast.Constant) for index in indices
+            ):
+                return f"{name}[{','.join(map(ast.unparse, indices))}]"
             case ast.Attribute() | ast.Subscript():
                 raise InvalidInputError("put the feature's name in backticks, as in `a.b.c`")
         return ""

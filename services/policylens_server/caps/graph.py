@@ -18,7 +18,7 @@ from policylens_server.caps.scores import (
     value_score,
 )
 from policylens_server.caps.tree import Rows, Tree, height, place, size
-from policylens_server.traces.trace import Action, Ending, Trace
+from policylens_server.traces.trace import Action, Ending, Trace, masked
 
 CRITICAL_SHARE = 0.1  # of the nodes
 SMALLEST_CRITICAL = 0.02  # of the steps: a small node is extreme merely for being uniform
@@ -176,7 +176,8 @@ def _criticality(trace: Trace) -> tuple[pb.CriticalityMeasure.ValueType, Floats 
     entropies = None if trace.probabilities is None else entropy(trace.probabilities)
     # A greedy agent's probabilities may be given too, but they tell no state from another.
     if trace.q_values is not None and (entropies is None or np.ptp(entropies) < 1e-9):
-        return pb.CRITICALITY_MEASURE_Q_GAP, np.ptp(trace.q_values, axis=1)
+        gaps = trace.q_values.max(axis=1, keepdims=True) - trace.q_values
+        return pb.CRITICALITY_MEASURE_Q_GAP, np.where(masked(trace.q_values), 0, gaps).max(axis=1)
     if entropies is not None:
         return pb.CRITICALITY_MEASURE_ENTROPY, entropies
     return pb.CRITICALITY_MEASURE_UNSPECIFIED, None

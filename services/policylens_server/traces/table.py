@@ -1,6 +1,7 @@
 """Named columns: what each format yields, before any column has a meaning."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +90,12 @@ def texts(array: NDArray[Any]) -> tuple[str, ...]:
 
 def plain(name: str) -> str:
     """A name without the case and punctuation in which people differ: `Episode ID`, `episodeId`."""
-    return _PUNCTUATION.sub("", name).casefold()
+    return _PUNCTUATION.sub("", composed(name)).casefold()
+
+
+def composed(text: str) -> str:
+    """One spelling for `é`, which macOS and some keyboards write as `e` and an accent."""
+    return unicodedata.normalize("NFC", text)
 
 
 def quote(text: str) -> str:

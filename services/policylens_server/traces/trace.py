@@ -19,12 +19,27 @@ class Ending(IntEnum):
 class Feature:
     name: str
     categories: tuple[str, ...] = ()  # if any, a state holds an index into them
+    label: str = ""  # what a sentence calls it, if not by its name: `image[3,5,0]` for `image_78`
+
+    @property
+    def numbers(self) -> NDArray[np.float64] | None:
+        """The number that each category is, if all are numbers, as a Discrete observation's are."""
+        try:
+            return np.array(self.categories, np.float64) if self.categories else None
+        except ValueError:
+            return None
 
 
 @dataclass(frozen=True)
 class Action:
     number: int  # as in the file; named and continuous actions are numbered from 0
     name: str
+
+
+def masked(q_values: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Where a Q-value such as −1e8 only says that the action is not allowed. [steps, actions]"""
+    usual = float(np.median(np.abs(q_values.max(axis=1))))
+    return q_values <= -max(1e6, 1000 * usual)
 
 
 @dataclass(frozen=True)
