@@ -1,6 +1,6 @@
 """Calls one function in a child process, with bounds on its time and memory.
 
-Work goes there when it could crash or hang the server, or needs torch.
+Work goes there when it could crash, hang or exhaust the server, or needs torch.
 """
 
 import json
@@ -8,12 +8,23 @@ import os
 import pkgutil
 import subprocess
 import sys
-import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 from policylens_server import errors
+from policylens_server.cancellation import check_cancelled
+from policylens_server.scratch import needing_room, scratch_folder
 
-REQUEST, RESULT, REFUSAL = "request", "result", "refusal"  # files, since libraries may print
+# The two processes talk through these files, since libraries may print.
+REQUEST, RESULT, REFUSAL, PROGRESS = "request", "result", "refusal", "progress"
+MAX_CHILDREN = 3  # at a time, besides those of jobs
+POLL_SECONDS = 0.1
+_places = threading.Semaphore(MAX_CHILDREN)
+
+ProgressCallback = Callable[[float, str], None]  # the share that is done, and the stage
 
 
 class ChildError(Exception):
@@ -29,51 +40,122 @@ class ChildKilledError(ChildError):
 
 
 def call_in_child(
-    function: str, request: bytes, *, seconds: int, memory: int, cpu_seconds: int | None = None
+    function: str,
+    request: bytes,
+    *,
+    seconds: int,
+    memory: int,
+    cpu_seconds: int | None = None,
+    progress: ProgressCallback | None = None,
 ) -> bytes:
     """What `function`, named as `module:name`, returns for `request`. Its refusals are raised here.
 
-    `memory` is in bytes. It and `cpu_seconds` are enforced only on Linux.
+    `memory` is in bytes. It and `cpu_seconds` are enforced only on Linux. Called from a
+    `ThreadPool`, it kills the child when the caller is cancelled.
+
+    A call waits its turn for one of `MAX_CHILDREN` places. Only a job gives `progress`, which then
+    gets what the function passes to `report_progress`. A job takes no place: the number of workers
+    already bounds jobs, and a long one would keep uploads waiting.
     """
-    with tempfile.TemporaryDirectory(prefix="policylens-") as name:
-        folder = Path(name)
+    with (
+        nullcontext() if progress else _place(),
+        needing_room("start a child process"),
+        scratch_folder() as folder,
+    ):
         (folder / REQUEST).write_bytes(request)
-        arguments = map(str, (function, folder, memory, cpu_seconds or seconds))
-        try:
-            child = subprocess.run(
-                [sys.executable, "-P", "-m", __name__, *arguments],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                # A child that is killed cannot remove its temporary files, so they go here.
-                env=os.environ | {"TMPDIR": name, "OPENBLAS_NUM_THREADS": "1"},
-                timeout=seconds,
-            )
-        except subprocess.TimeoutExpired:
-            raise ChildTimeoutError(f"{function} took over {seconds} s") from None
+        arguments = map(str, (function, memory, cpu_seconds or seconds, os.getpid()))
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            # A child that is killed cannot remove its temporary files, so they go here.
+            env=os.environ | {"TMPDIR": str(folder), "OPENBLAS_NUM_THREADS": "1"},
+            process_group=0,  # Ctrl-C is for the parent, which decides what becomes of the work
+        ) as child:
+            try:
+                output = _wait(child, seconds, folder, progress)
+            finally:
+                child.kill()
+        if output is None:
+            raise ChildTimeoutError(f"{function} took over {seconds} s")
         if child.returncode:
             kind = ChildKilledError if child.returncode < 0 else ChildError
-            raise kind(f"{function} failed: {child.stderr.decode(errors='replace')}")
+            raise kind(f"{function} failed: {output.decode(errors='replace')}")
         if (folder / REFUSAL).exists():
             refusal, message = json.loads((folder / REFUSAL).read_bytes())
             raise getattr(errors, refusal)(message)
         return (folder / RESULT).read_bytes()
 
 
-def _answer(function: str, folder: Path, memory: int, cpu_seconds: int) -> None:
-    if sys.platform == "linux":
-        import resource
+def report_progress(done: float, stage: str) -> None:
+    """For the function in the child to call."""
+    draft = _own_folder() / f"{PROGRESS}.draft"
+    draft.write_text(json.dumps([done, stage]))
+    draft.replace(_own_folder() / PROGRESS)
 
-        for kind, bound in (
-            (resource.RLIMIT_CPU, cpu_seconds),
-            (resource.RLIMIT_DATA, memory),
-            (resource.RLIMIT_CORE, 0),
-        ):
-            ceiling = resource.getrlimit(kind)[1]
-            bound = bound if ceiling == resource.RLIM_INFINITY else min(bound, ceiling)
-            resource.setrlimit(kind, (bound, bound))
+
+@contextmanager
+def _place() -> Iterator[None]:
+    while not _places.acquire(timeout=POLL_SECONDS):
+        check_cancelled()
+    try:
+        yield
+    finally:
+        _places.release()
+
+
+def _wait(
+    child: subprocess.Popen[bytes], seconds: int, folder: Path, progress: ProgressCallback | None
+) -> bytes | None:
+    """What the child printed, or None if its time ran out."""
+    deadline, reported = time.monotonic() + seconds, ""
+    while time.monotonic() < deadline:
+        with suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=POLL_SECONDS)[0]
+        check_cancelled()
+        with suppress(FileNotFoundError):
+            if progress and (latest := (folder / PROGRESS).read_text()) != reported:
+                reported = latest
+                progress(*json.loads(latest))
+    return None
+
+
+def _own_folder() -> Path:
+    return Path(os.environ["TMPDIR"])
+
+
+def _limit(memory: int, cpu_seconds: int) -> None:
+    import resource
+
+    for kind, bound in (
+        (resource.RLIMIT_CPU, cpu_seconds),
+        (resource.RLIMIT_DATA, memory),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        ceiling = resource.getrlimit(kind)[1]
+        bound = bound if ceiling == resource.RLIM_INFINITY else min(bound, ceiling)
+        resource.setrlimit(kind, (bound, bound))
+    with suppress(OSError):  # if the machine runs out of memory, the kernel should pick the child
+        Path("/proc/self/oom_score_adj").write_text("1000")
+
+
+def _end_with(parent: int) -> None:
+    """A parent that is killed cannot stop its children."""
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+def _answer(function: str, memory: int, cpu_seconds: int, parent: int) -> None:
+    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    if sys.platform == "linux":
+        _limit(memory, cpu_seconds)
+    folder = _own_folder()
     try:
         result = pkgutil.resolve_name(function)((folder / REQUEST).read_bytes())
-        (folder / RESULT).write_bytes(result)
+        with needing_room("keep a result"):
+            (folder / RESULT).write_bytes(result)
     except MemoryError:
         message = f"it takes more than {memory:,} bytes of memory, the limit"
         (folder / REFUSAL).write_text(json.dumps([errors.LimitError.__name__, message]))
@@ -82,4 +164,4 @@ def _answer(function: str, folder: Path, memory: int, cpu_seconds: int) -> None:
 
 
 if __name__ == "__main__":
-    _answer(sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), int(sys.argv[4]))
+    _answer(sys.argv[1], *map(int, sys.argv[2:]))

@@ -3,6 +3,7 @@
 import asyncio
 import importlib
 import logging
+import os
 import signal
 import tempfile
 import threading
@@ -17,9 +18,11 @@ from policylens_server.rpc.host import Host
 from policylens_server.rpc.listener import join
 from policylens_server.settings import Settings
 from policylens_server.telemetry import logs, metrics
+from policylens_server.threads import all_finished
 
 SERVICES = ("training", "inference", "summarizer")  # each has a `servicer.mount(host)`
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+LAST_WAIT_SECONDS = 1  # for threads to notice that their calls were cancelled
 log = logging.getLogger(__name__)
 
 
@@ -49,6 +52,9 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
         await host.serve(join(settings.host, settings.port), ready, stop)
 
     asyncio.run(run())
+    if not all_finished(LAST_WAIT_SECONDS):  # Python would wait for such a thread, however long
+        log.warning("leaving without the work of calls that were cut off")
+        os._exit(0)
 
 
 @contextmanager

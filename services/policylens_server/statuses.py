@@ -21,7 +21,7 @@ CODES: dict[type[Exception], int] = {
 MAX_MESSAGE_BYTES = 1500  # a status travels twice, escaped, in trailers of at most 8 kB
 
 
-def status_of(error: Exception) -> status_pb2.Status:
+def status_of(error: BaseException) -> status_pb2.Status:
     code = next((code for kind, code in CODES.items() if isinstance(error, kind)), None)
     message = " ".join(str(error).splitlines()).encode(errors="replace")
     if code is None:

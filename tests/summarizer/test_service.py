@@ -11,7 +11,7 @@ from harness import eventually, refused
 import policylens
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
-from policylens_server.summarizer import runner
+from policylens_server.summarizer import analyses
 
 
 def stored_files(store):
@@ -147,7 +147,7 @@ def test_a_retry_makes_nothing_twice(client, drive, spec):
 
 def test_a_running_summary_holds_up_no_call_and_can_be_cancelled(client, drive, monkeypatch):
     entered, release, finished = (threading.Event() for _ in range(3))
-    real = runner.summarize
+    real = analyses.summarize
 
     def slow(*arguments):
         entered.set()
@@ -157,7 +157,7 @@ def test_a_running_summary_holds_up_no_call_and_can_be_cancelled(client, drive, 
         finally:
             finished.set()
 
-    monkeypatch.setattr(runner, "summarize", slow)
+    monkeypatch.setattr(analyses, "summarize", slow)
     before = client.list_summaries()
     job = client.start_summary(drive())
     assert entered.wait(60)

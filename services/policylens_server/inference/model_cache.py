@@ -7,7 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from weakref import WeakValueDictionary, finalize
 
-from policylens_server.errors import UnavailableError
+from policylens.v1.models_pb2 import Model
+from policylens_server.errors import NotFoundError, UnavailableError
 from policylens_server.inference.batcher import Batcher
 from policylens_server.models.registry import GRAPH, MODELS_CHANGED, key_of
 from policylens_server.rpc.host import Host
@@ -16,8 +17,8 @@ from policylens_server.runtime.sessions import choose_runtime
 from policylens_server.telemetry import metrics
 
 log = logging.getLogger(__name__)
-FRESH_SECONDS = 2  # how long a name's meaning is trusted, should a notice be lost
-PATIENCE_SECONDS = 1  # for the store, when the name already has a meaning
+FRESH_SECONDS = 2  # before a name is resolved to a version again, in case a notice was lost
+RECHECK_SECONDS = 1  # to wait for the store, before answering with the version found last time
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class ModelCache:
         if known and known.checked > max(self._changed, asked - FRESH_SECONDS):
             return known.batcher
         try:
-            batcher = await self._load(name, PATIENCE_SECONDS if known else None)
+            batcher = await self._resolve(name, RECHECK_SECONDS if known else None)
         except (UnavailableError, TimeoutError):
             if known is None:
                 raise
@@ -61,14 +62,20 @@ class ModelCache:
                     self._changed = time.monotonic()
                 oldest = time.monotonic() - idle - FRESH_SECONDS
                 self._names = {
-                    name: meaning
-                    for name, meaning in self._names.items()
-                    if meaning.checked > oldest
+                    name: known for name, known in self._names.items() if known.checked > oldest
                 }
 
-    async def _load(self, name: str, patience: float | None) -> Batcher:
-        model = await asyncio.wait_for(asyncio.to_thread(self.host.models.get, name), patience)
-        key = key_of(model), model.checksum  # a deleted version's number can be used again
+    async def _resolve(self, name: str, timeout: float | None) -> Batcher:
+        while True:
+            model = await asyncio.wait_for(asyncio.to_thread(self.host.models.get, name), timeout)
+            try:
+                return await self._load(model)
+            except NotFoundError:  # deleted since, so the name may now mean an earlier version
+                if await asyncio.to_thread(self.host.models.get, name) == model:
+                    raise
+
+    async def _load(self, model: Model) -> Batcher:
+        key = key_of(model), model.checksum  # a store can be replaced or restored from a backup
         if batcher := self.loaded.get(key):
             return batcher
         async with self._loading:

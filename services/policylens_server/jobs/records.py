@@ -1,4 +1,5 @@
-"""Job records. The store has no conditional update, so every contested key is create-only.
+"""Job records. The store has no conditional update, so each key that two processes might write
+can be created only once.
 
 jobs/{id}.json            the job as it was submitted
 jobs/{id}/attempts/{n}    claimed by one worker, which rewrites it as its lease
@@ -8,6 +9,7 @@ pending/{kind}/{id}       exists until then, so that workers need not read every
 
 import json
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any, TypeAlias
@@ -17,10 +19,10 @@ from google.protobuf.message import DecodeError, Message
 from google.rpc import code_pb2, status_pb2
 
 from policylens.v1.jobs_pb2 import Job, Progress
-from policylens_server.errors import CorruptDataError, LimitError, PreconditionError
+from policylens_server.errors import CorruptDataError, LimitError, NotFoundError, PreconditionError
 from policylens_server.jobs.broker import Broker
 from policylens_server.settings import Settings
-from policylens_server.storage.collection import Collection, new_id
+from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 Kind: TypeAlias = Job.Kind.ValueType
@@ -45,19 +47,39 @@ class Jobs:
         self.store, self.broker, self.settings = store, broker, settings
         self.collection = Collection(store, "jobs", "job", Job)
 
-    def submit(self, kind: Kind, description: str, request: Message, request_id: str = "") -> Job:
-        """Queues `request` for a worker. A repeated `request_id` gets the job that it made."""
+    def submit(
+        self,
+        kind: Kind,
+        description: str,
+        request: Message,
+        request_id: str = "",
+        asked: bytes | None = None,
+        prepare: Callable[[str], None] = lambda identifier: None,
+    ) -> Job:
+        """Queues `request` for a worker. A retry with the same `request_id` gets the same job.
+
+        `asked` identifies the caller's request, where `request` may differ between retries.
+        `prepare` gets the job's id before any worker can see the job.
+        """
         queue = queue_of(kind)
-        identifier = new_id(request_id and f"{queue}/{request_id}")
-        pending = self.pending(kind)
-        if len(pending) >= self.settings.max_queued_jobs and identifier not in pending:
-            raise LimitError(f"{len(pending)} {queue} jobs are waiting, which is the limit")
-        job = Job(name=self.collection.name(identifier), kind=kind, description=description)
+
+        def make_pending(identifier: str) -> None:
+            others = set(self.pending(kind)) - {identifier}
+            if len(others) >= self.settings.max_queued_jobs:
+                raise LimitError(f"{len(others)} {queue} jobs are waiting, which is the limit")
+            prepare(identifier)
+            self.store.put(f"pending/{queue}/{identifier}", b"")
+
+        job = Job(kind=kind, description=description, state=Job.STATE_QUEUED)
         job.create_time.GetCurrentTime()
-        self.store.put(f"pending/{queue}/{identifier}", b"")
-        self.collection.create(identifier, job, {"request": request.SerializeToString()})
+        files = {"request": request.SerializeToString()}
+        request_id = request_id and f"{queue}/{request_id}"
+        job = self.collection.add(job, files, request_id, asked, make_pending)
+        identifier = self.collection.id(job.name)
         self.broker.enqueue(queue, identifier)
-        return self.get(identifier)
+        with suppress(NotFoundError):  # deleted since
+            return self.get(identifier)
+        return job
 
     def get(self, identifier: str) -> Job:
         job = self.collection.get(identifier)
@@ -72,6 +94,8 @@ class Jobs:
                 job.MergeFromString(outcome)
             if not has_ended(job):
                 raise CorruptDataError(f"the outcome of job {identifier} is damaged in the store")
+        elif job.state == Job.STATE_QUEUED:
+            self.collection.get(identifier)  # a job that is being deleted has lost its outcome too
         return job
 
     def pending(self, kind: Kind) -> list[str]:
@@ -118,6 +142,7 @@ class Jobs:
             if not has_ended(self.get(identifier)):
                 raise PreconditionError(f"job {identifier} has not ended: cancel it first")
         self.collection.delete(identifier)
+        self.store.delete_folder(f"jobs/{identifier}")  # no later job has the same id
 
 
 def _lease_key(identifier: str, attempt: int) -> str:

@@ -4,8 +4,8 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from google.protobuf import json_format
@@ -21,11 +21,13 @@ from policylens_server.errors import (
 from policylens_server.jobs.records import Jobs, Kind, Lease, has_ended, queue_of
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import logs, metrics
+from policylens_server.threads import ThreadPool
 
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
 MEASURE_SECONDS = 5
-ABANDONED_SECONDS = 600  # a place in the queue that has had no job for this long never will
+ABANDONED_SECONDS = 3600  # a pending entry that has had no job for this long is a failed submission
+GLANCE_SECONDS = 0.01  # the wait for the broker when more jobs may be pending
 
 
 class Attempt:
@@ -45,6 +47,15 @@ class Attempt:
         news.progress.CopyFrom(progress)
         self.jobs.broker.publish(news.name, news.SerializeToString())
 
+    def report_share(self, done: float, stage: str) -> None:
+        """Reports progress from 0 to 1."""
+        self.report(Progress(stage=stage, done=round(100 * done), total=100))
+
+    def check_current(self) -> None:
+        """Call it before storing a result."""
+        if not self.is_current():
+            raise PreconditionError("the job was cancelled, or another worker has taken it over")
+
     def is_current(self) -> bool:
         """False once the job is cancelled, or another worker has taken it over."""
         try:
@@ -59,7 +70,7 @@ class Attempt:
             log.info("%s: no longer this worker's", self.job.name)
             return False
         lease = Lease(seconds and time.time() + seconds, json_format.MessageToDict(self.progress))
-        with self._holding:  # a heartbeat still in its thread must not undo a handing back
+        with self._holding:  # or a late heartbeat could renew a lease that was given up
             if not self._handed_back:
                 self.jobs.renew(self.id, self.number, lease)
                 self._handed_back = not seconds
@@ -71,25 +82,38 @@ class Attempt:
 Runner = Callable[[Attempt], Coroutine[Any, Any, str]]
 
 
+def in_threads(work: Callable[[Attempt], str], workers: int) -> Runner:
+    """A runner for work that blocks. Its threads are its own, so no call waits behind a job."""
+    threads = ThreadPool(workers)
+    return lambda attempt: threads.run(work, attempt)
+
+
 class Worker:
-    def __init__(self, jobs: Jobs, kind: Kind, runner: Runner, adopts: bool) -> None:
-        """With `adopts`, it also runs the jobs that the queue has lost or a worker has left."""
-        self.jobs, self.kind, self.runner, self.adopts = jobs, kind, runner, adopts
+    def __init__(self, jobs: Jobs, kind: Kind, runner: Runner, shared: bool) -> None:
+        """A shared worker takes the store's oldest free job, and the broker only wakes it. Any
+        other takes only the jobs that its own broker gives it.
+        """
+        self.jobs, self.kind, self.runner, self.shared = jobs, kind, runner, shared
         self.queue, self.lease_seconds = queue_of(kind), jobs.settings.lease_seconds
         self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
-        self._missed: dict[str, float] = {}  # when each was first found to have no job
+        self._created: dict[str, int] = {}  # of each pending job, in nanoseconds
+        self._missing: dict[str, float] = {}  # when each pending entry was first seen with no job
 
     async def run(self) -> None:
+        seconds = GLANCE_SECONDS
         while True:
-            queued = await self.jobs.broker.dequeue(self.queue, self.beat_seconds)
+            queued = await self.jobs.broker.dequeue(self.queue, seconds)
+            seconds = self.beat_seconds
             try:
-                await self._take(queued)
+                if await self._take(queued):
+                    seconds = GLANCE_SECONDS
             except UnavailableError:  # logged by the store; the lease will run out
                 continue
             except Exception:  # one job must not take the server down
                 log.exception("a %s worker failed", self.queue)
 
-    async def _take(self, queued: str | None) -> None:
+    async def _take(self, queued: str | None) -> bool:
+        """Whether it found a job."""
         claiming = asyncio.create_task(asyncio.to_thread(self._claim_any, queued))
         try:
             if attempt := await asyncio.shield(claiming):
@@ -99,23 +123,37 @@ class Worker:
                 if attempt := await claiming:
                     await asyncio.to_thread(attempt.hold, 0)
             raise
+        return attempt is not None
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
-        left = self.jobs.pending(self.kind) if self.adopts and not queued else []
-        self._missed = {key: self._missed[key] for key in left if key in self._missed}
-        for identifier in [queued] if queued else left:
-            try:
+        for identifier in self._oldest_first() if self.shared else filter(None, [queued]):
+            with self._skipping_unreadable(identifier):
                 if attempt := self._claim(identifier):
                     return attempt
-            except NotFoundError:  # still being submitted, or its submission failed halfway
-                first = self._missed.setdefault(identifier, time.monotonic())
-                if time.monotonic() > first + ABANDONED_SECONDS:
-                    self.jobs.forget(self.kind, identifier)
-            except UnavailableError:
-                raise
-            except RefusedError as error:  # one damaged job must not hold up the rest
-                log.error("cannot take up job %s: %s", identifier, error)
         return None
+
+    def _oldest_first(self) -> list[str]:
+        pending = self.jobs.pending(self.kind)
+        self._created = {key: self._created[key] for key in pending if key in self._created}
+        self._missing = {key: self._missing[key] for key in pending if key in self._missing}
+        for identifier in set(pending) - set(self._created):
+            with self._skipping_unreadable(identifier):
+                job = self.jobs.collection.get(identifier)
+                self._created[identifier] = job.create_time.ToNanoseconds()
+        return sorted(self._created, key=self._created.__getitem__)
+
+    @contextmanager
+    def _skipping_unreadable(self, identifier: str) -> Iterator[None]:
+        try:
+            yield
+        except NotFoundError:  # still being submitted, or its submission failed halfway
+            first = self._missing.setdefault(identifier, time.monotonic())
+            if time.monotonic() > first + ABANDONED_SECONDS:
+                self.jobs.forget(self.kind, identifier)
+        except UnavailableError:
+            raise
+        except RefusedError as error:  # one damaged job must not hold up the rest
+            log.error("cannot take up job %s: %s", identifier, error)
 
     def _claim(self, identifier: str) -> Attempt | None:
         job = self.jobs.get(identifier)
@@ -163,7 +201,7 @@ class Worker:
             outcome = Job(state=Job.STATE_SUCCEEDED, result=work.result())
         except UnavailableError:
             raise
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # the runner's own, not a shutdown
             outcome = Job(state=Job.STATE_FAILED, error=status_of(error))
         if await asyncio.to_thread(attempt.hold, self.lease_seconds):
             job = await asyncio.to_thread(self.jobs.end, attempt.id, outcome)

@@ -22,10 +22,16 @@ MIN_KEY_LENGTH = 16
 
 
 class Caller:
-    """The holder of one key. `name` is the key's place in the list, so it is safe to log."""
+    """The holder of one key.
 
-    def __init__(self, name: str, scopes: Iterable[str] = (ADMIN,), rate: float = 0) -> None:
-        self.name, self.scopes, self.rate = name, frozenset(scopes), rate
+    `name` is the key's place in the list, so it is safe to log. `identity` stays the same when the
+    list is reordered, and is never shown.
+    """
+
+    def __init__(
+        self, name: str, scopes: Iterable[str] = (ADMIN,), rate: float = 0, identity: str = ""
+    ) -> None:
+        self.name, self.scopes, self.rate, self.identity = name, frozenset(scopes), rate, identity
         self._burst = self._allowance = max(rate, 1)
         self._counted = time.monotonic()
 
@@ -60,7 +66,7 @@ class Access:
             key, scopes = _parse(entry, f"setting api_keys: entry {number}")
             if _digest(key) in self._callers:
                 raise InvalidInputError(f"setting api_keys: entry {number} repeats an earlier key")
-            self._callers[_digest(key)] = Caller(f"key {number}", scopes, rate)
+            self._callers[_digest(key)] = Caller(f"key {number}", scopes, rate, _digest(key).hex())
 
     def identify(self, authorization: str) -> Caller:
         if not self._callers:

@@ -59,11 +59,13 @@ class Host:
         """Runs `loop` for as long as the host serves."""
         self._loops.append(loop)
 
-    def employ(self, kind: Kind, runner: Runner, workers: int) -> None:
+    def add_workers(self, kind: Kind, runner: Runner, workers: int) -> None:
         for _ in range(1 if self.private else workers):
-            self._workers.append(Worker(self.jobs, kind, runner, adopts=not self.private))
+            self._workers.append(Worker(self.jobs, kind, runner, shared=not self.private))
         if self.settings.metrics_port is not None and not self.private:
             self.keep_running(partial(measure_queue, self.jobs, kind))
+
+    employ = add_workers
 
     async def serve(self, address: str, ready: Callable[[int], None], stop: asyncio.Event) -> None:
         """Serves until `stop` is set. `ready` gets the port."""

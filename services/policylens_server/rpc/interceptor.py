@@ -18,6 +18,7 @@ from policylens_server.errors import LimitError, RefusedError
 from policylens_server.rpc.access import CALLER, Access, Caller
 from policylens_server.rpc.scopes import OPEN, scopes_allowing
 from policylens_server.statuses import status_of
+from policylens_server.storage.receipts import OWNER
 from policylens_server.telemetry import logs, metrics
 
 if TYPE_CHECKING:
@@ -77,6 +78,7 @@ class Interceptor(grpc.aio.ServerInterceptor):
         trace = {"trace_id": f"{span.get_span_context().trace_id:032x}"} if span else {}
         logs.tag(request_id=request_id, **trace)
         CALLER.set(caller)
+        OWNER.set(caller.identity)
         trailers = ((REQUEST_ID, request_id),)
         context.set_trailing_metadata(trailers)
         started, code = time.perf_counter(), "CANCELLED"

@@ -12,7 +12,7 @@ from policylens_server.jobs.records import Jobs, has_ended
 from policylens_server.jobs.worker import HEARTBEAT_SECONDS
 from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import ADMIN, SUMMARIZE, TRAIN
-from policylens_server.storage.collection import page
+from policylens_server.storage.pages import page
 
 SCOPE_OF_KIND = {api.Job.KIND_TRAINING: TRAIN, api.Job.KIND_SUMMARY: SUMMARIZE}
 

@@ -2,27 +2,29 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import models_pb2 as api
 from policylens.v1.models_pb2_grpc import ModelServiceServicer
+from policylens_server.child import MAX_CHILDREN
 from policylens_server.models.registry import GRAPH, ModelRegistry
 from policylens_server.models.upload import MAX_MODEL_BYTES, check_model
 from policylens_server.rpc.transfer import chunks, receive
-from policylens_server.storage.collection import check_id, page
+from policylens_server.storage.collection import check_id
+from policylens_server.threads import ThreadPool
 
 
 class ModelServicer(ModelServiceServicer):
     def __init__(self, models: ModelRegistry) -> None:
-        self.models = models
+        self.models, self.uploads = models, ThreadPool(MAX_CHILDREN)
 
     def GetModel(self, request: api.GetModelRequest, context: object) -> api.Model:
         return self.models.get(request.name)
 
     def ListModels(self, request: api.ListModelsRequest, context: object) -> api.ListModelsResponse:
-        keys = self.models.keys()
-        models, token = page(keys, self.models.get, request.page_size, request.page_token)
+        models, token = self.models.page(request.page_size, request.page_token)
         return api.ListModelsResponse(models=models, next_page_token=token)
 
     def DeleteModel(self, request: api.DeleteModelRequest, context: object) -> Empty:
@@ -32,10 +34,10 @@ class ModelServicer(ModelServiceServicer):
     async def DownloadModel(
         self, request: api.DownloadModelRequest, context: object
     ) -> AsyncIterator[api.DownloadModelResponse]:
-        model = await asyncio.to_thread(self.models.get, request.name)
-        for chunk in chunks(
-            await asyncio.to_thread(self.models.read, model, request.file or GRAPH)
-        ):
+        _, (content,) = await asyncio.to_thread(
+            self.models.load, request.name, request.file or GRAPH
+        )
+        for chunk in chunks(content):
             yield api.DownloadModelResponse(chunk=chunk)
 
     async def UploadModel(
@@ -43,7 +45,9 @@ class ModelServicer(ModelServiceServicer):
     ) -> api.Model:
         async with receive(request_iterator, MAX_MODEL_BYTES) as (first, path):
             check_id(first.model_id, "model")
-            model = await asyncio.to_thread(check_model, path)
-            model.request_id = first.request_id
-            files = {GRAPH: path.read_bytes()}
-            return await asyncio.to_thread(self.models.register, first.model_id, model, files)
+            return await self.uploads.run(self._register, first, path)
+
+    def _register(self, request: api.UploadModelRequest, path: Path) -> api.Model:
+        model = check_model(path)
+        model.request_id = request.request_id
+        return self.models.register(request.model_id, model, {GRAPH: path.read_bytes()})

@@ -1,14 +1,14 @@
 """Files that travel in chunks."""
 
 import asyncio
-import tempfile
 import threading
 from collections.abc import AsyncIterator, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from policylens_server.errors import InvalidInputError, LimitError, UnavailableError
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.scratch import needing_room, scratch_folder
 
 CHUNK_BYTES = 2**20
 MAX_UPLOADS = 64  # at a time, in a process
@@ -24,13 +24,14 @@ class Part(Protocol):
 
 
 First = TypeVar("First", bound=Part)
+Message = TypeVar("Message")
 
 
 @asynccontextmanager
 async def receive(parts: AsyncIterator[First], limit: int) -> AsyncIterator[tuple[First, Path]]:
     """An upload's first message, and a temporary file with all of its chunks."""
     parts = aiter(parts)
-    first = await _next(parts)
+    first = await next_message(parts)
     if first is None or first.size_bytes <= 0:
         raise InvalidInputError("the upload is empty, or its first message has no size_bytes")
     if first.size_bytes > limit:
@@ -39,11 +40,14 @@ async def receive(parts: AsyncIterator[First], limit: int) -> AsyncIterator[tupl
         raise LimitError(f"the server is at its limit of {MAX_UPLOADS} uploads at a time")
     with ExitStack() as stack:
         stack.callback(_places.release)
-        with _needing_room():
-            file = stack.enter_context(tempfile.NamedTemporaryFile(prefix="policylens-"))
+        with needing_room("keep the upload"):
+            path = stack.enter_context(scratch_folder()) / "upload"
+            file = stack.enter_context(path.open("wb"))
             stack.callback(file.raw.close)  # or closing would try again to write what did not fit
             file.write(first.chunk)
-            while file.tell() <= first.size_bytes and (part := await _next(parts)) is not None:
+            while (
+                file.tell() <= first.size_bytes and (part := await next_message(parts)) is not None
+            ):
                 await asyncio.to_thread(file.write, part.chunk)
             file.flush()
         # A cancelled call can look like one that ended, so only the size shows that it is whole.
@@ -51,23 +55,16 @@ async def receive(parts: AsyncIterator[First], limit: int) -> AsyncIterator[tupl
             raise InvalidInputError(
                 f"{file.tell():,} bytes arrived, but size_bytes is {first.size_bytes:,}"
             )
-        yield first, Path(file.name)
+        yield first, path
 
 
-async def _next(parts: AsyncIterator[First]) -> First | None:
+async def next_message(parts: AsyncIterator[Message]) -> Message | None:
+    """None at the end of the stream. Refuses a caller that has gone silent."""
     try:
         async with asyncio.timeout(MAX_SILENCE_SECONDS):
             return await anext(parts, None)
     except TimeoutError:
         raise LimitError(f"the upload stalled for {MAX_SILENCE_SECONDS} s") from None
-
-
-@contextmanager
-def _needing_room() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UnavailableError(f"the server cannot keep the upload: {error.strerror}") from None
 
 
 def chunks(data: bytes) -> Iterator[bytes]:

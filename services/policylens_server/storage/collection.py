@@ -1,33 +1,44 @@
-"""A collection of resources in the store, each a manifest and the files that it lists."""
+"""A collection of resources in the store, each a manifest and the files that it lists.
 
-import base64
+{prefix}/{id}.json               the manifest
+{prefix}/{id}/{folder}/{file}    its files. Each write has a random folder of its own, so that no
+                                 other write or delete of the same id can touch them.
+"""
+
 import hashlib
 import json
-import logging
 import re
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import (
     CorruptDataError,
     InvalidInputError,
     NotFoundError,
     PreconditionError,
+    UnavailableError,
 )
+from policylens_server.storage.backend import Content
+from policylens_server.storage.pages import page
+from policylens_server.storage.receipts import Receipt, take_receipt
 from policylens_server.storage.store import Store
 
-log = logging.getLogger(__name__)
 FORMAT = 1
-# Of a manifest. The JSON of a resource that is an Int64Value is a string.
+# The type of each part of a manifest. The JSON of a resource that is an Int64Value is a string.
 PARTS: dict[str, Any] = {"resource": dict | str, "folder": str, "sha256": dict}
 ID = r"[a-z0-9][a-z0-9_-]{0,62}"
+MAX_WRITE_SECONDS = 1800  # a slower write gives up, since the sweep may have taken its files
 Resource = TypeVar("Resource", bound=Message)
-Item = TypeVar("Item")
+Files = Mapping[str, Content]
 
 
 def new_id(request_id: str = "") -> str:
@@ -44,32 +55,15 @@ def check_id(identifier: str, noun: str) -> str:
     return identifier
 
 
-def checksum(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+def checksum(content: Content) -> str:
+    if isinstance(content, Path):
+        with content.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    return hashlib.sha256(content).hexdigest()
 
 
-def page(
-    ids: Sequence[str], get: Callable[[str], Item], size: int, token: str
-) -> tuple[list[Item], str]:
-    """One page of a List call, from sorted ids, and the token of the next."""
-    if size < 0:
-        raise InvalidInputError("page_size cannot be negative")
-    try:
-        after = base64.b16decode(token).decode()
-    except ValueError:
-        raise InvalidInputError("page_token is not one that this server gave") from None
-    size = min(size or 100, 1000)
-    remaining = [identifier for identifier in ids if identifier > after]
-    items = []
-    for identifier in remaining[:size]:
-        try:
-            items.append(get(identifier))
-        except NotFoundError:  # deleted since it was listed
-            continue
-        except CorruptDataError as error:  # it must not hide the rest; `doctor` reports it
-            log.error("left out of a list: %s", error)
-    more = len(remaining) > size
-    return items, base64.b16encode(remaining[size - 1].encode()).decode() if more else ""
+def checksums(files: Files) -> dict[str, str]:
+    return {file: checksum(files[file]) for file in sorted(files)}
 
 
 class Collection(Generic[Resource]):
@@ -85,17 +79,58 @@ class Collection(Generic[Resource]):
         """The checked id in a caller's `{collection}/{id}` or bare `{id}`."""
         return check_id(name.removeprefix(f"{self.prefix}/"), self.noun)
 
-    def create(self, identifier: str, resource: Resource, files: Mapping[str, bytes]) -> bool:
+    def add(
+        self,
+        resource: Resource,
+        files: Files,
+        request_id: str = "",
+        request: bytes | None = None,
+        prepare: Callable[[str], None] = lambda identifier: None,
+    ) -> Resource:
+        """Stores `resource` under a new name, or gives what this `request_id` has made already.
+
+        A retry is known by its files, or else by `request`. `prepare` gets the new id before the
+        resource is visible.
+        """
+        sha256 = checksums(files) if request_id else {}
+        if request_id and (earlier := self._stored_without_receipt(request_id, sha256)):
+            return earlier
+        request = json.dumps(sha256).encode() if request is None else request
+        while True:
+            receipt = take_receipt(self.store, self.prefix, request_id, request)
+            with suppress(NotFoundError):
+                return self.get(receipt.token)
+            json_format.ParseDict({"name": self.name(receipt.token)}, resource)
+            prepare(receipt.token)
+            if not self.create(receipt.token, resource, files, receipt):
+                continue
+            if not request_id or receipt.is_stored(self.store):
+                return resource
+            # The first call's resource was deleted meanwhile, and its name must not come back.
+            with suppress(NotFoundError):
+                self.delete(receipt.token)
+
+    def create(
+        self, identifier: str, resource: Resource, files: Files, receipt: Receipt | None = None
+    ) -> bool:
         """False, with nothing changed, if the id is taken."""
-        folder = secrets.token_hex(4)  # racing writers must not overwrite each other's files
-        for file, data in files.items():
-            self.store.put(f"{self.name(identifier)}/{folder}/{file}", data)
+        folder, started = secrets.token_hex(4), time.time()
         manifest = {
             "format": FORMAT,
             "resource": json_format.MessageToDict(resource),
             "folder": folder,
-            "sha256": {file: checksum(data) for file, data in files.items()},
-        }
+            "sha256": checksums(files),
+        } | ({"receipt": asdict(receipt)} if receipt and receipt.key else {})
+        try:
+            for file, content in files.items():
+                self.store.put(f"{self.name(identifier)}/{folder}/{file}", content)
+            check_cancelled()  # a caller that has gone would never learn the name
+            if time.time() > started + MAX_WRITE_SECONDS:
+                raise UnavailableError(f"storing the {self.noun} took over {MAX_WRITE_SECONDS} s")
+        except BaseException:
+            with suppress(UnavailableError):
+                self.store.delete_folder(f"{self.name(identifier)}/{folder}")
+            raise
         key = f"{self.name(identifier)}.json"
         text = (json.dumps(manifest, indent=1, sort_keys=True) + "\n").encode()
         # A write whose reply was lost is retried, and then finds the key taken by itself.
@@ -105,27 +140,26 @@ class Collection(Generic[Resource]):
         return created
 
     def get(self, identifier: str) -> Resource:
-        resource = self._manifest(identifier)["resource"]
+        resource = self.manifest(identifier)["resource"]
         with suppress(json_format.ParseError):
             # The parser would take a string for a list of unknown fields.
             if isinstance(resource, type(json_format.MessageToDict(self.kind()))):
                 return json_format.ParseDict(resource, self.kind(), ignore_unknown_fields=True)
         raise self._damaged(identifier)
 
-    def files(self, identifier: str) -> list[str]:
-        return list(self._manifest(identifier)["sha256"])
+    def files(self, identifier: str) -> dict[str, str]:
+        """The checksum of each."""
+        return dict(self.manifest(identifier)["sha256"])
 
     def read(self, identifier: str, file: str) -> bytes:
-        manifest = self._manifest(identifier)
-        if file not in manifest["sha256"]:
-            files = ", ".join(manifest["sha256"])
-            raise NotFoundError(f"{self.noun} {identifier} has no file {file!r}; it has {files}")
-        if not manifest["folder"].isalnum():
-            raise self._damaged(identifier)
-        data = self.store.get(f"{self.name(identifier)}/{manifest['folder']}/{file}")
-        if data is None or checksum(data) != manifest["sha256"][file]:
-            raise CorruptDataError(f"{file} of {self.noun} {identifier} is damaged in the store")
-        return data
+        chunks: list[bytes] = []
+        self._read(identifier, file, chunks.append)
+        return b"".join(chunks)
+
+    def download(self, identifier: str, file: str, path: Path) -> None:
+        """Reads a file without holding it in memory."""
+        with path.open("wb") as copy:
+            self._read(identifier, file, copy.write)
 
     def ids(self) -> list[str]:
         names = self.store.names(self.prefix)
@@ -135,19 +169,23 @@ class Collection(Generic[Resource]):
         return page(self.ids(), self.get, size, token)
 
     def delete(self, identifier: str) -> None:
-        self._manifest_text(identifier)  # a damaged one can still be deleted
-        self.store.delete(f"{self.name(identifier)}.json")
-        self.store.delete_folder(self.name(identifier))
+        key = f"{self.name(identifier)}.json"
+        try:
+            manifest = self.manifest(identifier)
+        except (CorruptDataError, PreconditionError):  # the sweep will find its files
+            self.store.delete(key)
+            return
+        if receipt := receipt_in(manifest):
+            receipt.discard(self.store)
+        self.store.delete(key)
+        self.store.delete_folder(f"{self.name(identifier)}/{manifest['folder']}")
 
-    def _manifest_text(self, identifier: str) -> bytes:
+    def manifest(self, identifier: str) -> dict[str, Any]:
         text = self.store.get(f"{self.name(identifier)}.json")
         if text is None:
-            raise NotFoundError(f"there is no {self.noun} {identifier!r}")
-        return text
-
-    def _manifest(self, identifier: str) -> dict[str, Any]:
+            raise self._missing(identifier)
         try:
-            manifest: dict[str, Any] = json.loads(self._manifest_text(identifier))
+            manifest: dict[str, Any] = json.loads(text)
             newer = manifest["format"] > FORMAT
         except (ValueError, KeyError, TypeError):
             raise self._damaged(identifier) from None
@@ -155,9 +193,47 @@ class Collection(Generic[Resource]):
             raise PreconditionError(
                 f"{self.noun} {identifier} was stored by a newer PolicyLens: upgrade this one"
             )
-        if not all(isinstance(manifest.get(part), kind) for part, kind in PARTS.items()):
+        typed = all(isinstance(manifest.get(part), kind) for part, kind in PARTS.items())
+        if not (typed and manifest["folder"].isalnum()):
             raise self._damaged(identifier)
         return manifest
 
+    def _read(self, identifier: str, file: str, write: Callable[[bytes], object]) -> None:
+        manifest, sha256 = self.manifest(identifier), hashlib.sha256()
+        if file not in manifest["sha256"]:
+            files = ", ".join(manifest["sha256"])
+            raise NotFoundError(f"{self.noun} {identifier} has no file {file!r}; it has {files}")
+
+        def take(chunk: bytes) -> None:
+            sha256.update(chunk)
+            write(chunk)
+
+        found = self.store.read(f"{self.name(identifier)}/{manifest['folder']}/{file}", take)
+        if found and sha256.hexdigest() == manifest["sha256"][file]:
+            return
+        if self.manifest(identifier) != manifest:  # deleted while we read, which is no damage
+            raise self._missing(identifier)
+        raise CorruptDataError(f"{file} of {self.noun} {identifier} is damaged in the store")
+
+    def _stored_without_receipt(self, request_id: str, sha256: dict[str, str]) -> Resource | None:
+        """Version 0.1.0 made the id from the request_id. It kept neither the request nor its
+        owner, so only the same files show that this call is a retry.
+        """
+        identifier = checksum(request_id.encode())[:16]
+        with suppress(NotFoundError, CorruptDataError):
+            if self.files(identifier) == sha256:
+                return self.get(identifier)
+        return None
+
+    def _missing(self, identifier: str) -> NotFoundError:
+        return NotFoundError(f"there is no {self.noun} {identifier!r}")
+
     def _damaged(self, identifier: str) -> CorruptDataError:
         return CorruptDataError(f"the manifest of {self.noun} {identifier} is damaged in the store")
+
+
+def receipt_in(manifest: Mapping[str, Any]) -> Receipt | None:
+    match manifest:
+        case {"receipt": {"key": str(key), "token": str(token)}}:
+            return Receipt(key, token)
+    return None

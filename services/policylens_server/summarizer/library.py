@@ -1,18 +1,23 @@
 """The traces, specs and summaries in the store. Every method blocks."""
 
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
+
+from google.protobuf.message import Message
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
 from policylens_server.caps.locate import check_summary
 from policylens_server.caps.messages import action_messages, feature_messages
 from policylens_server.caps.spec import check_spec_alone, read_spec
-from policylens_server.errors import AlreadyExistsError, InvalidInputError
-from policylens_server.storage.collection import Collection, new_id
+from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.pages import MAX_PAGE_BYTES, page
+from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
 from policylens_server.traces import stored
 from policylens_server.traces.read import Columns, read_trace
-from policylens_server.traces.trace import Ending, Trace
+from policylens_server.traces.trace import Ending
 
 STEPS, SUMMARY, REQUEST_ID = "steps.npz", "summary.pb", "request_id"
 SIGNALS = ("rewards", "values", "probabilities", "q_values")
@@ -27,9 +32,7 @@ class Library:
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         trace = read_trace(path, request.filename, _columns(request.columns))
-        identifier = new_id(request.request_id)
         resource = api.Trace(
-            name=self.traces.name(identifier),
             display_name=PurePosixPath(request.filename).name[:MAX_DISPLAY_NAME],
             step_count=len(trace.actions),
             episode_count=int((trace.endings != Ending.CONTINUES).sum()),
@@ -39,14 +42,31 @@ class Library:
             notes=trace.notes,
         )
         resource.create_time.GetCurrentTime()
-        self.traces.create(identifier, resource, {STEPS: stored.to_bytes(trace)})
-        return self.traces.get(identifier)
+        return self.traces.add(resource, {STEPS: stored.to_bytes(trace)}, request.request_id)
 
     def trace(self, name: str) -> api.Trace:
         return self.traces.get(self.traces.id(name))
 
-    def steps(self, name: str) -> Trace:
-        return stored.from_bytes(self.traces.read(self.traces.id(name), STEPS))
+    def trace_page(self, size: int, token: str) -> tuple[list[api.Trace], str]:
+        def listed(identifier: str) -> api.Trace:
+            trace = self.traces.get(identifier)
+            if trace.ByteSize() > MAX_PAGE_BYTES:  # it would overfill even a page of its own
+                for feature in trace.features:
+                    del feature.categories[:]
+                trace.notes.append("Its categories are too many to list: GetTrace has them.")
+            return trace
+
+        return page(self.traces.ids(), listed, size, token)
+
+    def fingerprint(self, request: Message, *trace_fields: str) -> bytes:
+        """What a retry of `request` has in common with it. Traces count by their content, since a
+        client that retries may have uploaded its file again.
+        """
+        copy = type(request).FromString(request.SerializeToString())
+        for field in trace_fields:
+            if name := getattr(request, field):
+                setattr(copy, field, self.traces.files(self.traces.id(name)).get(STEPS, name))
+        return copy.SerializeToString(deterministic=True)
 
     def add_spec(self, request: api.CreatePredicateSpecRequest) -> PredicateSpec:
         identifier = self.specs.id(request.predicate_spec_id)
@@ -56,11 +76,24 @@ class Library:
         spec = PredicateSpec(
             name=self.specs.name(identifier), actions=given.actions, groups=given.groups
         )
-        mark = request.request_id.encode()
-        created = self.specs.create(identifier, spec, {REQUEST_ID: mark})
-        if not created and not (mark and self.specs.read(identifier, REQUEST_ID) == mark):
-            raise AlreadyExistsError(f"there is a predicate spec {identifier!r}; delete it first")
-        return self.specs.get(identifier)
+        asked = spec.SerializeToString(deterministic=True)
+        receipt = take_receipt(self.specs.store, self.specs.prefix, request.request_id, asked)
+        while not self.specs.create(
+            identifier, spec, {REQUEST_ID: receipt.token.encode()}, receipt
+        ):
+            with suppress(NotFoundError):  # deleted since, so the id is free again
+                earlier, mark = self.specs.get(identifier), self.specs.read(identifier, REQUEST_ID)
+                # Version 0.1.0 kept the request_id itself.
+                if (
+                    mark
+                    and mark.decode() in (receipt.token, request.request_id)
+                    and earlier == spec
+                ):
+                    break
+                raise AlreadyExistsError(
+                    f"there is a predicate spec {identifier!r}; delete it first"
+                )
+        return spec
 
     def spec(self, source: api.PredicateSource) -> PredicateSpec:
         """An empty one if the source is."""

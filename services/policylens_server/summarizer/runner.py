@@ -1,66 +1,47 @@
 """A summary as a job: what is checked when it is submitted, and the work itself."""
 
-import asyncio
-import threading
-from concurrent.futures import ThreadPoolExecutor
+from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
-from policylens.v1.jobs_pb2 import Progress
+from policylens.v1.jobs_pb2 import Job
+from policylens.v1.summary_pb2 import Summary
 from policylens_server.caps.messages import features_of
-from policylens_server.caps.summarize import SummaryOptions, check_request, summarize
-from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.caps.summarize import check_request
+from policylens_server.errors import InvalidInputError
+from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
-from policylens_server.summarizer.library import MAX_DISPLAY_NAME, Library
-from policylens_server.traces.align import align
+from policylens_server.summarizer import analyses
+from policylens_server.summarizer.analyzer import Analyzer
+from policylens_server.summarizer.library import MAX_DISPLAY_NAME
 
-STOPPED = "the job was cancelled, or another worker has taken it over"
 
-
-def settle(library: Library, request: api.CreateSummaryRequest) -> None:
+def submit_summary(jobs: Jobs, analyzer: Analyzer, request: api.CreateSummaryRequest) -> Job:
     """Refuses what the job would refuse, and fills in what the request only names."""
     if len(request.display_name) > MAX_DISPLAY_NAME:
         raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
+    library = analyzer.library
     trace = library.trace(request.trace)
     spec = library.spec(request.predicates)
-    check_request(features_of(trace.features), trace.step_count, spec, _options(request))
+    check_request(features_of(trace.features), trace.step_count, spec, analyses.options_of(request))
     if request.holdout:
-        align(library.steps(request.holdout), library.steps(request.trace))
+        analyzer.run(analyses.check_holdout, Empty(), _traces(request), Empty)
+    asked = library.fingerprint(request, "trace", "holdout")
     request.trace = trace.name
     request.display_name = request.display_name or trace.display_name
     request.predicates.CopyFrom(api.PredicateSource(spec=spec))
+    description = f"summarize {request.display_name}"
+    return jobs.submit(Job.KIND_SUMMARY, description, request, request.request_id, asked)
 
 
-class SummaryRunner:
-    def __init__(self, library: Library, workers: int) -> None:
-        self.library = library
-        # Threads of its own, so that no call ever waits behind a summary.
-        self.threads = ThreadPoolExecutor(max(workers, 1), "summary")
-
-    async def __call__(self, attempt: Attempt) -> str:
-        stop = threading.Event()
-        try:
-            return await asyncio.wrap_future(self.threads.submit(self._run, attempt, stop))
-        finally:
-            stop.set()
-
-    def _run(self, attempt: Attempt, stop: threading.Event) -> str:
-        def report(done: float, stage: str) -> None:
-            if stop.is_set():
-                raise PreconditionError(STOPPED)
-            attempt.report(Progress(stage=stage, done=round(100 * done), total=100))
-
-        request = api.CreateSummaryRequest.FromString(attempt.request)
-        trace = self.library.steps(request.trace)
-        holdout = self.library.steps(request.holdout) if request.holdout else None
-        summary = summarize(trace, request.predicates.spec, holdout, _options(request), report)
-        summary.trace, summary.display_name = request.trace, request.display_name
-        if not attempt.is_current():
-            raise PreconditionError(STOPPED)
-        return self.library.add_summary(attempt.id, summary)
-
-
-def _options(request: api.CreateSummaryRequest) -> SummaryOptions:
-    discount = request.discount if request.HasField("discount") else SummaryOptions.discount
-    return SummaryOptions(
-        request.method, request.node_count, request.height, discount, request.predicates_only
+def run_summary(analyzer: Analyzer, attempt: Attempt) -> str:
+    request = api.CreateSummaryRequest.FromString(attempt.request)
+    summary = analyzer.run(
+        analyses.summary_of, request, _traces(request), Summary, attempt.report_share
     )
+    summary.trace, summary.display_name = request.trace, request.display_name
+    attempt.check_current()
+    return analyzer.library.add_summary(attempt.id, summary)
+
+
+def _traces(request: api.CreateSummaryRequest) -> list[str]:
+    return [request.trace, request.holdout] if request.holdout else [request.trace]

@@ -1,9 +1,7 @@
 """SummarizerService."""
 
-import asyncio
-from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import AsyncIterator
+from functools import partial
 
 from google.protobuf.empty_pb2 import Empty
 
@@ -11,52 +9,50 @@ from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summarizer_pb2_grpc as stubs
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
-from policylens_server.caps.compare import REGIONS, compare
 from policylens_server.caps.locate import locate
 from policylens_server.caps.messages import features_of
-from policylens_server.caps.predicates import check_spec
 from policylens_server.caps.spec import write_spec
-from policylens_server.caps.starter import suggest_spec
+from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
+from policylens_server.summarizer import analyses
+from policylens_server.summarizer.analyzer import Analyzer
 from policylens_server.summarizer.formats import render
 from policylens_server.summarizer.library import Library
-from policylens_server.summarizer.runner import SummaryRunner, settle
+from policylens_server.summarizer.runner import run_summary, submit_summary
+from policylens_server.threads import ThreadPool
 from policylens_server.traces.read import read_states
 
-Result = TypeVar("Result")
-HEAVY_CALLS = 4  # at a time; each may hold a whole trace in memory
+HEAVY_CALLS = 4  # at a time; the rest wait
 STATES_PER_REPLY = 100_000
 
 
 def mount(host: Host) -> None:
-    library, workers = Library(host.store), host.settings.summary_workers
-    servicer = SummarizerServicer(library, host)
+    analyzer = Analyzer(Library(host.store), host.settings.max_analysis_bytes)
+    servicer = SummarizerServicer(analyzer, host)
     host.mount(stubs.add_SummarizerServiceServicer_to_server, servicer, api.DESCRIPTOR)
-    host.employ(Job.KIND_SUMMARY, SummaryRunner(library, workers), workers)
+    workers = host.settings.summary_workers
+    runner = in_threads(partial(run_summary, analyzer), workers)
+    host.add_workers(Job.KIND_SUMMARY, runner, workers)
 
 
 class SummarizerServicer(stubs.SummarizerServiceServicer):
-    def __init__(self, library: Library, host: Host) -> None:
-        self.library, self.jobs = library, host.jobs
+    def __init__(self, analyzer: Analyzer, host: Host) -> None:
+        self.analyzer, self.library, self.jobs = analyzer, analyzer.library, host.jobs
         self.max_bytes = host.settings.max_upload_bytes
-        self.threads = ThreadPoolExecutor(HEAVY_CALLS, "summarizer")
-
-    async def _heavy(self, work: Callable[[], Result]) -> Result:
-        """Keeps slow work off the threads that answer quick calls."""
-        return await asyncio.wrap_future(self.threads.submit(work))
+        self.threads = ThreadPool(HEAVY_CALLS)
 
     async def UploadTrace(
         self, request_iterator: AsyncIterator[api.UploadTraceRequest], context: object
     ) -> api.Trace:
         async with receive(request_iterator, self.max_bytes) as (first, path):
-            return await self._heavy(lambda: self.library.add_trace(first, path))
+            return await self.threads.run(self.library.add_trace, first, path)
 
     def GetTrace(self, request: api.GetTraceRequest, context: object) -> api.Trace:
         return self.library.trace(request.name)
 
     def ListTraces(self, request: api.ListTracesRequest, context: object) -> api.ListTracesResponse:
-        traces, token = self.library.traces.page(request.page_size, request.page_token)
+        traces, token = self.library.trace_page(request.page_size, request.page_token)
         return api.ListTracesResponse(traces=traces, next_page_token=token)
 
     def DeleteTrace(self, request: api.DeleteTraceRequest, context: object) -> Empty:
@@ -65,22 +61,19 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
 
     async def CompareTraces(self, request: api.CompareTracesRequest, context: object) -> Comparison:
         def work() -> Comparison:
-            spec = self.library.spec(request.predicates)
-            first, second = self.library.steps(request.first), self.library.steps(request.second)
-            comparison = compare(first, second, spec, request.region_count or REGIONS)
+            request.predicates.CopyFrom(
+                api.PredicateSource(spec=self.library.spec(request.predicates))
+            )
+            traces = request.first, request.second
+            comparison = self.analyzer.run(analyses.comparison_of, request, traces, Comparison)
             comparison.first = self.library.trace(request.first).display_name
             comparison.second = self.library.trace(request.second).display_name
             return comparison
 
-        return await self._heavy(work)
+        return await self.threads.run(work)
 
     async def CreateSummary(self, request: api.CreateSummaryRequest, context: object) -> Job:
-        def work() -> Job:
-            settle(self.library, request)
-            description = f"summarize {request.display_name}"
-            return self.jobs.submit(Job.KIND_SUMMARY, description, request, request.request_id)
-
-        return await self._heavy(work)
+        return await self.threads.run(submit_summary, self.jobs, self.analyzer, request)
 
     def GetSummary(self, request: api.GetSummaryRequest, context: object) -> Summary:
         return self.library.summary(request.name)
@@ -98,7 +91,7 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
     async def RenderSummary(
         self, request: api.RenderSummaryRequest, context: object
     ) -> AsyncIterator[api.RenderSummaryResponse]:
-        content = await self._heavy(
+        content = await self.threads.run(
             lambda: render(self.library.summary_in(request), request.format, request.pictures)
         )
         for chunk in chunks(content):
@@ -108,9 +101,9 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         self, request_iterator: AsyncIterator[api.LocateRequest], context: object
     ) -> AsyncIterator[api.LocateResponse]:
         async with receive(request_iterator, self.max_bytes) as (first, path):
-            summary = await self._heavy(lambda: self.library.summary_in(first))
+            summary = await self.threads.run(self.library.summary_in, first)
             features = features_of(summary.features)
-            nodes, actions = await self._heavy(
+            nodes, actions = await self.threads.run(
                 lambda: locate(summary, read_states(path, first.filename, features))
             )
         for start in range(0, len(nodes), STATES_PER_REPLY):
@@ -142,13 +135,18 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
     async def SuggestPredicateSpec(
         self, request: api.SuggestPredicateSpecRequest, context: object
     ) -> api.SuggestPredicateSpecResponse:
-        spec = await self._heavy(lambda: suggest_spec(self.library.steps(request.trace)))
+        spec = await self.threads.run(
+            lambda: self.analyzer.run(
+                analyses.suggested_spec, Empty(), [request.trace], PredicateSpec
+            )
+        )
         return api.SuggestPredicateSpecResponse(spec=spec, yaml=write_spec(spec))
 
     async def CheckPredicateSpec(
         self, request: api.CheckPredicateSpecRequest, context: object
     ) -> SpecReport:
-        library = self.library
-        return await self._heavy(
-            lambda: check_spec(library.spec(request.predicates), library.steps(request.trace))
-        )
+        def work() -> SpecReport:
+            spec = self.library.spec(request.predicates)
+            return self.analyzer.run(analyses.spec_report, spec, [request.trace], SpecReport)
+
+        return await self.threads.run(work)

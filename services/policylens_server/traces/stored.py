@@ -4,6 +4,8 @@ import dataclasses
 import io
 import json
 import zipfile
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -19,6 +21,16 @@ _ARRAYS = (
 
 
 def to_bytes(trace: Trace) -> bytes:
+    buffer = io.BytesIO()
+    save(trace, buffer)
+    return buffer.getvalue()
+
+
+def from_bytes(data: bytes) -> Trace:
+    return load(io.BytesIO(data))
+
+
+def save(trace: Trace, file: BinaryIO) -> None:
     """The same trace always gives the same bytes."""
     header = {
         "format_version": FORMAT_VERSION,
@@ -29,14 +41,12 @@ def to_bytes(trace: Trace) -> bytes:
     }
     arrays = {name: array for name in _ARRAYS if (array := getattr(trace, name)) is not None}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
+    np.savez(file, allow_pickle=False, **arrays)
 
 
-def from_bytes(data: bytes) -> Trace:
+def load(file: Path | BinaryIO) -> Trace:
     try:
-        with np.load(io.BytesIO(data), allow_pickle=False) as stored:
+        with np.load(file, allow_pickle=False) as stored:
             header = json.loads(stored["header"].tobytes())
             if (version := header["format_version"]) > FORMAT_VERSION:
                 raise PreconditionError(
