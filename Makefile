@@ -12,7 +12,7 @@ demo: .venv/.serve
 
 # With CI=true this also runs the tests that need the tools that .ci/tools installs.
 test: .venv/.develop
-	$(BIN)/pytest $(if $(CI),,-m "not ci")
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(CI),,-m "not ci")
 
 lint: .venv/.develop
 	$(BIN)/ruff check

@@ -22,8 +22,9 @@ from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, config_text
 from policylens_server.configs.schema import Concept
+from policylens_server.envs.atari import resolve
 from policylens_server.explain.audit.measures import iou
-from policylens_server.sct.learning.guider_trainer import Guidance
+from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.networks.architectures import section
 
 PONG = built_in("pong")
@@ -65,12 +66,13 @@ def main() -> None:
         weights = safetensors.torch.load(client.download_model(name, "weights.safetensors"))
         played = list(islice(play(client, client.get_model(name), 0), 0, None, 20))
     unseen = np.stack([step.frame for step in played])
-    wanted = PONG.grid.concepts(label_pixels(unseen, PONG.concepts)) > 0
-    guidance = Guidance(PONG, PONG.grid, np.random.default_rng(0))
-    guidance.guider.load_state_dict(section(weights, "guider_network"))
+    grid = PONG.grid(resolve(PONG.environment.id))
+    wanted = grid.concepts(label_pixels(unseen, PONG.concepts)) > 0
+    trainer = GuiderTrainer(PONG, grid, np.random.default_rng(0))
+    trainer.guider.load_state_dict(section(weights, "guider_network"))
     kept = np.stack([step.explanation.mask.ravel() > 0 for step in played])
     print(f"On {len(unseen)} frames of its own play, IoU against the rules:")
-    print(f"guider {iou(guidance.guide(unseen) > 0, wanted):.3f}")
+    print(f"guider {iou(trainer.guide(unseen) > 0, wanted):.3f}")
     print(f"kept patches {iou(kept, wanted):.3f}")
 
 

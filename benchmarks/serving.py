@@ -181,11 +181,13 @@ def black_box_saliency_ms() -> float:
     import torch
 
     from policylens_server.configs.library import built_in
+    from policylens_server.envs.atari import resolve
     from policylens_server.sct.networks.cnn import CnnAgent
 
     torch.set_num_threads(1)
     config = built_in("pong")
-    agent, inputs, times = CnnAgent(config, config.grid, 6), torch.rand(17 * 17, 4, 84, 84), []
+    agent = CnnAgent(config, resolve(config.environment.id))
+    inputs, times = torch.rand(17 * 17, 4, 84, 84), []
     for _ in range(5):
         began = time.perf_counter()
         with torch.no_grad():

@@ -24,8 +24,10 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import policylens
+from policylens.atari import find_game
 from policylens.v1.jobs_pb2 import Progress
 from policylens_server.configs.library import built_in, check_config, config_text
+from policylens_server.envs.atari import make_vector, resolve
 from policylens_server.envs.vector import VectorEnv
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
@@ -85,7 +87,9 @@ def speed(changes: dict) -> tuple[float, float]:
 
 
 def emulator() -> float:
-    envs, rng = VectorEnv(built_in("pong").environment, 32, seed=0), np.random.default_rng(0)
+    pong = find_game("pong")
+    envs = VectorEnv(make_vector(pong, 32), resolve(pong.id).grid(), seed=0)
+    rng = np.random.default_rng(0)
     began, steps = time.perf_counter(), 0
     while time.perf_counter() < began + SECONDS:
         steps += len(envs.step(rng.integers(6, size=32)).rewards)

@@ -11,7 +11,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
-from google.protobuf import json_format
 
 import policylens
 from policylens.atari import play
@@ -22,11 +21,11 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, config_text, parse_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.explain.audit.measures import iou
-from policylens_server.models.contract import METADATA
+from policylens_server.models.contract import grid_of
+from policylens_server.models.description import from_metadata, to_metadata
 from policylens_server.models.registry import BUNDLED, CONFIG, GRAPH
 from policylens_server.storage.collection import Collection, checksum
 from policylens_server.storage.store import Store
-from policylens_server.training.description import spec_text
 
 EVALUATION = "evaluation.json"
 GAMES = 10
@@ -42,7 +41,7 @@ def evaluate(client: policylens.Client, model: Model, config: GameConfig) -> dic
             if index % 5 == 0:
                 e = step.explanation
                 seen = (1 + e.attention.argmax(-1)).astype(np.uint8) * (e.mask > 0)
-                ruled = config.grid.concepts(label_pixels(step.frame[None], config.concepts))
+                ruled = grid_of(model).concepts(label_pixels(step.frame[None], config.concepts))
                 pairs.append(np.stack([seen.ravel(), ruled[0]]))
         return score, pairs
 
@@ -77,11 +76,10 @@ def main(name: str, game: str) -> None:
     # Predicates play no part in training, so the game's present ones are taken.
     config = config.model_copy(update={"predicates": built_in(game).predicates})
     graph = onnx.load_from_string(files[GRAPH])
-    model = json_format.Parse(graph.metadata_props[0].value, Model())
-    model.predicates = spec_text(config)
+    model = from_metadata({entry.key: entry.value for entry in graph.metadata_props})
+    model.predicates = config.predicates.text() if config.predicates else ""
     model.action_labels[:] = config.predicates.actions if config.predicates else []
-    description = json_format.MessageToJson(model, indent=None, sort_keys=True)
-    onnx.helper.set_model_props(graph, {METADATA: description})
+    onnx.helper.set_model_props(graph, to_metadata(model))
     files[GRAPH], files[CONFIG] = graph.SerializeToString(), config_text(config).encode()
     files[EVALUATION] = (json.dumps(evaluation) + "\n").encode()
     model.MergeFrom(Model(name=f"models/{game}", version=1, bundled=True, files=sorted(files)))

@@ -9,10 +9,12 @@ from harness import refused
 from PIL import Image
 from pytest import approx
 
+from policylens_server.explain.actions import default_foil
 from policylens_server.explain.audit import measures
 from policylens_server.explain.features import feature_names, feature_values
-from policylens_server.explain.objects import Decision, find_objects
-from policylens_server.explain.reasons import default_foil, give_reasons
+from policylens_server.explain.objects import find_objects
+from policylens_server.explain.reasons import give_reasons
+from policylens_server.models.contract import Decision, Patches
 
 PONG = BUNDLE.get("pong@1")
 UP, DOWN, UP_FIRE = 2, 3, 4
@@ -22,19 +24,17 @@ def decision(ball=(100, 80), ball_motion=(4, 2), ball_vote=3.0, bias=0.0):
     """A paddle in two patches at (142, 100), and a ball that votes UP."""
     up = np.array([0, 0, 0.5, -0.5, 0.4, -0.4], np.float32)
     votes = np.outer([-0.5, -0.5, ball_vote, 0], up)
-    return Decision(
-        logits=bias * up + votes.sum(0),
-        bias=bias * up,
-        value=0,
+    patches = Patches(
         places=np.array([[0] * 4, [158, 174, 138, 0]]),
         gates=np.array([[0] * 4, [1, 1, 1, 0]]),
         attention=np.array([[1, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 0]]),
         votes=votes,
-        concept_votes=np.outer([-1, ball_vote, 0], up),
         centres=np.array([[142, 99], [142, 101], ball, [0, 0]], np.float32),
         motions=np.array([[0, 3], [0, 3], ball_motion, [0, 0]], np.float32),
         shares=np.array([0.5, 0.5, 1, 0]),
     )
+    concept_votes = np.outer([-1, ball_vote, 0], up)
+    return Decision(bias * up + votes.sum(0), bias * up, concept_votes, 0, patches)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def decision(ball=(100, 80), ball_motion=(4, 2), ball_vote=3.0, bias=0.0):
 def test_the_sentence_names_what_counted_most(changes, cause):
     made = decision(**changes)
     assert (
-        give_reasons(PONG, made, find_objects(made), UP, DOWN).sentence
+        give_reasons(PONG, made, find_objects(made.patches), UP, DOWN).sentence
         == f"UP rather than DOWN, {cause}"
     )
 
@@ -70,7 +70,7 @@ def test_the_default_foil_moves_another_way():
 
 def test_features_measure_each_concept_from_the_anchor():
     made = decision(ball=(102, 70), ball_motion=(4, 3))  # 50 pixels off, and heading straight in
-    values = feature_values(find_objects(made), PONG.concepts, "Player", (80, 105))
+    values = feature_values(find_objects(made.patches), PONG.concepts, "Player", (80, 105))
     features = dict(zip(feature_names(PONG.concepts, "Player"), values, strict=True))
     assert {name: value for name, value in features.items() if value} == {
         **{"player_count": 1, "player_x": 142, "player_y": 100, "player_vy": 3},

@@ -43,13 +43,13 @@ def with_weights_elsewhere():
     return graph.SerializeToString()
 
 
-def with_hidden_term():
+def with_changed(output, operator, operand):
     graph = onnx.load_from_string(GRAPH)
     for node in graph.graph.node:
         for names in (node.input, node.output):
-            names[:] = ["honest" if name == "logits" else name for name in names]
-    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(6, dtype="f4"), "secret"))
-    graph.graph.node.append(onnx.helper.make_node("Add", ["honest", "secret"], ["logits"]))
+            names[:] = ["honest" if name == output else name for name in names]
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(np.float32(operand), "secret"))
+    graph.graph.node.append(onnx.helper.make_node(operator, ["honest", "secret"], [output]))
     return graph.SerializeToString()
 
 
@@ -60,7 +60,8 @@ def with_hidden_term():
         (lambda: with_metadata(keep=5), "do not fit its metadata"),
         (lambda: with_metadata(anchor="Puck"), "wrong in its anchor"),
         (with_weights_elsewhere, "refers to other files"),
-        (with_hidden_term, "not its bias plus its votes"),
+        (lambda: with_changed("logits", "Add", range(6)), "not its bias plus its votes"),
+        (lambda: with_changed("concept_votes", "Mul", [-1]), "plus its concept_votes"),
     ],
 )
 def test_an_unsound_model_is_refused(client, tmp_path, make, cause):

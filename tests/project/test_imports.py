@@ -1,16 +1,21 @@
 """The import rules of docs/architecture.md."""
 
 import ast
+import re
 import subprocess
 import sys
+from collections import Counter, defaultdict
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parents[2]
+ROOTS = ("clients/python", "clients/cli", "services")
 SERVER = "policylens_server"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
-PURE = [f"{SERVER}.{name}" for name in ("sct", "caps", "concepts", "configs", "envs", "traces")]
+METHODS = "sct caps concepts configs envs explain runtime traces models.contract models.description"
+PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 TORCH = ["torch", f"{SERVER}.sct"]
 
@@ -21,7 +26,7 @@ def within(module, packages):
 
 def imports():
     """(importer, imported, whether at the top of the file)."""
-    for root in ("clients/python", "clients/cli", "services"):
+    for root in ROOTS:
         for path in (ROOT / root).rglob("*.py"):
             importer = ".".join(path.relative_to(ROOT / root).with_suffix("").parts)
             tree = ast.parse(path.read_text())
@@ -43,12 +48,28 @@ IMPORTS = list(imports())
         (PURE, ["grpc", "obstore", "redis", *PLUMBING, f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),
+        ([SERVER], ["ale_py"], [f"{SERVER}.envs.atari"]),
+        ([SERVER], [f"{SERVER}.envs.atari"], [f"{SERVER}.training", f"{SERVER}.models.trial"]),
     ],
 )
 def test_imports_run_one_way(importers, forbidden, allowed):
     ruled = [(a, b) for a, b, _ in IMPORTS if within(a, importers) and not within(a, allowed)]
     assert ruled
     assert [(a, b) for a, b in ruled if within(b, forbidden)] == []
+
+
+def test_no_modules_import_each_other_even_in_a_ring():
+    modules, graph = {importer for importer, _, _ in IMPORTS}, defaultdict(set)
+    for importer, imported, _ in IMPORTS:
+        graph[importer] |= {imported, imported.rpartition(".")[0]} & modules
+    assert len(list(TopologicalSorter(graph).static_order())) > 100
+
+
+def test_no_two_classes_share_a_name():
+    sources = [path for root in ROOTS for path in (ROOT / root).rglob("*.py")]
+    texts = [path.read_text() for path in sources if "_pb2" not in path.name]
+    counts = Counter(re.findall(r"^class ([A-Z]\w*)", "\n".join(texts), re.M))
+    assert counts and [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_command_imports_the_server_only_when_it_needs_one():

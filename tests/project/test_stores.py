@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from pytest import approx
+from toy import atari_run
 
 import policylens
 from policylens_server.configs.library import parse_config
-from policylens_server.sct.learning.run import Run
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
 from policylens_server.storage.store import Store
@@ -41,6 +41,6 @@ def test_a_released_store_opens(release, tmp_path):
         assert again.step_count == len(expected["nodes"])
         config = parse_config(client.download_model("kept", "config.yaml").decode())
 
-    run = Run(config, None)
+    run = atari_run(config)
     run.restore(Checkpoints(Store(store), Path(expected["training_job"]).name).latest().state)
     assert run.steps == 32

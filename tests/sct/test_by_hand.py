@@ -41,9 +41,16 @@ def test_ppo_clips_a_gain_but_not_a_loss():
     old = torch.full((2,), math.log(0.5))
     batch = ppo.Batch(None, torch.tensor([0, 0]), old, torch.tensor([1.0, -1]), torch.ones(2))
     losses = ppo.losses(logits, torch.tensor([1.0, 3]), batch, clip=0.2)
-    assert float(losses.policy) == approx(-(1.2 - 1.5) / 2)
-    assert float(losses.value) == approx(2)
+    assert float(losses.policy_loss) == approx(-(1.2 - 1.5) / 2)
+    assert float(losses.value_loss) == approx(2)
     assert float(losses.entropy) == approx(0.5623, abs=1e-4)
+    assert float(losses.approx_kl) == approx(0.5 - math.log(1.5))
+    assert float(losses.clip_fraction) == 1
+
+
+def test_explained_variance_is_the_share_of_the_returns_variance_that_values_take_away():
+    returns, values = torch.tensor([0.0, 4]), torch.tensor([1.0, 3])
+    assert ppo.explained_variance(ppo.Batch(None, None, None, returns - values, returns)) == 0.75
 
 
 def test_a_patch_is_labelled_by_its_first_concept():
@@ -105,18 +112,21 @@ def test_a_crowd_is_cut_by_concept_and_then_by_place():
 
 def test_an_absent_anchor_is_flagged_and_gives_no_offset():
     kept = keep((4, 6, 1, 0, 0, 0.3))
-    described = objects.describe(kept, kept, objects.motion(kept, kept, 24))
-    assert described.shape[-1] == 1 + 2 + objects.FEATURES
+    described, _ = objects.describe([kept, kept], reach=24)
+    assert described.shape[-1] == 1 + 2 + objects.feature_count(history=2)
     assert described[0, 0, 8:14].tolist() == [0] * 6
     assert described[0, 0, -5:].tolist() == [0] * 5
 
 
-@pytest.mark.parametrize("height", [210, 214, 250])
-def test_changed_patches_are_exactly_those_that_differ(height):
-    grid, rng = Grid(height), np.random.default_rng(height)
-    before = rng.integers(256, size=(3, height, 160, 3), dtype=np.uint8)
+@pytest.mark.parametrize(
+    ("height", "width", "side"),
+    [(210, 160, 10), (214, 160, 10), (64, 64, 10), (84, 84, 7), (96, 96, 8), (31, 45, 9)],
+)
+def test_changed_patches_are_exactly_those_that_differ(height, width, side):
+    grid, rng = Grid(height, width, side), np.random.default_rng(height)
+    before = rng.integers(256, size=(3, height, width, 3), dtype=np.uint8)
     after, expected = before.copy(), np.zeros((3, grid.size), bool)
-    for n, y, x, channel in rng.integers(after.shape, size=(200, 4)):
+    for n, y, x, channel in rng.integers(after.shape, size=(30, 4)):
         after[n, y, x, channel] = before[n, y, x, channel] ^ 1
-        expected[n, y // 10 * 16 + x // 10] = True
+        expected[n, y // side * math.ceil(width / side) + x // side] = True
     assert (grid.changed(grid.pad(after), grid.pad(before)) == expected).all()

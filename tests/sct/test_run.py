@@ -5,15 +5,17 @@ import pytest
 import torch
 from footage import BUNDLE, footage
 from tiny import tiny_config
+from toy import atari_run, trained
 
 from policylens.atari import make_environment
+from policylens.v1.models_pb2 import Environment
 from policylens_server.configs.library import parse_config
-from policylens_server.configs.schema import Environment
+from policylens_server.envs.atari import make_vector, resolve
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.envs.vector import VectorEnv
 from policylens_server.errors import PreconditionError
 from policylens_server.sct.jacobian import saliency
 from policylens_server.sct.learning.export import check_parity
-from policylens_server.sct.learning.run import Run
 from policylens_server.sct.networks.architectures import load_agent
 
 torch.set_num_threads(1)
@@ -22,23 +24,19 @@ torch.set_num_threads(1)
 @pytest.fixture
 def pong():
     config = parse_config(BUNDLE.read("pong@1", "config.yaml").decode())
-    return load_agent(config, BUNDLE.read("pong@1", "weights.safetensors"))
-
-
-def trained(config, updates=2):
-    run = Run(config, None)
-    list(run.warm_up())
-    for _ in range(updates):
-        run.update()
-    return run
+    return load_agent(
+        config,
+        EnvironmentSpec.of(BUNDLE.get("pong@1")),
+        BUNDLE.read("pong@1", "weights.safetensors"),
+    )
 
 
 @pytest.mark.parametrize("pool_frames", [False, True])
 @pytest.mark.parametrize("game", ["ALE/SpaceInvaders-v5", "ALE/Carnival-v5"])
 def test_training_sees_the_frames_and_rewards_that_the_sdk_gives(game, pool_frames):
     # Without sticky actions, for which the two draw different random numbers.
-    environment = Environment(id=game, sticky_actions=0, pool_frames=pool_frames)
-    envs = VectorEnv(environment, 1, seed=0)
+    environment = Environment(id=game, frame_skip=4, sticky_actions=0, pool_frames=pool_frames)
+    envs = VectorEnv(make_vector(environment, 1), resolve(game).grid(), seed=0)
     with make_environment(environment) as stock:
         frame, total = stock.reset(seed=0)[0], 0
         for action in np.random.default_rng(0).integers(6, size=150):
@@ -51,7 +49,7 @@ def test_training_sees_the_frames_and_rewards_that_the_sdk_gives(game, pool_fram
 
 def test_pooling_shows_the_bombs_of_space_invaders_and_changes_nothing_else():
     def idle(pool_frames):
-        environment = Environment(id="ALE/SpaceInvaders-v5", pool_frames=pool_frames)
+        environment = Environment(id="ALE/SpaceInvaders-v5", frame_skip=4, pool_frames=pool_frames)
         with make_environment(environment) as game:
             game.reset(seed=0)
             steps = [game.step(2 + step // 9 % 2) for step in range(200)]  # it never fires
@@ -79,7 +77,7 @@ def test_training_decides_as_the_exported_agent_does(pong):
 def test_no_gradient_leads_from_a_masked_patch_to_the_logits(pong):
     frames = torch.as_tensor(np.stack(footage()[10:12]))
     decision = pong.explain(frames[None])
-    kept = set(decision.places[decision.gates > 0].tolist())
+    kept = set(decision.seen.places[decision.seen.gates > 0].tolist())
     reached = set(saliency(pong, frames).nonzero().flatten().tolist())
     assert reached and reached <= kept
 
@@ -94,13 +92,15 @@ def test_an_export_that_disagrees_with_torch_is_refused(pong):
 
 
 def test_the_seed_decides_the_model():
-    first, again, other = (trained(tiny_config(seed=seed)).weights() for seed in (3, 3, 4))
+    first, again, other = (
+        trained(atari_run(tiny_config(seed=seed))).weights() for seed in (3, 3, 4)
+    )
     assert first == again != other
 
 
 def test_a_checkpoint_keeps_the_weights_the_optimisers_and_the_count():
-    saved = trained(tiny_config()).checkpoint()
-    resumed = Run(tiny_config(), None)
+    saved = trained(atari_run(tiny_config())).checkpoint()
+    resumed = atari_run(tiny_config())
     resumed.restore(saved)
     assert resumed.steps == 32
     assert resumed.checkpoint() == saved
@@ -110,8 +110,8 @@ def test_a_checkpoint_keeps_the_weights_the_optimisers_and_the_count():
     ("architecture", "encoder_moves"), [("sparse", False), ("unguided", True), ("paper", True)]
 )
 def test_reward_reaches_the_encoder_only_where_the_architecture_says(architecture, encoder_moves):
-    run = trained(tiny_config(architecture, ppo={"horizon": 2}), updates=0)
-    run.tutor = None
+    run = trained(atari_run(tiny_config(architecture, ppo={"horizon": 2})), updates=0)
+    run.encoder_trainer = None
     before = [parameter.clone() for parameter in run.agent.encoder.parameters()]
     run.update()
     moved = not all(map(torch.equal, before, run.agent.encoder.parameters()))
@@ -119,7 +119,7 @@ def test_reward_reaches_the_encoder_only_where_the_architecture_says(architectur
 
 
 def test_the_papers_mask_sums_to_one_and_its_votes_to_the_logits():
-    agent = Run(tiny_config("paper"), None).agent
+    agent = atari_run(tiny_config("paper")).agent
     decision = agent.explain(torch.as_tensor(np.stack(footage()[:2])[None]))
-    torch.testing.assert_close(decision.gates[0, -1].sum(), torch.tensor(1.0))
-    torch.testing.assert_close(decision.votes.sum(1), decision.logits)
+    torch.testing.assert_close(decision.seen.gates[0, -1].sum(), torch.tensor(1.0))
+    torch.testing.assert_close(decision.seen.votes.sum(1), decision.logits)

@@ -36,15 +36,20 @@ def checkpointed(client, job):
     return eventually(steps, seconds=200)
 
 
-def test_a_game_with_a_taller_screen_trains_and_is_served_by_a_process_without_torch(client, store):
-    config = tiny_yaml(environment={"id": "ALE/Carnival-v5"}, anchor=None, predicates=None)
+def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch(client, store):
+    config = tiny_yaml(
+        environment={"id": "ALE/Carnival-v5"},
+        network={"patch_size": 12, "history": 3},  # neither side of the screen is whole patches
+        anchor=None,
+        predicates=None,
+    )
     seen = []
     name = client.wait(client.train(config=config, name="fair", steps=48).name, seen.append)
     assert name == "models/fair@1"
     training = [job.progress for job in seen if job.progress.metrics]
     assert [progress.done for progress in training][:3] == [16, 32, 48]
     assert training[0].rate > 0 and training[0].time_left.ToNanoseconds() > 0
-    assert {"policy_loss", "value_loss", "explanation_loss"} <= set(training[0].metrics)
+    assert {"policy_loss", "approx_kl", "explanation_loss"} <= set(training[0].metrics)
 
     graph = client.download_model(name)
     (metadata,) = onnx.load_from_string(graph).metadata_props
@@ -56,10 +61,10 @@ def test_a_game_with_a_taller_screen_trains_and_is_served_by_a_process_without_t
         policylens.Client(server.address) as fresh,
         fresh.stream("fair") as stream,
     ):
-        frames = footage("carnival")[:2]
+        frames = footage("carnival")[:4]
         e = list(map(stream.explain, frames))[-1]
         assert e.message == fresh.explain("fair", frames).message
-    assert e.mask.shape == (22, 16)
+    assert e.mask.shape == (18, 14)
     np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
 
 

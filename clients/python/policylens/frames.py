@@ -44,9 +44,7 @@ class DeltaEncoder:
         self._sequence += 1
         if self._last is None or last is None or last.shape != self._last.shape:
             return whole(frame)
-        grid = Grid(len(last))
-        if last.shape[1] != grid.width:
-            return whole(frame)
+        grid = Grid(*last.shape[:2])
         padded = grid.pad(self._last[None])
         places = np.flatnonzero(grid.changed(padded, grid.pad(last[None])))
         delta = api.FrameDelta(

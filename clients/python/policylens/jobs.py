@@ -21,19 +21,23 @@ class JobCalls(Connection):
         return JobServiceStub(self.channel)
 
     def get_job(self, name: str) -> api.Job:
+        """The job `name`, which is `jobs/{id}` or its id, with its state and progress."""
         return self._jobs.GetJob(api.GetJobRequest(name=name))
 
     def list_jobs(self) -> list[api.Job]:
-        """Oldest first."""
+        """Every job that this key may see, oldest first."""
         jobs = all_pages(self._jobs.ListJobs, api.ListJobsRequest(), "jobs")
         return sorted(jobs, key=lambda job: job.create_time.ToNanoseconds())
 
     def watch_job(self, name: str) -> Iterator[api.Job]:
-        """The job now and at each change, until it has ended. Stopping does not stop the job."""
+        """The job `name`, now and at each change until it ends. Stopping leaves it running."""
         return self._jobs.WatchJob(api.WatchJobRequest(name=name))
 
     def wait(self, name: str, on_progress: OnProgress | None = None) -> str:
-        """Waits for a job, and returns the name of what it made or raises what it failed with."""
+        """Waits for the job `name`. Returns the name of what it made, or raises its failure.
+
+        `on_progress` gets the job at each change.
+        """
         for job in self._follow(name):
             if on_progress:
                 on_progress(job)
@@ -42,9 +46,11 @@ class JobCalls(Connection):
         return job.result
 
     def cancel_job(self, name: str) -> api.Job:
+        """Stops the job `name`, unless it has ended, and returns it. Its last checkpoint stays."""
         return self._jobs.CancelJob(api.CancelJobRequest(name=name))
 
     def delete_job(self, name: str) -> None:
+        """Deletes the ended job `name` and its checkpoints. What it made stays."""
         self._jobs.DeleteJob(api.DeleteJobRequest(name=name))
 
     def _follow(self, name: str) -> Iterator[api.Job]:

@@ -13,22 +13,28 @@ class ModelCalls(Connection):
         return ModelServiceStub(self.channel)
 
     def get_model(self, name: str) -> api.Model:
+        """The newest version of `name`, or the one that `name@N` pins."""
         return self._models.GetModel(api.GetModelRequest(name=name))
 
     def list_models(self) -> list[api.Model]:
-        """Every version of every model."""
+        """Every version of every model, by name and then version."""
         models = all_pages(self._models.ListModels, api.ListModelsRequest(), "models")
         return sorted(models, key=lambda model: (model.name, model.version))
 
     def delete_model(self, name: str) -> None:
-        """Deletes the pinned version, or else all of them."""
+        """Deletes the version that `name@N` pins, or else all of `name`. Bundled ones stay."""
         self._models.DeleteModel(api.DeleteModelRequest(name=name))
 
     def download_model(self, name: str, file: str = "model.onnx") -> bytes:
+        """The bytes of `file`, which is one of the `files` of the model `name`."""
         replies = self._models.DownloadModel(api.DownloadModelRequest(name=name, file=file))
         return b"".join(reply.chunk for reply in replies)
 
     def upload_model(self, path: FilePath, name: str, *, request_id: str = "") -> api.Model:
+        """Stores the ONNX file at `path`, exported by PolicyLens, as the next version of `name`.
+
+        A retry with the same `request_id` registers no second version.
+        """
         parts = upload_parts(api.UploadModelRequest, path, model_id=name, request_id=request_id)
         return self._models.UploadModel(parts)
 

@@ -31,7 +31,13 @@ class TrainingCalls(Connection):
         base_model: str = "",
         request_id: str = "",
     ) -> Job:
-        """Starts training on a built-in `game`, or on the YAML text in `config`. See `wait`."""
+        """Starts training, and returns the job: give its name to `wait`.
+
+        It trains on a built-in `game`, such as `pong`, or on the YAML text in `config`. `steps` and
+        `seed` replace the config's. The model becomes the next version of `name`. `annotations`
+        names an uploaded set to use in place of colour rules, and `base_model` a model to train
+        further. A retry with the same `request_id` returns the same job.
+        """
         request = api.CreateModelRequest(
             model_id=name,
             steps=steps,
@@ -47,18 +53,24 @@ class TrainingCalls(Connection):
         return self._training.CreateModel(request)
 
     def resume_training(self, job: str, *, request_id: str = "") -> Job:
-        """Starts a new job from the last checkpoint of a cancelled or failed one."""
+        """Starts a new job from the last checkpoint of `job`, which was cancelled or failed.
+
+        A retry with the same `request_id` returns the same job.
+        """
         request = api.ResumeTrainingRequest(job=job, request_id=request_id)
         return self._training.ResumeTraining(request)
 
     def curve(self, name: str, format: CurveFormat = "csv") -> bytes:
-        """The learning curve of a model, or of `jobs/{id}`."""
+        """The learning curve of the model `name`, or of `jobs/{id}`, as a file in `format`."""
         request = api.RenderCurveRequest(name=name)
         request.format = request.Format.Value(f"FORMAT_{format.upper()}")
         return self._training.RenderCurve(request).content
 
     def upload_annotations(self, path: FilePath, *, request_id: str = "") -> api.AnnotationSet:
-        """Takes a zip, or a folder, of PNG frames and a COCO file."""
+        """Stores the zip or folder at `path`, which holds PNG frames and a COCO file of boxes.
+
+        A retry with the same `request_id` stores no second copy.
+        """
         with tempfile.TemporaryDirectory() as scratch:
             if Path(path).is_dir():
                 path = shutil.make_archive(f"{scratch}/annotations", "zip", path)
@@ -66,11 +78,14 @@ class TrainingCalls(Connection):
             return self._training.UploadAnnotationSet(parts)
 
     def get_annotations(self, name: str) -> api.AnnotationSet:
+        """The annotation set `name`, which is `annotationSets/{id}` or its id."""
         return self._training.GetAnnotationSet(api.GetAnnotationSetRequest(name=name))
 
     def list_annotations(self) -> list[api.AnnotationSet]:
+        """Every annotation set."""
         request = api.ListAnnotationSetsRequest()
         return all_pages(self._training.ListAnnotationSets, request, "annotation_sets")
 
     def delete_annotations(self, name: str) -> None:
+        """Deletes the annotation set `name`. Models that were trained on it stay."""
         self._training.DeleteAnnotationSet(api.DeleteAnnotationSetRequest(name=name))

@@ -14,9 +14,9 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 
 from policylens.patches import Pixels
+from policylens_server.concepts.annotations import Box, Boxes
 from policylens_server.envs.png import decode_png
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.storage.annotation_sets import Box, Boxes
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 512 * 2**20

@@ -7,7 +7,6 @@ import yaml
 from pydantic import ValidationError
 
 from policylens_server.configs.schema import GameConfig
-from policylens_server.envs.atari import describe
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 
 CONFIGS = Path(__file__).parent / "games"
@@ -68,7 +67,6 @@ def check_config(settings: Any) -> GameConfig:
         raise InvalidInputError(
             f"config: {place}: {cause}" if place else f"config: {cause}"
         ) from None
-    describe(config.environment.id)
     return config
 
 

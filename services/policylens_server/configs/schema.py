@@ -2,6 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
+import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -12,11 +13,13 @@ from pydantic import (
     model_validator,
 )
 
-from policylens.patches import Grid
-from policylens_server.envs.atari import describe
+from policylens.frames import MAX_HISTORY
+from policylens.patches import SIDE, Grid
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.explain.features import feature_stem
+from policylens_server.models.contract import MAX_CONCEPTS
 
-MAX_CONCEPTS = 12
+PATCH_SIZES = range(4, 33)
 
 
 def _rising(span: tuple[int, int]) -> tuple[int, int]:
@@ -73,6 +76,8 @@ class Environment(Section):
 
 class Network(Section):
     architecture: Literal["sparse", "unguided", "paper", "cnn"] = "sparse"
+    patch_size: int = Field(default=SIDE, ge=PATCH_SIZES[0], le=PATCH_SIZES[-1])
+    history: int | None = Field(default=None, ge=1, le=MAX_HISTORY)  # or the architecture's own
     keep: int = Field(default=64, ge=1, le=336)  # K, the most patches kept in a frame
     encoder_width: Width = 64
     policy_width: Width = 64
@@ -81,6 +86,11 @@ class Network(Section):
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     # By action name. It steers the first games, where random play would never earn a reward.
     initial_bias: dict[str, float] = Field(default={}, max_length=18)
+
+    @property
+    def guided(self) -> bool:
+        """Whether it learns from annotations, and so needs them."""
+        return self.architecture in ("sparse", "paper")
 
 
 class Guidance(Section):
@@ -122,6 +132,13 @@ class Predicates(Section):
     actions: list[Name] = Field(default=[], max_length=18)  # what a player would call each
     groups: list[PredicateGroup] = Field(default=[], max_length=32)
 
+    def text(self) -> str:
+        """As a spec's YAML."""
+        spec = self.model_dump(exclude_defaults=True)
+        return yaml.safe_dump(
+            spec, sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
+        )
+
 
 class GameConfig(Section):
     environment: Environment
@@ -141,9 +158,8 @@ class GameConfig(Section):
     def concept_names(self) -> list[str]:
         return [concept.name for concept in self.concepts]
 
-    @property
-    def grid(self) -> Grid:
-        return Grid(describe(self.environment.id).height)
+    def grid(self, spec: EnvironmentSpec) -> Grid:
+        return spec.grid(self.network.patch_size)
 
     @field_validator("anchor")
     @classmethod

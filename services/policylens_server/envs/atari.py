@@ -1,33 +1,57 @@
-"""The environments that a config may name: the games that ale-py ships."""
+"""The games that ale-py ships."""
 
 import difflib
-from dataclasses import dataclass
 from functools import cache
 
+import ale_py
+import gymnasium
+from ale_py.vector_env import AtariVectorEnv
+
+from policylens.v1.models_pb2 import Environment
+from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.envs.vector import AnyVectorEnv
 from policylens_server.errors import NotFoundError
 
-
-@dataclass(frozen=True)
-class Game:
-    rom: str
-    height: int
-    actions: tuple[str, ...]
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-@cache
-def describe(environment_id: str) -> Game:
+def rom_of(environment_id: str) -> str:
+    """Such as `space_invaders`."""
     # The id is only ever a key here: `gymnasium.make` would import the module that it names.
-    import ale_py
-    import gymnasium
-
-    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
     allowed = {name: spec for name, spec in gymnasium.registry.items() if name.startswith("ALE/")}
     if environment_id not in allowed:
         nearest = difflib.get_close_matches(environment_id, allowed, n=1) or ["ALE/Pong-v5"]
         raise NotFoundError(
             f"unknown environment {environment_id!r}: expected an id such as {nearest[0]}"
         )
-    rom = allowed[environment_id].kwargs["game"]
-    with ale_py.AtariEnv(rom) as env:
+    return str(allowed[environment_id].kwargs["game"])
+
+
+@cache
+def resolve(environment_id: str) -> EnvironmentSpec:
+    with ale_py.AtariEnv(rom_of(environment_id)) as env:
         assert isinstance(env, ale_py.AtariEnv)
-        return Game(rom, env.ale.getScreenDims()[0], tuple(env.get_action_meanings()))
+        height, width = env.ale.getScreenDims()
+        return EnvironmentSpec(height, width, tuple(env.get_action_meanings()))
+
+
+def make_vector(environment: Environment, count: int) -> AnyVectorEnv:
+    """`count` games that show what `policylens.atari.make_environment` shows."""
+    spec = resolve(environment.id)
+    # Every default of AtariVectorEnv that differs from the stock environment is set here.
+    return AtariVectorEnv(
+        rom_of(environment.id),
+        count,
+        num_threads=1,
+        frameskip=environment.frame_skip,
+        repeat_action_probability=environment.sticky_actions,
+        img_height=spec.height,
+        img_width=spec.width,
+        grayscale=False,
+        stack_num=1,
+        maxpool=environment.pool_frames,
+        noop_max=0,
+        reward_clipping=False,
+        use_fire_reset=False,
+        autoreset_mode="SameStep",
+    )

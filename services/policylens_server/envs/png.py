@@ -8,7 +8,7 @@ from PIL import Image, PngImagePlugin
 from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError
 
-MAX_SIDE = 512  # Atari screens are 160 wide and 210 to 250 high
+MAX_SIDE = 512  # of any frame
 
 
 def decode_png(data: bytes) -> Pixels:
@@ -18,7 +18,7 @@ def decode_png(data: bytes) -> Pixels:
             if max(image.size) > MAX_SIDE:  # known from the header, before anything is unpacked
                 raise InvalidInputError(
                     f"the PNG is {image.height}×{image.width} (height×width), larger than any "
-                    "Atari screen: frames must not be scaled"
+                    "model takes: frames must not be scaled"
                 )
             return np.asarray(Image.Image.convert(image, "RGB"))
     except (OSError, SyntaxError, ValueError, EOFError):

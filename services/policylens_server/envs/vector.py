@@ -1,70 +1,83 @@
-"""Many games of ALE at once, showing what `gymnasium.make` shows."""
+"""A Gymnasium vector environment as training sees it: padded frames, lives and scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import gymnasium
 import numpy as np
-from ale_py.vector_env import AtariVectorEnv
 from numpy.typing import NDArray
 
 from policylens.patches import Grid, Pixels
-from policylens_server.configs.schema import Environment
-from policylens_server.envs.atari import describe
+
+# It gives RGB frames, takes discrete actions, and resets a game in the step that ends it.
+AnyVectorEnv: TypeAlias = gymnasium.vector.VectorEnv[Any, Any, Any]
+MakeVector = Callable[[int], AnyVectorEnv]  # from the number of games
+Flags = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
-class Step:
+class Transition:
+    """One step of every game. A game that ended shows the first frame of the next."""
+
     frames: Pixels  # [n, H, W, 3], padded to whole patches
-    rewards: NDArray[np.int32]
-    restarted: NDArray[np.bool_]  # the game ended, and the frame is the first of the next
-    lost_life: NDArray[np.bool_]
+    rewards: NDArray[np.float32]
+    terminated: Flags
+    truncated: Flags  # stopped by a time limit, and not terminated
+    lost_life: Flags
+    final_frames: Pixels  # `frames`, but each truncated game shows its own last frame
     scores: list[float]  # raw, of the whole games that ended
+
+    @property
+    def restarted(self) -> Flags:
+        return self.terminated | self.truncated
 
 
 class VectorEnv:
-    def __init__(self, environment: Environment, count: int, seed: int, threads: int = 1) -> None:
-        game = describe(environment.id)
-        self.grid = Grid(game.height)
-        # Every default of AtariVectorEnv that differs from the stock environment is set here.
-        self._games = AtariVectorEnv(
-            game.rom,
-            count,
-            num_threads=threads,
-            frameskip=environment.frame_skip,
-            repeat_action_probability=environment.sticky_actions,
-            img_height=self.grid.height,
-            img_width=self.grid.width,
-            grayscale=False,
-            stack_num=1,
-            maxpool=environment.pool_frames,
-            noop_max=0,
-            reward_clipping=False,
-            use_fire_reset=False,
-            autoreset_mode="SameStep",
-        )
-        frames, info = self._games.reset(seed=seed)
-        self.frames: Pixels = self.grid.pad(np.asarray(frames)[:, 0])
-        self._lives = info["lives"]
-        self._scores = np.zeros(count)
+    def __init__(self, envs: AnyVectorEnv, grid: Grid, seed: int) -> None:
+        self.grid, self._envs = grid, envs
+        frames, info = envs.reset(seed=seed)
+        self.frames = self._padded(frames)
+        self._lives = self._lives_in(info)
+        self._scores = np.zeros(envs.num_envs)
 
-    def step(self, actions: NDArray[np.int64]) -> Step:
-        frames, rewards, terminated, truncated, info = self._games.step(actions)
-        self.frames = self.grid.pad(frames[:, 0])
-        restarted = terminated | truncated
-        lost_life, self._lives = info["lives"] < self._lives, info["lives"]
+    def step(self, actions: NDArray[np.int64]) -> Transition:
+        frames, rewards, terminated, truncated, info = self._envs.step(actions)
+        self.frames = final_frames = self._padded(frames)
+        restarted, truncated = terminated | truncated, truncated & ~terminated
+        if truncated.any():
+            final_frames = self.frames.copy()
+            final_frames[truncated] = self._padded(np.stack(info["final_obs"][truncated]))
+        lives = self._lives_in(info)
+        lost_life, self._lives = (lives < self._lives) & ~restarted, lives
         self._scores += rewards
         scores = self._scores[restarted].tolist()
         self._scores[restarted] = 0
-        return Step(self.frames, rewards, restarted, lost_life, scores)
+        rewards = rewards.astype(np.float32)
+        return Transition(
+            self.frames, rewards, terminated, truncated, lost_life, final_frames, scores
+        )
+
+    def random_actions(self, rng: np.random.Generator) -> NDArray[np.int64]:
+        space = self._envs.single_action_space
+        assert isinstance(space, gymnasium.spaces.Discrete)
+        return rng.integers(space.n, size=self._envs.num_envs)
+
+    def _padded(self, frames: Pixels) -> Pixels:
+        # ALE's have one more axis, for a stack of one frame.
+        return self.grid.pad(frames.reshape(-1, self.grid.height, self.grid.width, 3))
+
+    def _lives_in(self, info: dict[str, Any]) -> NDArray[np.int64]:
+        return np.array(info.get("lives", 0))
 
 
-def random_play(environment: Environment, count: int, seed: int) -> Pixels:
-    """`count` frames, far enough apart to differ."""
+def random_play(make_vector: MakeVector, grid: Grid, count: int, seed: int) -> Pixels:
+    """`count` padded frames, far enough apart to differ."""
     games, gap = 8, 10
-    envs, rng = VectorEnv(environment, games, seed), np.random.default_rng(seed)
-    actions = len(describe(environment.id).actions)
+    envs, rng = VectorEnv(make_vector(games), grid, seed), np.random.default_rng(seed)
     frames = []
     for step in range(1, -(-count // games) * gap + 1):
-        envs.step(rng.integers(actions, size=games))
+        envs.step(envs.random_actions(rng))
         if step % gap == 0:
             frames.append(envs.frames)
     return np.concatenate(frames)[:count]

@@ -39,13 +39,13 @@ def feature_values(
     origin = found.centre if found else np.array(middle)
     values: list[float] = []
     for index, concept in enumerate(concepts):
-        own = [thing for thing in seen if thing.concept == index]
+        own = [one for one in seen if one.concept == index]
         if not own:
             values += [0] * len(OF_ANCHOR if concept == anchor else OF_OTHERS)
         elif found and concept == anchor:
             values += [len(own), *found.centre, *found.motion]
         else:
-            nearest = min(own, key=lambda thing: float(np.hypot(*(thing.centre - origin))))
+            nearest = min(own, key=lambda one: float(np.hypot(*(one.centre - origin))))
             offset = nearest.centre - origin
             values += [len(own), *offset, *nearest.motion, approach(offset, nearest.motion)]
     return [round(float(value), 1) + 0.0 for value in values]  # adding 0 turns -0 into 0

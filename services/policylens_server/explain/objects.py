@@ -1,31 +1,12 @@
-"""One decision as a model gives it, and the objects that it saw."""
+"""The objects that a model saw, from its kept patches."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from policylens.v1.models_pb2 import Model
+from policylens_server.models.contract import Floats, Patches
 
-Floats = NDArray[np.float32]
 SAME_OBJECT = 6  # pixels between the centres that two patches of one object report
-
-
-class Decision(NamedTuple):
-    """A row of each output of the ONNX graph, as docs/models.md describes them."""
-
-    logits: Floats
-    bias: Floats
-    value: Floats
-    places: NDArray[np.int64]
-    gates: Floats
-    attention: Floats
-    votes: Floats
-    concept_votes: Floats
-    centres: Floats
-    motions: Floats
-    shares: Floats
 
 
 @dataclass(frozen=True)
@@ -39,11 +20,11 @@ class SceneObject:
     votes: Floats  # [actions]
 
 
-def find_objects(decision: Decision) -> list[SceneObject]:
-    kept = np.flatnonzero(decision.gates[-1])
+def find_objects(patches: Patches) -> list[SceneObject]:
+    kept = np.flatnonzero(patches.gates[-1])
     if not len(kept):
         return []
-    concepts, centres = decision.attention[kept].argmax(1), decision.centres[kept]
+    concepts, centres = patches.attention[kept].argmax(1), patches.centres[kept]
     near = np.linalg.norm(centres[:, None] - centres, axis=2) < SAME_OBJECT
     first = (near & (concepts[:, None] == concepts)).argmax(1)
     while (first != first[first]).any():  # follow chains of neighbours to their start
@@ -51,14 +32,14 @@ def find_objects(decision: Decision) -> list[SceneObject]:
     found = []
     for leader in np.unique(first):
         slots = kept[first == leader]
-        weights = decision.shares[slots] / decision.shares[slots].sum()
+        weights = patches.shares[slots] / patches.shares[slots].sum()
         found.append(
             SceneObject(
                 concept=int(concepts[leader]),
-                centre=weights @ decision.centres[slots],
-                motion=weights @ decision.motions[slots],
-                places=decision.places[-1, slots].tolist(),
-                votes=decision.votes[slots].sum(0),
+                centre=weights @ patches.centres[slots],
+                motion=weights @ patches.motions[slots],
+                places=patches.places[-1, slots].tolist(),
+                votes=patches.votes[slots].sum(0),
             )
         )
     return found
@@ -66,12 +47,5 @@ def find_objects(decision: Decision) -> list[SceneObject]:
 
 def find_anchor(seen: list[SceneObject], concept: int | None) -> SceneObject | None:
     """The largest object of the anchor concept."""
-    candidates = [thing for thing in seen if thing.concept == concept]
-    return max(candidates, key=lambda thing: len(thing.places), default=None)
-
-
-def name_pair(model: Model, action: int, foil: int) -> tuple[str, str]:
-    """What a player would call two actions, or ALE's names where that would not tell them apart."""
-    labels = model.action_labels
-    names = labels if labels and labels[action] != labels[foil] else model.actions
-    return names[action], names[foil]
+    candidates = [one for one in seen if one.concept == concept]
+    return max(candidates, key=lambda one: len(one.places), default=None)

@@ -1,34 +1,27 @@
 """Why this action and not that one, by concept, by object and in a sentence."""
 
-import numpy as np
-
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
+from policylens_server.explain.actions import name_pair
 from policylens_server.explain.features import approach
-from policylens_server.explain.objects import Decision, SceneObject, find_anchor, name_pair
+from policylens_server.explain.objects import SceneObject, find_anchor
+from policylens_server.models.contract import Decision
 
 LEVEL = 3  # pixels of offset that do not count as above or beside
 STILL = 0.5  # pixels a step
 
 
-def default_foil(model: Model, decision: Decision, action: int) -> int:
-    """The likeliest action that moves another way: "UP rather than UP+FIRE" tells little."""
-    moves = [name.replace("FIRE", "").replace("NOOP", "") for name in model.actions]
-    others = [other for other in np.argsort(-decision.logits).tolist() if other != action]
-    return int(next((other for other in others if moves[other] != moves[action]), others[0]))
-
-
 def give_reasons(
     model: Model, decision: Decision, seen: list[SceneObject], action: int, foil: int
 ) -> Reasons:
-    def margin(thing: SceneObject) -> float:
-        return float(thing.votes[action] - thing.votes[foil])
+    def margin(one: SceneObject) -> float:
+        return float(one.votes[action] - one.votes[foil])
 
     ranked = sorted(seen, key=margin, reverse=True)
     bias = float(decision.bias[action] - decision.bias[foil])
     margins = decision.concept_votes[:, action] - decision.concept_votes[:, foil]
     # The concept that counts most, told by its strongest object.
-    chief = [thing for thing in ranked if thing.concept == margins.argmax()]
+    chief = [one for one in ranked if one.concept == margins.argmax()]
     if decision.logits[action] < decision.logits[foil]:
         cause = "by chance: it was drawn, though less likely"
     elif chief and margins.max() > max(bias, 0):
@@ -45,30 +38,30 @@ def give_reasons(
         concept_margins=margins.tolist(),
         objects=[
             SeenObject(
-                concept=model.concepts[thing.concept],
-                **dict(zip(("x", "y"), thing.centre.tolist(), strict=True)),
-                **dict(zip(("vx", "vy"), thing.motion.tolist(), strict=True)),
-                places=thing.places,
-                margin=margin(thing),
+                concept=model.concepts[one.concept],
+                **dict(zip(("x", "y"), one.centre.tolist(), strict=True)),
+                **dict(zip(("vx", "vy"), one.motion.tolist(), strict=True)),
+                places=one.places,
+                margin=margin(one),
             )
-            for thing in ranked
+            for one in ranked
         ],
     )
 
 
-def _describe(model: Model, thing: SceneObject, seen: list[SceneObject]) -> str:
-    name = f"the {model.concepts[thing.concept]}"
+def _describe(model: Model, one: SceneObject, seen: list[SceneObject]) -> str:
+    name = f"the {model.concepts[one.concept]}"
     anchor = find_anchor(seen, list(model.concepts).index(model.anchor) if model.anchor else None)
-    if anchor is None or anchor.concept == thing.concept:
-        return f"{name}, {_heading(thing)}"
-    offset = thing.centre - anchor.centre
-    closing = approach(offset, thing.motion)
+    if anchor is None or anchor.concept == one.concept:
+        return f"{name}, {_heading(one)}"
+    offset = one.centre - anchor.centre
+    closing = approach(offset, one.motion)
     trend = " and approaching" if closing > STILL else " and leaving" if closing < -STILL else ""
     return f"{name}, {_side(model, *offset)} the {model.anchor}{trend}"
 
 
-def _heading(thing: SceneObject) -> str:
-    across, down = thing.motion
+def _heading(one: SceneObject) -> str:
+    across, down = one.motion
     if max(abs(across), abs(down)) < STILL:
         return "standing still"
     if abs(across) > abs(down):

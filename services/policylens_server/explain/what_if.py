@@ -5,40 +5,31 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.patches import SIDE, Pixels
-from policylens.v1.inference_pb2 import Region, WhatIfRequest
+from policylens.patches import Indices, Pixels
+from policylens.v1.inference_pb2 import Region
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.inference.batcher import Batcher
-from policylens_server.inference.episode import Episode
+from policylens_server.models.contract import Patches, grid_of
 
 MAX_REGIONS = 1000
 
 
-async def hide(request: WhatIfRequest, frames: Sequence[Pixels], batcher: Batcher) -> list[Pixels]:
-    model = batcher.engine.model
-    if not (request.hidden_concepts or request.hidden_regions):
-        raise InvalidInputError("name a concept or a region to hide")
-    concepts = [_concept_index(model, name) for name in set(request.hidden_concepts)]
-    regions = _covered(model, request.hidden_regions)
-    game, painted = Episode(batcher), []
-    for frame in frames:
-        decision = await game.replay([frame])
-        shown = (decision.gates[-1] > 0) & np.isin(decision.attention.argmax(1), concepts)
-        painted.append(paint_out(model, frame, decision.places[-1][shown], regions))
-    return painted
+def places_of(patches: Patches, concepts: Sequence[int]) -> Indices:
+    """The patches of the newest frame in which the model sees one of `concepts`."""
+    shown = (patches.gates[-1] > 0) & np.isin(patches.attention.argmax(1), concepts)
+    return np.asarray(patches.places[-1][shown])
 
 
 def paint_out(model: Model, frames: Pixels, places: ArrayLike, pixels: ArrayLike = False) -> Pixels:
     """Frames [..., H, W, 3] with the patches at `places`, and any `pixels` [H, W], painted."""
-    patches = np.isin(np.arange(model.rows * model.columns), places).reshape(model.rows, -1)
-    hidden = patches.repeat(SIDE, 0).repeat(SIDE, 1)[: model.frame_height] | np.asarray(pixels)
+    grid = grid_of(model)
+    hidden = grid.spread(np.isin(np.arange(grid.size), places)) | np.asarray(pixels)
     # The frame's own median, since the model's would paint Enduro's grass over its ice.
     background = np.quantile(frames, 0.5, axis=-2, keepdims=True, method="lower")
     return np.where(hidden[..., None], background, frames)
 
 
-def _concept_index(model: Model, name: str) -> int:
+def concept_index(model: Model, name: str) -> int:
     for index, concept in enumerate(model.concepts):
         if concept.casefold() == name.casefold():
             return index
@@ -47,7 +38,8 @@ def _concept_index(model: Model, name: str) -> int:
     )
 
 
-def _covered(model: Model, regions: Sequence[Region]) -> np.ndarray:
+def region_mask(model: Model, regions: Sequence[Region]) -> np.ndarray:
+    """[H, W]: the pixels that `regions` cover."""
     if len(regions) > MAX_REGIONS:
         raise LimitError(f"{len(regions):,} regions are hidden; the limit is {MAX_REGIONS:,}")
     covered = np.zeros((model.frame_height, model.frame_width), np.bool_)

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
-from policylens_server.explain.objects import Decision
+from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.telemetry import metrics
 

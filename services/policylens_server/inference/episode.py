@@ -1,4 +1,4 @@
-"""One caller's game: its history, and a decision for each new frame."""
+"""One caller's episode: its history, and a decision for each new frame."""
 
 import asyncio
 from collections.abc import Sequence
@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation, Frame
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain.objects import Decision
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.replies import Replier
+from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.runtime.screen import Screen, read_pixels, screen_of
 
@@ -37,9 +37,9 @@ class Episode:
     async def explain(self, decision: Decision, replier: Replier, reply: Explanation) -> None:
         assert self.screen is not None
         if "overlay" in replier.fields:  # drawing is too slow for the event loop
-            await asyncio.to_thread(replier.fill, reply, decision, self.screen.pixels)
+            await asyncio.to_thread(replier.fill, reply, decision, self.screen.frame)
         else:
-            replier.fill(reply, decision, self.screen.pixels)
+            replier.fill(reply, decision, self.screen.frame)
 
 
 def read_history(frames: Sequence[Frame], engine: Engine) -> list[Pixels]:
@@ -58,6 +58,6 @@ def read_history(frames: Sequence[Frame], engine: Engine) -> list[Pixels]:
 async def explain_once(
     batcher: Batcher, frames: Sequence[Pixels], options: ExplainOptions
 ) -> Explanation:
-    game, replier, reply = Episode(batcher), Replier(batcher.engine, options), Explanation()
-    await game.explain(await game.replay(frames), replier, reply)
+    episode, replier, reply = Episode(batcher), Replier(batcher.engine, options), Explanation()
+    await episode.explain(await episode.replay(frames), replier, reply)
     return reply

@@ -28,6 +28,6 @@ def explain_recorded(engine: Engine, request: BatchExplainRequest) -> BatchExpla
             memories.append(memory)
         if len(memories) == engine.largest_batch or index == count - 1:
             for shown, decision in zip(screens, engine.decide(memories), strict=True):
-                replier.fill(reply.explanations.add(), decision, shown.pixels)
+                replier.fill(reply.explanations.add(), decision, shown.frame)
             screens, memories = [], []
     return reply

@@ -5,9 +5,11 @@ import numpy as np
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation
 from policylens_server.errors import InvalidInputError
+from policylens_server.explain.actions import default_foil
 from policylens_server.explain.features import feature_names, feature_values
-from policylens_server.explain.objects import Decision, find_objects
-from policylens_server.explain.reasons import default_foil, give_reasons
+from policylens_server.explain.objects import find_objects
+from policylens_server.explain.reasons import give_reasons
+from policylens_server.models.contract import Decision
 from policylens_server.render.overlay import overlay_png
 from policylens_server.runtime.engine import Engine
 
@@ -52,23 +54,26 @@ class Replier:
         if "bias" in fields:
             reply.bias.extend(decision.bias.tolist())
         if "patches" in fields:
-            kept, patches = decision.gates[-1].nonzero()[0], reply.patches
-            patches.places.extend(decision.places[-1][kept].tolist())
-            patches.gates.extend(decision.gates[-1][kept].tolist())
-            patches.attention.extend(decision.attention[kept].ravel().tolist())
-            patches.votes.extend(decision.votes[kept].ravel().tolist())
+            seen, patches = decision.seen, reply.patches
+            kept = seen.gates[-1].nonzero()[0]
+            patches.places.extend(seen.places[-1][kept].tolist())
+            patches.gates.extend(seen.gates[-1][kept].tolist())
+            patches.attention.extend(seen.attention[kept].ravel().tolist())
+            patches.votes.extend(seen.votes[kept].ravel().tolist())
         if "concept_votes" in fields:
             reply.concept_votes.extend(decision.concept_votes.ravel().tolist())
         if "source" in fields:
             reply.source.CopyFrom(self.engine.source)
         if "earlier_masks" in fields:
-            for places, gates in zip(decision.places[:-1], decision.gates[:-1], strict=True):
+            for places, gates in zip(
+                decision.seen.places[:-1], decision.seen.gates[:-1], strict=True
+            ):
                 reply.earlier_masks.add(places=places[gates > 0], gates=gates[gates > 0].tolist())
         if "reasons" in fields or "features" in fields:
             self._interpret(reply, decision, fields)
 
     def _interpret(self, reply: Explanation, decision: Decision, fields: set[str]) -> None:
-        model, seen = self.model, find_objects(decision)
+        model, seen = self.model, find_objects(decision.seen)
         if "reasons" in fields:
             foil = self.foil
             if foil is None or foil == reply.action:

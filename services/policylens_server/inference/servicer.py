@@ -16,8 +16,7 @@ from policylens.v1.inference_pb2_grpc import (
     add_InferenceServiceServicer_to_server,
 )
 from policylens_server.errors import RefusedError
-from policylens_server.explain.audit.report import run_audit
-from policylens_server.explain.what_if import hide
+from policylens_server.inference.audit import run_audit
 from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.inference.kserve import KServeServicer
@@ -25,6 +24,7 @@ from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.recorded import explain_recorded
 from policylens_server.inference.render_episode import render_episode
 from policylens_server.inference.replies import Replier
+from policylens_server.inference.what_if import what_if
 from policylens_server.rpc.host import Host
 from policylens_server.runtime.screen import read_screen
 from policylens_server.statuses import status_of
@@ -63,8 +63,8 @@ class InferenceServicer(InferenceServiceServicer):
             request = await context.read()
             if request is grpc.aio.EOF:
                 return
-            game = Episode(await self.cache.get(request.model))
-            engine, sequence = game.batcher.engine, 0
+            episode = Episode(await self.cache.get(request.model))
+            engine, sequence = episode.batcher.engine, 0
             replier = Replier(engine, api.ExplainOptions())
             while request is not grpc.aio.EOF:
                 started = time.perf_counter()
@@ -74,9 +74,9 @@ class InferenceServicer(InferenceServiceServicer):
                 try:
                     if request.HasField("options"):
                         replier = Replier(engine, request.options)
-                    screen = read_screen(request.frame, engine.grid, sequence, game.screen)
-                    decision = await game.advance(screen, request.new_episode)
-                    await game.explain(decision, replier, reply.explanation)
+                    screen = read_screen(request.frame, engine.grid, sequence, episode.screen)
+                    decision = await episode.advance(screen, request.new_episode)
+                    await episode.explain(decision, replier, reply.explanation)
                 except RefusedError as error:
                     reply.error.CopyFrom(status_of(error))
                 metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
@@ -92,13 +92,7 @@ class InferenceServicer(InferenceServiceServicer):
 
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
         with self.capacity:
-            batcher = await self.cache.get(request.model)
-            frames = read_history(request.frames, batcher.engine)
-            painted = await hide(request, frames, batcher)
-            return api.WhatIfResponse(
-                actual=await explain_once(batcher, frames, request.options),
-                imagined=await explain_once(batcher, painted, request.options),
-            )
+            return await what_if(await self.cache.get(request.model), request)
 
     async def Audit(self, request: AuditRequest, context: object) -> AsyncIterator[AuditResponse]:
         with self.long_calls:

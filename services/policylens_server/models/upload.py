@@ -1,27 +1,32 @@
-"""Checks an uploaded model before it is served. Its graph is a stranger's program, so it is
-first run in a process of its own, with limits on memory and time.
+"""Checks an uploaded model before it is served.
+
+Its graph is a stranger's program, so it is first run in a child, with limits on memory and time.
 """
 
-import subprocess
-import sys
 from pathlib import Path
 
 from policylens.v1.models_pb2 import Model
+from policylens_server.child import ChildError, ChildTimeoutError, call_in_child
 from policylens_server.errors import InvalidInputError
 
 MAX_MODEL_BYTES = 128 * 2**20
 MAX_SECONDS = 30
-REFUSED = 3  # the trial's exit status when its output is the cause
+MAX_MEMORY_BYTES = 4 * 2**30
 
 
 def check_model(path: Path) -> Model:
-    command = [sys.executable, "-m", "policylens_server.models.trial", str(path)]
+    return Model.FromString(run_trial("try_model", path.read_bytes()))
+
+
+def run_trial(function: str, request: bytes) -> bytes:
+    """Calls a function of trial.py."""
     try:
-        trial = subprocess.run(command, capture_output=True, timeout=MAX_SECONDS)
-    except subprocess.TimeoutExpired:
+        return call_in_child(
+            f"{__package__}.trial:{function}", request, seconds=MAX_SECONDS, memory=MAX_MEMORY_BYTES
+        )
+    except ChildTimeoutError:
         raise InvalidInputError(f"the model takes over {MAX_SECONDS} s to load and run") from None
-    if trial.returncode == REFUSED:
-        raise InvalidInputError(trial.stdout.decode())
-    if trial.returncode:
-        raise InvalidInputError("the model crashed ONNX Runtime, or needs too much memory")
-    return Model.FromString(trial.stdout)
+    except ChildError:
+        raise InvalidInputError(
+            "the model crashed ONNX Runtime, or needs too much memory"
+        ) from None

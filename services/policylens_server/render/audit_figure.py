@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.objects import Floats
+from policylens_server.models.contract import Floats, grid_of
 from policylens_server.render.overlay import COLOURS, INK, PAPER, as_png, draw_screen, font
 
 Row = tuple[Pixels, Explanation, Mapping[str, Floats]]
@@ -47,9 +47,7 @@ def audit_figure(model: Model, rows: Sequence[Row]) -> bytes:
 
 
 def _heat(model: Model, frame: Pixels, scores: Floats) -> Image.Image:
-    side = model.patch_size
-    scaled = (scores / (np.abs(scores).max() or 1)).reshape(model.rows, model.columns)
-    heat = scaled.repeat(side, 0).repeat(side, 1)[: len(frame), :, None]
+    heat = grid_of(model).spread(scores / (np.abs(scores).max() or 1))[..., None]
     strength = 0.75 * np.sqrt(np.abs(heat))
     grey = 0.6 * frame.mean(2, keepdims=True)
     mixed = (1 - strength) * grey + strength * np.where(heat > 0, FOR, AGAINST)

@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw, ImageFont
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.objects import name_pair
+from policylens_server.explain.actions import name_pair
 
 SCALE = 3
 PANEL = 340
@@ -50,7 +50,7 @@ def draw_overlay(
 
 def draw_screen(model: Model, frame: Pixels, explanation: Explanation) -> Image.Image:
     """Masked patches are dimmed, and kept ones outlined in their concept's colour."""
-    plain = Image.fromarray(frame[: model.frame_height])
+    plain = Image.fromarray(frame)
     lit, patches, side = plain.point(DIMMED), explanation.patches, model.patch_size
     concepts = np.reshape(patches.attention, (-1, len(model.concepts))).argmax(1)
     # Only the `paper` architecture has gates between 0 and 1.

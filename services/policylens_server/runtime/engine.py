@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Grid
 from policylens.v1.inference_pb2 import Source
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.objects import Decision
-from policylens_server.models.contract import SPLITTING, split
+from policylens_server.models.contract import SPLITTING, Decision, from_outputs, grid_of, split
 from policylens_server.runtime.screen import Screen
 from policylens_server.runtime.sessions import Arrays, Runtime
 
@@ -23,6 +21,8 @@ Memory = NDArray[Any]  # [history, ...]: what an engine keeps of a game between 
 
 @dataclass(frozen=True)
 class Turn:
+    """One game's request for a decision."""
+
     memory: Memory | None  # None at the start of a game
     screen: Screen
 
@@ -31,7 +31,7 @@ class Engine:
     """The plain way, for any model: the whole graph, on every frame of the history."""
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
-        self.model, self.grid = model, Grid(model.frame_height)
+        self.model, self.grid = model, grid_of(model)
         self.source = Source(
             model=model.name,
             model_version=model.version,
@@ -46,11 +46,11 @@ class Engine:
 
     def remember(self, turns: Sequence[Turn]) -> list[Memory]:
         """Each game's memory after its new frame. The old one is left as it was."""
-        return [self._push(turn.memory, turn.screen.pixels[: self.grid.height]) for turn in turns]
+        return [self._push(turn.memory, turn.screen.frame) for turn in turns]
 
     def decide(self, memories: Sequence[Memory]) -> list[Decision]:
         outputs = self._run(memories)
-        return [Decision(*fields) for fields in zip(*outputs, strict=True)]
+        return [from_outputs(fields) for fields in zip(*outputs, strict=True)]
 
     def _open(self, graph: bytes, runtime: Runtime) -> None:
         self._whole = runtime.open(graph, FIXED_BATCHES[:2])
@@ -72,7 +72,7 @@ class SplitEngine(Engine):
             turn.screen.every_patch() if turn.memory is None else turn.screen.changes
             for turn in turns
         ]
-        # A spare patch, since a product with one row takes another kernel and rounds differently.
+        # One spare patch is added: ONNX Runtime rounds differently when a product has a single row.
         places, patches = map(np.concatenate, zip(*news, self._spare, strict=True))
         (tokens,) = self._encode.run(patches, places)
         memories, start = [], 0

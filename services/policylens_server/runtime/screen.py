@@ -9,7 +9,7 @@ from policylens.v1.inference_pb2 import Frame, FrameDelta
 from policylens_server.envs.png import decode_png
 from policylens_server.errors import InvalidInputError
 
-Patches = tuple[Indices, Pixels]  # places [n], and pixels [n, SIDE, SIDE, 3]
+Changes = tuple[Indices, Pixels]  # places [n], and pixels [n, side, side, 3]
 
 
 @dataclass(frozen=True)
@@ -17,21 +17,28 @@ class Screen:
     grid: Grid
     sequence: int
     pixels: Pixels  # padded to whole patches
-    changes: Patches  # since the screen before, if there was one
+    changes: Changes  # since the screen before, if there was one
 
-    def every_patch(self) -> Patches:
-        patches = self.grid.view(self.pixels[None]).reshape(-1, SIDE, SIDE, 3)
+    @property
+    def frame(self) -> Pixels:
+        return self.pixels[: self.grid.height, : self.grid.width]
+
+    def every_patch(self) -> Changes:
+        patches = self.grid.view(self.pixels[None]).reshape(-1, self.grid.side, self.grid.side, 3)
         return np.arange(self.grid.size), patches
 
 
 def read_screen(frame: Frame, grid: Grid, sequence: int, before: Screen | None) -> Screen:
-    if frame.HasField("delta"):
-        places, patches = _read_delta(frame.delta, grid, before)
-        assert before is not None
-        pixels = before.pixels.copy()  # so that a frame that fails later spoils nothing
-        grid.view(pixels[None])[0, places // grid.columns, places % grid.columns] = patches
-        return Screen(grid, sequence, pixels, (places, patches))
-    return screen_of(read_pixels(frame, grid), grid, sequence, before)
+    if not frame.HasField("delta"):
+        return screen_of(read_pixels(frame, grid), grid, sequence, before)
+    sent = Grid(grid.height, grid.width)  # a delta's patches have one size, whatever the model's
+    places, patches = _read_delta(frame.delta, sent, before)
+    assert before is not None
+    pixels = sent.pad(before.frame[None]).copy()  # so that a frame that fails later spoils nothing
+    sent.view(pixels)[0, places // sent.columns, places % sent.columns] = patches
+    if sent != grid or pixels.shape[1:3] != (grid.height, grid.width):  # its padding may not be 0
+        return screen_of(sent.crop(pixels)[0], grid, sequence, before)
+    return Screen(grid, sequence, pixels[0], (places, patches))
 
 
 def screen_of(frame: Pixels, grid: Grid, sequence: int, before: Screen | None) -> Screen:
@@ -52,7 +59,7 @@ def read_pixels(frame: Frame, grid: Grid) -> Pixels:
     return _as_array(frame.raw.pixels, (grid.height, grid.width, 3))
 
 
-def _read_delta(delta: FrameDelta, grid: Grid, before: Screen | None) -> Patches:
+def _read_delta(delta: FrameDelta, grid: Grid, before: Screen | None) -> Changes:
     if before is None or delta.base_sequence != before.sequence:
         accepted = f"frame {before.sequence}" if before else "none"
         raise InvalidInputError(

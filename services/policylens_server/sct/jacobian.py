@@ -1,14 +1,14 @@
-"""Jacobian saliency (Zahavy et al., 2016) for an audit, as a filter: an npz in, floats out."""
+"""Jacobian saliency (Zahavy et al., 2016) for an audit. It runs in a child process."""
 
 import io
-import sys
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from policylens.patches import SIDE
+from policylens.v1.models_pb2 import Model
 from policylens_server.configs.library import parse_config
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.sct.networks.agent import Agent
 from policylens_server.sct.networks.architectures import load_agent
 
@@ -18,14 +18,15 @@ def saliency(agent: Agent, frames: Tensor) -> Tensor:
     pixels = frames[None].float().requires_grad_()
     (gradient,) = torch.autograd.grad(agent.explain(pixels).logits.max(), pixels)
     by_pixel = gradient.abs().sum((1, 4))
-    return torch.nn.functional.avg_pool2d(by_pixel, SIDE, ceil_mode=True).flatten()
+    return torch.nn.functional.avg_pool2d(by_pixel, agent.grid.side, ceil_mode=True).flatten()
 
 
-if __name__ == "__main__":
+def answer(request: bytes) -> bytes:
+    """The maps that `explain.audit.saliency.from_jacobian` asks for."""
     torch.set_num_threads(1)
-    given = np.load(io.BytesIO(sys.stdin.buffer.read()))
-    loaded = load_agent(
-        parse_config(given["config"].tobytes().decode()), given["weights"].tobytes()
-    )
-    for history in torch.as_tensor(given["frames"]):
-        sys.stdout.buffer.write(saliency(loaded, history).numpy().tobytes())
+    given = np.load(io.BytesIO(request))
+    model, config, weights = (given[name].tobytes() for name in ("model", "config", "weights"))
+    spec = EnvironmentSpec.of(Model.FromString(model))
+    agent = load_agent(parse_config(config.decode()), spec, weights)
+    histories = torch.as_tensor(given["frames"])
+    return b"".join(saliency(agent, frames).numpy().tobytes() for frames in histories)

@@ -3,34 +3,18 @@
 import io
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 
 import numpy as np
 
-from policylens.patches import Grid, Pixels
+from policylens.patches import Grid
 from policylens.v1.training_pb2 import AnnotationSet
+from policylens_server.concepts.annotations import Box, Boxes, label_boxes, match_categories
 from policylens_server.errors import InvalidInputError
 from policylens_server.storage.collection import Collection, new_id
 from policylens_server.storage.store import Store
 
 FRAMES, BOXES = "frames.npz", "boxes.json"
-
-
-@dataclass(frozen=True)
-class Box:
-    frame: int
-    category: str
-    top: int
-    bottom: int  # this and `right` are one past the last pixel
-    left: int
-    right: int
-
-
-@dataclass(frozen=True)
-class Boxes:
-    frames: Pixels  # those with a box; a frame without one is unlabelled, not empty
-    boxes: list[Box]
-    unlabelled: int
 
 
 class AnnotationSets:
@@ -64,31 +48,14 @@ class AnnotationSets:
                 f"{annotation_set.frame_width}, but the game's are "
                 f"{grid.height}×{grid.width}"
             )
-        labels = {_plain(concept): label for label, concept in enumerate(concepts, 1)}
-        for category in annotation_set.categories:
-            if _plain(category) not in labels:
-                raise InvalidInputError(
-                    f"category {category!r} is not one of the concepts: {', '.join(concepts)}"
-                )
-        matched = {category: labels[_plain(category)] for category in annotation_set.categories}
-        for label, concept in enumerate(concepts, 1):
-            if label not in matched.values():
-                raise InvalidInputError(f"concept {concept!r} has no box in the annotations")
-        return matched
+        return match_categories(annotation_set.categories, concepts)
 
     def labels(self, name: str, concepts: Sequence[str], grid: Grid) -> bytes:
         """An npz of the frames and their pixel labels."""
         identifier, label_of = self.collection.id(name), self.match(name, concepts, grid)
         frames = np.load(io.BytesIO(self.collection.read(identifier, FRAMES)))["frames"]
         boxes = [Box(**box) for box in json.loads(self.collection.read(identifier, BOXES))]
-        labels = np.zeros(frames.shape[:3], np.uint8)
-        for box in sorted(boxes, key=lambda box: -label_of[box.category]):  # the first on top
-            labels[box.frame, box.top : box.bottom, box.left : box.right] = label_of[box.category]
-        return _pack(frames=frames, labels=labels)
-
-
-def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+        return _pack(frames=frames, labels=label_boxes(frames, boxes, label_of))
 
 
 def _pack(**arrays: np.ndarray) -> bytes:

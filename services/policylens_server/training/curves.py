@@ -3,7 +3,10 @@
 import csv
 import io
 
-COLUMNS = ("steps", "seconds", "return", "policy_loss", "value_loss", "entropy", "explanation_loss")
+COLUMNS = (
+    *("steps", "seconds", "return", "policy_loss", "value_loss", "entropy", "explanation_loss"),
+    *("approx_kl", "clip_fraction", "explained_variance"),
+)
 Curve = list[dict[str, float]]  # a row leaves out what was not measured
 
 

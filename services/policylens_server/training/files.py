@@ -4,7 +4,5 @@
 SETTINGS = "settings.json"
 ANNOTATIONS = "annotations.npz"
 START = "start.safetensors"  # a checkpoint, or the weights of a base model
-EARLIER_STEPS = "earlier-steps"  # those of the base model
-INPUTS = (SETTINGS, ANNOTATIONS, START, EARLIER_STEPS)
-
-DESCRIPTION = "model.binpb"  # an output
+DESCRIPTION = "model.binpb"  # with its base model's steps; the trainer writes it back, completed
+INPUTS = (SETTINGS, ANNOTATIONS, START, DESCRIPTION)

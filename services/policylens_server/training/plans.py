@@ -1,21 +1,25 @@
 """Turns a request into a plan, refusing now whatever would fail later."""
 
 import importlib.util
+from collections.abc import Sequence
 
+from policylens.patches import Grid
+from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.caps.predicates import compile_groups
 from policylens_server.caps.spec import read_spec
 from policylens_server.configs.library import built_in, check_config, config_text, parse_config
 from policylens_server.configs.schema import GameConfig
-from policylens_server.envs.atari import describe
+from policylens_server.envs.atari import resolve, rom_of
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.explain.features import feature_names
+from policylens_server.models.contract import grid_of
+from policylens_server.models.description import describe_model
 from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
 from policylens_server.rpc.host import Host
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.storage.collection import check_id, new_id
 from policylens_server.traces.trace import Feature
-from policylens_server.training.description import spec_text
 
 
 def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, GameConfig]:
@@ -42,25 +46,34 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     }
     config = check_config(config.model_dump() | overrides)
 
-    _check_actions(config)
+    model = planned_model(plan, config)
+    grid = grid_of(model)
+    _check_actions(config, model.actions)
     _check_predicates(config)
     if base_config:
         _check_same_network(config, base_config)
     if request.annotation_set:
-        AnnotationSets(host.store).match(request.annotation_set, config.concept_names, config.grid)
-    elif config.network.architecture in ("sparse", "paper"):
-        _check_rules(config, learnt=base_config is not None)
+        AnnotationSets(host.store).match(request.annotation_set, config.concept_names, grid)
+    elif config.network.guided:
+        _check_rules(config, grid, learnt=base_config is not None)
 
-    game = describe(config.environment.id).rom.replace("_", "-")
+    game = rom_of(config.environment.id).replace("_", "-")
     plan.model_id = check_id(
         request.model_id or f"{game}-{new_id(request.request_id)[:8]}", "model"
     )
     plan.config = config_text(config)
+    plan.model.CopyFrom(model)
     return plan, config
 
 
-def _check_actions(config: GameConfig) -> None:
-    actions = describe(config.environment.id).actions
+def planned_model(plan: TrainingPlan, config: GameConfig) -> Model:
+    """The environment is resolved here, unless the plan has done so already."""
+    if plan.HasField("model"):
+        return plan.model
+    return describe_model(config, resolve(config.environment.id))
+
+
+def _check_actions(config: GameConfig, actions: Sequence[str]) -> None:
     listed = ", ".join(actions)
     if unknown := config.network.initial_bias.keys() - actions:
         raise InvalidInputError(
@@ -74,7 +87,7 @@ def _check_predicates(config: GameConfig) -> None:
     if config.predicates is None:
         return
     features = [Feature(name) for name in feature_names(config.concept_names, config.anchor)]
-    compile_groups(read_spec(spec_text(config).encode()), features)
+    compile_groups(read_spec(config.predicates.text().encode()), features)
 
 
 def _check_same_network(config: GameConfig, base: GameConfig) -> None:
@@ -83,6 +96,8 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             "environment.id": of.environment.id,
             "concepts": of.concept_names,
             "network.architecture": of.network.architecture,
+            "network.patch_size": of.network.patch_size,
+            "network.history": of.network.history,
             "network.encoder_width": of.network.encoder_width,
             "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,
@@ -94,18 +109,18 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             raise InvalidInputError(f"config: {setting} must be the base model's: {theirs}")
 
 
-def _check_rules(config: GameConfig, learnt: bool) -> None:
+def _check_rules(config: GameConfig, grid: Grid, learnt: bool) -> None:
     """A base model's guider has learnt already, so it can go on with no rules at all."""
     bare = [concept.name for concept in config.concepts if not concept.rules]
     if bare and not (learnt and len(bare) == len(config.concepts)):
         raise InvalidInputError(
             f"config: concept {bare[0]!r} has no rules: give it some, or give annotations"
         )
-    height = config.grid.height
     for concept in config.concepts:
         for rule in concept.rules:
-            for span, side in ((rule.rows, height), (rule.columns, 160)):
+            for span, side in ((rule.rows, grid.height), (rule.columns, grid.width)):
                 if span and span[0] >= side:
                     raise InvalidInputError(
-                        f"config: a rule of {concept.name!r} lies off the {height}×160 screen"
+                        f"config: a rule of {concept.name!r} lies off the "
+                        f"{grid.height}×{grid.width} screen"
                     )

@@ -18,11 +18,13 @@ from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.worker import Attempt
+from policylens_server.models.contract import grid_of
 from policylens_server.models.registry import CONFIG, CURVE, GRAPH, WEIGHTS, key_of
 from policylens_server.rpc.host import Host
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.training import curves, files
 from policylens_server.training.checkpoints import Checkpoint, Checkpoints
+from policylens_server.training.plans import planned_model
 
 
 class TrainingRun:
@@ -30,9 +32,9 @@ class TrainingRun:
         self.host, self.attempt, self.folder = host, attempt, folder
         self.plan = TrainingPlan.FromString(attempt.request)
         self.config = parse_config(self.plan.config)
+        self.model = planned_model(self.plan, self.config)
         self.checkpoints = Checkpoints(host.store, attempt.id)
         self.curve: curves.Curve = []
-        self.earlier_steps = 0
         self.stage, self.stage_start = "", (0.0, 0)  # the time and the count done
         self.earlier_seconds = 0.0
 
@@ -66,7 +68,7 @@ class TrainingRun:
         start, annotations = b"", b""
         if self.plan.base_model:
             base = self.host.models.get(self.plan.base_model)
-            start, self.earlier_steps = self.host.models.read(base, WEIGHTS), base.steps
+            start, self.model.steps = self.host.models.read(base, WEIGHTS), base.steps
             self.curve = curves.from_csv(self.host.models.read(base, CURVE))
         for job in (self.attempt.id, *self.plan.resumed_jobs):
             if checkpoint := Checkpoints(self.host.store, job).latest():
@@ -74,14 +76,14 @@ class TrainingRun:
                 break
         if self.plan.annotation_set:
             annotations = AnnotationSets(self.host.store).labels(
-                self.plan.annotation_set, self.config.concept_names, self.config.grid
+                self.plan.annotation_set, self.model.concepts, grid_of(self.model)
             )
         self.earlier_seconds = self.curve[-1]["seconds"] if self.curve else 0
         inputs = {
             files.SETTINGS: self.config.model_dump_json().encode(),
             files.ANNOTATIONS: annotations,
             files.START: start,
-            files.EARLIER_STEPS: str(self.earlier_steps).encode(),
+            files.DESCRIPTION: self.model.SerializeToString(),
         }
         for name, data in inputs.items():
             (self.folder / name).write_bytes(data)
@@ -102,7 +104,7 @@ class TrainingRun:
             left = timedelta(seconds=(progress.total - progress.done) / progress.rate)
             progress.time_left.FromTimedelta(left)
         if plotted:
-            steps = self.earlier_steps + progress.done
+            steps = self.model.steps + progress.done
             self.curve.append(
                 {"steps": steps, "seconds": self.earlier_seconds + seconds, **progress.metrics}
             )

@@ -13,22 +13,24 @@ import shutil
 import threading
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from google.protobuf import json_format
 
+from policylens.v1.models_pb2 import Model
 from policylens_server.configs.schema import GameConfig
+from policylens_server.envs.atari import make_vector
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import RefusedError
-from policylens_server.models.contract import METADATA
+from policylens_server.models.description import to_metadata
 from policylens_server.models.registry import GRAPH, WEIGHTS
 from policylens_server.sct.learning import distributed
 from policylens_server.sct.learning.export import export, own_play
 from policylens_server.sct.learning.run import Run
 from policylens_server.training import files
-from policylens_server.training.description import describe_model
 
 CURVE_POINTS = 500
 REPORT_SECONDS = 0.25
@@ -39,9 +41,9 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
     if config.processes > 1:
         _emit(stage="waiting for the other processes")
-        distributed.gather(meeting, config.processes, config.device)
+        distributed.lead(meeting, config.processes, config.device)
         for data in inputs.values():
-            distributed.share(data)
+            distributed.broadcast(data)
     run = _prepare(inputs, rank=0)
     if not inputs[files.START]:
         reported = 0.0
@@ -66,19 +68,19 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
             _emit(checkpoint=run.steps)
 
     _emit(stage="exporting")
-    frames = own_play(run.agent, config.environment)
-    background = run.guidance.guider.background[: run.agent.grid.height].byte().cpu().numpy()
-    model = describe_model(config, run.agent.history, run.agent.slots, background)
-    model.steps = int(inputs[files.EARLIER_STEPS]) + run.steps
+    model, agent = Model.FromString(inputs[files.DESCRIPTION]), run.agent
+    background = run.guider_trainer.guider.background[: agent.grid.height]
+    model.background = background.byte().cpu().numpy().tobytes()
+    model.history, model.keep, model.steps = agent.history, agent.slots, model.steps + run.steps
+    frames = own_play(agent, run.make_vector)
     (folder / WEIGHTS).write_bytes(run.weights())
     (folder / files.DESCRIPTION).write_bytes(model.SerializeToString())
-    metadata = {METADATA: json_format.MessageToJson(model, indent=None, sort_keys=True)}
-    (folder / GRAPH).write_bytes(export(run.agent, frames, metadata))
+    (folder / GRAPH).write_bytes(export(agent, frames, to_metadata(model)))
 
 
 def follow(meeting: str) -> None:
     rank = distributed.join(meeting)
-    inputs = {name: distributed.share(None) for name in files.INPUTS}
+    inputs = {name: distributed.broadcast(None) for name in files.INPUTS}
     run = _prepare(inputs, rank)
     if not inputs[files.START]:
         for _ in run.warm_up():
@@ -94,7 +96,9 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     if inputs[files.ANNOTATIONS]:
         arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))
         annotations = arrays["frames"], arrays["labels"]
-    run = Run(config, annotations, rank)
+    model = Model.FromString(inputs[files.DESCRIPTION])
+    make = partial(make_vector, model.environment)
+    run = Run(config, EnvironmentSpec.of(model), make, annotations, rank)
     if inputs[files.START]:
         run.restore(inputs[files.START])
     return run
@@ -105,7 +109,7 @@ def _emit(**event: Any) -> None:
 
 
 def _end_with(worker: int, folder: Path | None) -> None:
-    """A worker that is killed cannot stop its trainers, nor tidy up after them."""
+    """Ends this process when its worker does. A killed worker cannot do that, nor tidy up."""
     while os.getppid() == worker:
         time.sleep(0.5)
     if folder:

@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from policylens.v1 import models_pb2 as _models_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -338,6 +339,7 @@ class TrainingPlan(_message.Message):
     BASE_MODEL_FIELD_NUMBER: _builtins.int
     ANNOTATION_SET_FIELD_NUMBER: _builtins.int
     RESUMED_JOBS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """YAML, with every setting spelled out."""
     model_id: _builtins.str
@@ -348,6 +350,10 @@ class TrainingPlan(_message.Message):
     def resumed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs whose checkpoints this one may start from, the latest first."""
 
+    @_builtins.property
+    def model(self) -> _models_pb2.Model:
+        """The model to be, with its environment's frame size and actions. A job of release 0.1.0 has none."""
+
     def __init__(
         self,
         *,
@@ -356,10 +362,11 @@ class TrainingPlan(_message.Message):
         base_model: _builtins.str = ...,
         annotation_set: _builtins.str = ...,
         resumed_jobs: _abc.Iterable[_builtins.str] | None = ...,
+        model: _models_pb2.Model | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

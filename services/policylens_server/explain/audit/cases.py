@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from policylens.patches import Pixels
-from policylens_server.explain.objects import Decision, Floats
+from policylens_server.models.contract import Decision, Floats
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.runtime.screen import Screen, screen_of
 

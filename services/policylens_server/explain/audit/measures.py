@@ -7,17 +7,17 @@ import numpy as np
 from policylens.patches import Indices, Pixels
 from policylens.v1.audit_pb2 import ConceptAudit
 from policylens_server.explain.audit.cases import decide, probabilities
-from policylens_server.explain.objects import Decision, Floats
 from policylens_server.explain.what_if import paint_out
+from policylens_server.models.contract import Floats, Patches
 from policylens_server.runtime.engine import Engine
 
 PAINTED = 8  # the most patches that faithfulness paints out
 
 
-def concepts_seen(decision: Decision, patches: int) -> Pixels:
-    """The model's own label for each patch."""
-    seen = np.zeros(patches, np.uint8)
-    seen[decision.places[-1]] = (1 + decision.attention.argmax(1)) * (decision.gates[-1] > 0)
+def concepts_seen(patches: Patches, size: int) -> Pixels:
+    """The model's own label for each of a frame's `size` patches."""
+    seen = np.zeros(size, np.uint8)
+    seen[patches.places[-1]] = (1 + patches.attention.argmax(1)) * (patches.gates[-1] > 0)
     return seen
 
 

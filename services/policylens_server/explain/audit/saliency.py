@@ -2,20 +2,20 @@
 
 import importlib.util
 import io
-import subprocess
-import sys
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageFilter
 
-from policylens.patches import SIDE, Pixels
-from policylens_server.errors import PreconditionError
+from policylens.patches import Pixels
+from policylens.v1.models_pb2 import Model
+from policylens_server.child import call_in_child
 from policylens_server.explain.audit.cases import decide, probabilities
-from policylens_server.explain.objects import Decision, Floats
+from policylens_server.models.contract import Decision, Floats
 from policylens_server.runtime.engine import Engine
 
 BLUR, SPOT = 3, 5  # the two standard deviations of Greydanus et al. (2018), in pixels
+JACOBIAN_SECONDS, JACOBIAN_BYTES = 600, 8 * 2**30
 
 
 def from_votes(engine: Engine, decision: Decision) -> Floats:
@@ -25,7 +25,8 @@ def from_votes(engine: Engine, decision: Decision) -> Floats:
         np.where(np.arange(len(decision.logits)) == action, -1e9, decision.logits)
     )
     margins = np.zeros(engine.grid.size, np.float32)
-    margins[decision.places[-1]] = decision.votes[:, action] - decision.votes @ rivals
+    patches = decision.seen
+    margins[patches.places[-1]] = patches.votes[:, action] - patches.votes @ rivals
     return margins
 
 
@@ -37,12 +38,12 @@ def from_perturbation(engine: Engine, frames: Pixels, decision: Decision) -> Flo
         np.array([Image.fromarray(frame).filter(blur) for frame in frames], np.float32) - frames
     )
     scores = []
-    for row in range(grid.rows):
-        lines = slice(max(0, SIDE * (row - 2)), SIDE * (row + 3))  # the spot is 0 beyond these
-        down = _bell(np.arange(grid.height)[lines], row)[:, None, None]
+    for y in grid.side * (np.arange(grid.rows) + 0.5):
+        lines = slice(max(0, int(y) - 5 * SPOT), int(y) + 5 * SPOT)  # the spot is 0 beyond these
+        down = _bell(np.arange(grid.height)[lines], y)[:, None, None]
         histories = []
-        for column in range(grid.columns):
-            spot = down * _bell(np.arange(grid.width), column)[:, None]
+        for x in grid.side * (np.arange(grid.columns) + 0.5):
+            spot = down * _bell(np.arange(grid.width), x)[:, None]
             histories.append(frames.copy())
             histories[-1][:, lines] = (frames[:, lines] + spot * towards[:, lines]).round()
         scores += [
@@ -55,20 +56,23 @@ def can_differentiate() -> bool:
     return importlib.util.find_spec("torch") is not None
 
 
-def from_jacobian(config: bytes, weights: bytes, histories: Sequence[Pixels]) -> Floats:
+def from_jacobian(
+    model: Model, config: bytes, weights: bytes, histories: Sequence[Pixels]
+) -> Floats:
     """JSM, for each history. It needs torch, which stays out of the server's own process."""
-    inputs = io.BytesIO()
-    config_bytes, weight_bytes = (np.frombuffer(data, np.uint8) for data in (config, weights))
-    np.savez(inputs, config=config_bytes, weights=weight_bytes, frames=np.stack(histories))
-    command = [sys.executable, "-m", "policylens_server.sct.jacobian"]
-    done = subprocess.run(command, input=inputs.getvalue(), stdout=subprocess.PIPE)
-    if done.returncode:
-        raise PreconditionError("the Jacobian baseline failed; the server's log has the cause")
-    return np.frombuffer(done.stdout, np.float32).reshape(len(histories), -1)
-
-
-def _bell(pixels: np.ndarray, patch: int) -> Floats:
-    bell: Floats = np.exp(
-        -(((pixels + 0.5 - SIDE * (patch + 0.5)) / SPOT) ** 2) / 2, dtype=np.float32
+    files = {"model": model.SerializeToString(), "config": config, "weights": weights}
+    arrays = {name: np.frombuffer(data, np.uint8) for name, data in files.items()}
+    request = io.BytesIO()
+    np.savez(request, allow_pickle=False, frames=np.stack(histories), **arrays)
+    maps = call_in_child(
+        "policylens_server.sct.jacobian:answer",
+        request.getvalue(),
+        seconds=JACOBIAN_SECONDS,
+        memory=JACOBIAN_BYTES,
     )
+    return np.frombuffer(maps, np.float32).reshape(len(histories), -1)
+
+
+def _bell(pixels: np.ndarray, centre: float) -> Floats:
+    bell: Floats = np.exp(-(((pixels + 0.5 - centre) / SPOT) ** 2) / 2, dtype=np.float32)
     return bell

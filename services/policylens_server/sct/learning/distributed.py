@@ -15,7 +15,7 @@ PATIENCE = timedelta(minutes=10)
 RETRY_SECONDS = 1
 
 
-def gather(meeting: str, size: int, device: str) -> None:
+def lead(meeting: str, size: int, device: str) -> None:
     """Waits, as rank 0, for the others to join."""
     store = _store(meeting, leading=True)
     store.set("plan", f"{size} {device}")
@@ -40,7 +40,7 @@ def join(meeting: str) -> int:
     return rank
 
 
-def share(data: bytes | None) -> bytes:
+def broadcast(data: bytes | None) -> bytes:
     """Rank 0's bytes, in every process. Torch's own call for this would pickle them."""
     length = torch.tensor(len(data or b""))
     distributed.broadcast(length, 0)

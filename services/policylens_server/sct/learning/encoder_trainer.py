@@ -8,22 +8,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from policylens.patches import SIDE, Indices, Pixels, first_concept
+from policylens.patches import Indices, Pixels, first_concept
 from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.learning.optimiser import Optimiser
 from policylens_server.sct.networks.encoder import Encoder, Token
 
-REMEMBERED = 2**17  # labelled patches: with the default settings, those of 250,000 steps
+REPLAY_SIZE = 2**17  # labelled patches: with the default settings, those of 250,000 steps
 
 
 def targets(labels: Pixels) -> tuple[Pixels, NDArray[np.float32]]:
-    """From pixel labels [n, SIDE, SIDE]: each patch's label, and its (x, y, extent)."""
-    concept = first_concept(labels)
+    """From pixel labels [n, side, side]: each patch's label, and its (x, y, extent)."""
+    concept, side = first_concept(labels), labels.shape[1]
     own = labels == concept[:, None, None]
     area = own.sum((1, 2))
-    across = (np.arange(SIDE) + 0.5) / (SIDE / 2) - 1
+    across = (np.arange(side) + 0.5) / (side / 2) - 1
     x, y = own.sum(1) @ across / area, own.sum(2) @ across / area
-    return concept, np.stack([x, y, np.sqrt(area) / SIDE], 1).astype(np.float32)
+    return concept, np.stack([x, y, np.sqrt(area) / side], 1).astype(np.float32)
 
 
 def explanation_loss(tokens: Tensor, concept: Tensor, shape: Tensor) -> Tensor:
@@ -37,46 +37,47 @@ def explanation_loss(tokens: Tensor, concept: Tensor, shape: Tensor) -> Tensor:
 
 
 class EncoderTrainer:
-    def __init__(self, encoder: Encoder, guidance: GuiderTrainer) -> None:
-        self.encoder, self.guidance, self.grid = encoder, guidance, guidance.grid
+    def __init__(self, encoder: Encoder, guider: GuiderTrainer) -> None:
+        self.encoder, self.guider, self.grid = encoder, guider, guider.grid
         self.optimiser = Optimiser("explanation", encoder.parameters(), max_norm=1)
-        # Earlier lessons are repeated, or the encoder forgets the day while it learns the night.
-        self.memory: tuple[np.ndarray, ...] = (
-            np.zeros((REMEMBERED, SIDE, SIDE, 3), np.uint8),
-            np.zeros(REMEMBERED, np.int64),  # places
-            np.zeros(REMEMBERED, np.int64),  # concepts
-            np.zeros((REMEMBERED, 3), np.float32),  # shapes
+        # Without a replay buffer, the encoder forgets Enduro's day while it learns the night.
+        self.replay: tuple[np.ndarray, ...] = (
+            np.zeros((REPLAY_SIZE, self.grid.side, self.grid.side, 3), np.uint8),
+            np.zeros(REPLAY_SIZE, np.int64),  # places
+            np.zeros(REPLAY_SIZE, np.int64),  # concepts
+            np.zeros((REPLAY_SIZE, 3), np.float32),  # shapes
         )
         self.seen = 0
 
     def warm_up(self, frames: Pixels, batches: int) -> Iterator[int]:
         """Trains the encoder on the annotated frames, yielding the count of batches done."""
-        labels = self.guidance.label_frames(frames)
-        interest = self.guidance.interest(frames, first_concept(labels))
+        labels = self.guider.label_frames(frames)
+        interest = self.guider.interest(frames, first_concept(labels))
         for done in range(batches):
-            frame, place = self.guidance.sample(interest)
+            frame, place = self.guider.sample(interest)
             self._learn(frames, frame, place, labels[frame, place], 4e-3 * (1 - done / batches))
             yield done + 1
 
-    def teach(self, frames: Pixels, tokens: Tensor, rate: float, ruled: bool) -> float:
-        """One lesson from the agent's own play, on which the encoder gave `tokens`."""
+    def step(self, frames: Pixels, tokens: Tensor, rate: float, has_rules: bool) -> float:
+        """One batch from the agent's own play, on which the encoder gave `tokens`."""
         token = Token.of(tokens)
         seen = ((1 + token.scores.argmax(-1)) * (token.gate > 0)).byte().cpu().numpy()
-        return self._learn(frames, *self.guidance.lesson(frames, seen, rate if ruled else 0), rate)
+        sample = self.guider.label_sample(frames, seen, rate if has_rules else 0)
+        return self._learn(frames, *sample, rate)
 
     def _learn(
         self, frames: Pixels, frame: Indices, place: Indices, labels: Pixels, rate: float
     ) -> float:
-        fresh = (self.seen + np.arange(len(place))) % REMEMBERED
+        fresh = (self.seen + np.arange(len(place))) % REPLAY_SIZE
         self.seen += len(place)
-        lesson = (self.grid.cut(frames, frame, place), place, *targets(labels))
-        for column, values in zip(self.memory, lesson, strict=True):
+        examples = (self.grid.cut(frames, frame, place), place, *targets(labels))
+        for column, values in zip(self.replay, examples, strict=True):
             column[fresh] = values
-        older = self.guidance.rng.integers(min(self.seen, REMEMBERED), size=3 * len(fresh))
+        older = self.guider.rng.integers(min(self.seen, REPLAY_SIZE), size=3 * len(fresh))
         for batch in np.split(np.concatenate([fresh, older]), 2):
             patches, places, concept, shape = (
                 torch.as_tensor(column[batch], device=self.encoder.background.device)
-                for column in self.memory
+                for column in self.replay
             )
             loss = explanation_loss(self.encoder(patches, places), concept, shape)
             self.optimiser.step([loss], rate)

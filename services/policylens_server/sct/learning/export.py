@@ -10,23 +10,23 @@ import torch
 from torch import Tensor, nn
 
 from policylens.patches import Pixels
-from policylens_server.configs.schema import Environment
-from policylens_server.envs.vector import VectorEnv
+from policylens_server.envs.vector import MakeVector, VectorEnv
 from policylens_server.errors import PreconditionError
-from policylens_server.sct.networks.agent import Agent, Decision
+from policylens_server.models.contract import OUTPUTS, Decision, to_outputs
+from policylens_server.sct.networks.agent import Agent
 from policylens_server.sct.networks.sparse import SparseAgent
 
 TOLERANCE = 1e-4
 
 
 def export(agent: Agent, frames: Pixels, metadata: dict[str, str]) -> bytes:
-    """One graph from `frames` [n, history, H, W, 3] to the fields of a Decision."""
+    """One graph from `frames` [n, history, H, W, 3] to the outputs of the contract."""
     agent = agent.cpu().eval()
     example, batch = torch.as_tensor(frames[:2]), torch.export.Dim("batch")
     if isinstance(agent, SparseAgent):
         model = _export_in_parts(agent, example, batch)
     else:
-        model = _trace(agent, agent.explain, {"frames": example}, Decision._fields, batch)
+        model = _trace(agent, _flat(agent.explain), {"frames": example}, OUTPUTS, batch)
     onnx.helper.set_model_props(model, metadata)
     exported: bytes = model.SerializeToString()
     check_parity(agent, exported, frames)
@@ -40,9 +40,9 @@ def check_parity(agent: Agent, exported: bytes, frames: Pixels) -> None:
     session = onnxruntime.InferenceSession(exported, options, ["CPUExecutionProvider"])
     names = ("logits", "attention", "votes", "places", "gates")
     for chunk in np.array_split(frames, -(-len(frames) // 8)):
-        expected = agent.explain(torch.as_tensor(chunk))
+        expected = to_outputs(agent.explain(torch.as_tensor(chunk)))
         for name, actual in zip(names, session.run(names, {"frames": chunk}), strict=True):
-            gap = np.abs(actual - getattr(expected, name).numpy()).max()
+            gap = np.abs(actual - expected[name].numpy()).max()
             if not gap <= TOLERANCE:
                 raise PreconditionError(
                     f"export failed: ONNX Runtime and torch differ by {gap:.2g} in {name}, "
@@ -51,16 +51,16 @@ def check_parity(agent: Agent, exported: bytes, frames: Pixels) -> None:
 
 
 @torch.no_grad()
-def own_play(agent: Agent, environment: Environment, count: int = 32, gap: int = 16) -> Pixels:
+def own_play(agent: Agent, make_vector: MakeVector, count: int = 32, gap: int = 16) -> Pixels:
     """Real inputs [count, history, H, W, 3], from games that the agent plays."""
-    envs = VectorEnv(environment, count=4, seed=0)
+    envs = VectorEnv(make_vector(4), agent.grid, seed=0)
     observer, restarted = agent.observer(envs.frames), np.ones(4, np.bool_)
     seen = []
     for _ in range(count // 4 * gap):
         logits, _ = agent(observer(envs.frames, restarted))
         actions = torch.distributions.Categorical(logits=logits).sample()
         restarted = envs.step(actions.cpu().numpy()).restarted
-        seen.append(envs.frames[:, : agent.grid.height])
+        seen.append(agent.grid.crop(envs.frames))
     ends = range(gap, len(seen) + 1, gap)
     return np.concatenate([np.stack(seen[end - agent.history : end], 1) for end in ends])
 
@@ -75,7 +75,7 @@ def _export_in_parts(agent: SparseAgent, frames: Tensor, batch: Any) -> onnx.Mod
     whole = _trace(agent, agent.cut, {"frames": frames}, list(joints), batch)
     for part in (
         _trace(agent, agent.encoder, joints, ["tokens"], torch.export.Dim("patches")),
-        _trace(agent, agent.decide, {"tokens": tokens}, Decision._fields, every_patch),
+        _trace(agent, _flat(agent.decide), {"tokens": tokens}, OUTPUTS, every_patch),
     ):
         whole.graph.node.extend(part.graph.node)
         whole.graph.initializer.extend(part.graph.initializer)
@@ -84,6 +84,10 @@ def _export_in_parts(agent: SparseAgent, frames: Tensor, batch: Any) -> onnx.Mod
         whole.graph.output.extend(part.graph.output)
     onnx.checker.check_model(whole)
     return whole
+
+
+def _flat(method: Callable[[Tensor], Decision[Tensor]]) -> Callable[[Tensor], tuple[Tensor, ...]]:
+    return lambda inputs: tuple(to_outputs(method(inputs)).values())
 
 
 class _Method(nn.Module):

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from policylens.patches import SIDE, Grid, Indices, Pixels, first_concept
+from policylens.patches import Grid, Indices, Pixels, first_concept
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.sct.learning.optimiser import Optimiser
@@ -28,19 +28,23 @@ class GuiderTrainer:
 
     def warm_up(self, frames: Pixels, labels: Pixels, batches: int) -> Iterator[int]:
         """Trains the guider on annotated frames, yielding the count of batches done."""
-        interest = self.interest(frames, self.grid.concepts(labels))
+        interest, side = self.interest(frames, self.grid.concepts(labels)), self.grid.side
+        jitter = -(side // 2), side // 2 + 1
         for done in range(batches):
             frame, top, left = self.corners(*self.sample(interest))
             # Windows off the grid show each sprite in many more positions than the frames do.
             top, left = (
-                np.clip(start + self.rng.integers(-5, 6, len(start)), 0, side - SIDE)
-                for start, side in zip((top, left), frames.shape[1:3], strict=True)
+                np.clip(start + self.rng.integers(*jitter, len(start)), 0, length - side)
+                for start, length in zip((top, left), frames.shape[1:3], strict=True)
             )
             logits = self.guider(frames, frame, top, left)
-            self._learn(logits, windows(labels, frame, top, left)[0], 1e-2 * (1 - done / batches))
+            wanted = windows(labels, frame, top, left, side)[0]
+            self._learn(logits, wanted, 1e-2 * (1 - done / batches))
             yield done + 1
 
-    def lesson(self, frames: Pixels, seen: Pixels, rate: float) -> tuple[Indices, Indices, Pixels]:
+    def label_sample(
+        self, frames: Pixels, seen: Pixels, rate: float
+    ) -> tuple[Indices, Indices, Pixels]:
         """A batch of (frame, place, the guider's pixel labels), from the agent's own play.
 
         `seen` is the encoder's label for each patch. With a rate, colour rules annotate the frames
@@ -49,7 +53,7 @@ class GuiderTrainer:
         if not rate:
             frame, place = self.sample(self.interest(frames, seen))
             return frame, place, self._label(frames, frame, place)
-        ruled = self.grid.pad(label_pixels(frames[:, : self.grid.height], self.config.concepts))
+        ruled = self.grid.pad(label_pixels(self.grid.crop(frames), self.config.concepts))
         wanted = self.grid.concepts(ruled)
         frame, place = self.sample(self.interest(frames, wanted, wanted != seen))
         logits = self.guider(frames, *self.corners(frame, place))
@@ -57,7 +61,7 @@ class GuiderTrainer:
         return frame, place, logits.argmax(-1).byte().cpu().numpy()
 
     def label_frames(self, frames: Pixels) -> Pixels:
-        """The guider's pixel labels [n, size, SIDE, SIDE] for every patch."""
+        """The guider's pixel labels [n, size, side, side] for every patch."""
         place = np.arange(self.grid.size)
         return np.stack([self._label(frame[None], 0 * place, place) for frame in frames])
 
@@ -66,7 +70,7 @@ class GuiderTrainer:
         return first_concept(self.label_frames(self.grid.pad(frames)))
 
     def interest(self, frames: Pixels, labels: Pixels, *more: NDArray[np.bool_]) -> Odds:
-        """Cumulative odds of sampling each patch: objects, what could pass for one, the rest."""
+        """Cumulative odds of sampling each patch: high for objects and for what moves."""
         shown = (labels > 0) / np.sqrt(np.bincount(labels.ravel()))[labels]  # rare concepts more
         unusual = self.grid.changed(frames, np.roll(frames, 1, axis=0))
         odds = shown / (shown.sum() or 1) + 0.5 / labels.size
@@ -80,7 +84,8 @@ class GuiderTrainer:
         return np.divmod(picks, self.grid.size)
 
     def corners(self, frame: Indices, place: Indices) -> tuple[Indices, Indices, Indices]:
-        return frame, place // self.grid.columns * SIDE, place % self.grid.columns * SIDE
+        row, column = np.divmod(place, self.grid.columns)
+        return frame, row * self.grid.side, column * self.grid.side
 
     @torch.no_grad()
     def _label(self, frames: Pixels, frame: Indices, place: Indices) -> Pixels:
@@ -92,4 +97,5 @@ class GuiderTrainer:
     def _learn(self, logits: Tensor, labels: Pixels, rate: float) -> None:
         wanted = torch.as_tensor(labels, device=logits.device).long()
         loss = functional.cross_entropy(logits.permute(0, 3, 1, 2).contiguous(), wanted)
-        self.optimiser.step([10 * loss], rate)  # most pixels are easy; keep clear of Adam's eps
+        # Most pixels are easy, so the mean is tiny. Scaling it keeps gradients above Adam's eps.
+        self.optimiser.step([10 * loss], rate)

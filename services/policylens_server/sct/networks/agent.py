@@ -9,25 +9,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from policylens.patches import Grid, Pixels
+from policylens.patches import Indices, Pixels
+from policylens_server.configs.schema import GameConfig
+from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.models.contract import Decision
+from policylens_server.sct.networks.encoder import Encoder
 
 Guide = Callable[[Pixels], Pixels]  # from frames to the label of each patch
 
 
-class Decision(NamedTuple):
-    """The outputs of an exported model, as docs/models.md describes them."""
+class EncodedFrames(NamedTuple):
+    """Frames of the agent's own play, for the explanation loss."""
 
-    logits: Tensor  # [n, actions]
-    bias: Tensor  # [n, actions]
-    value: Tensor  # [n]
-    places: Tensor  # [n, history, K]
-    gates: Tensor  # [n, history, K]
-    attention: Tensor  # [n, K, concepts]; this and the rest are of the newest frame
-    votes: Tensor  # [n, K, actions]
-    concept_votes: Tensor  # [n, concepts, actions]
-    centres: Tensor  # [n, K, 2]
-    motions: Tensor  # [n, K, 2]
-    shares: Tensor  # [n, K]
+    frames: Pixels
+    tokens: Tensor  # [n, patches, ...], as the encoder gave them
 
 
 class Observer(ABC):
@@ -39,23 +34,31 @@ class Observer(ABC):
     def refresh(self) -> None:  # noqa: B027
         """Forgets whatever was computed with older weights."""
 
+    def encoded(self, games: Indices) -> list[EncodedFrames]:
+        """The present frames of some games, if the agent has a `supervised_encoder`."""
+        return []
+
 
 class Agent(nn.Module, ABC):
-    grid: Grid
-    history: int
     slots: int  # K
+    default_history = 2
     largest_batch = 4096  # whose activations fit in memory
+
+    def __init__(self, config: GameConfig, spec: EnvironmentSpec) -> None:
+        super().__init__()
+        self.network, self.grid = config.network, config.grid(spec)
+        self.history = config.network.history or self.default_history
 
     @abstractmethod
     def observer(self, frames: Pixels) -> Observer:
-        """For games that now show these frames."""
+        """For games that now show these padded frames."""
 
     @abstractmethod
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and values."""
 
     @abstractmethod
-    def explain(self, frames: Tensor) -> Decision:
+    def explain(self, frames: Tensor) -> Decision[Tensor]:
         """The whole decision, from uint8 frames [n, history, H, W, 3]."""
 
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
@@ -65,6 +68,16 @@ class Agent(nn.Module, ABC):
     def rewarded_parameters(self) -> Iterator[nn.Parameter]:
         """Those that PPO trains."""
         return self.parameters()
+
+    def supervised_encoder(self) -> Encoder | None:
+        """The encoder that the explanation loss trains, apart from PPO."""
+        return None
+
+    def set_background(self, background: Tensor) -> None:
+        """Takes the usual colour of each line of padded frames, [H, 3], before any training."""
+
+    def calibrate(self, frames: Pixels) -> None:
+        """Takes padded frames, once its `supervised_encoder` has warmed up."""
 
 
 class Stack(Observer):

@@ -5,16 +5,15 @@ from collections.abc import Callable
 import safetensors.torch
 from torch import Tensor
 
-from policylens.patches import Grid
 from policylens_server.configs.schema import GameConfig
-from policylens_server.envs.atari import describe
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.sct.networks.agent import Agent
 from policylens_server.sct.networks.cnn import CnnAgent
 from policylens_server.sct.networks.paper import PaperAgent
 from policylens_server.sct.networks.sparse import SparseAgent
 from policylens_server.sct.networks.unguided import UnguidedAgent
 
-ARCHITECTURES: dict[str, Callable[[GameConfig, Grid, int], Agent]] = {
+ARCHITECTURES: dict[str, Callable[[GameConfig, EnvironmentSpec], Agent]] = {
     "sparse": SparseAgent,
     "unguided": UnguidedAgent,
     "paper": PaperAgent,
@@ -22,14 +21,13 @@ ARCHITECTURES: dict[str, Callable[[GameConfig, Grid, int], Agent]] = {
 }
 
 
-def build_agent(config: GameConfig) -> Agent:
-    game = describe(config.environment.id)
-    return ARCHITECTURES[config.network.architecture](config, config.grid, len(game.actions))
+def build_agent(config: GameConfig, spec: EnvironmentSpec) -> Agent:
+    return ARCHITECTURES[config.network.architecture](config, spec)
 
 
-def load_agent(config: GameConfig, weights: bytes) -> Agent:
+def load_agent(config: GameConfig, spec: EnvironmentSpec, weights: bytes) -> Agent:
     """The agent in a model's safetensors."""
-    agent = build_agent(config)
+    agent = build_agent(config, spec)
     agent.load_state_dict(section(safetensors.torch.load(weights), "agent"))
     return agent.eval()
 

@@ -3,24 +3,26 @@
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Grid, Pixels
+from policylens.patches import Pixels
 from policylens_server.configs.schema import GameConfig
-from policylens_server.sct.networks.agent import Agent, Decision, Observer, Stack
+from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.models.contract import Decision, Patches
+from policylens_server.sct.networks.agent import Agent, Observer, Stack
 
 SIZE = 84
 
 
 class CnnAgent(Agent):
-    history = 4
+    default_history = 4
     slots = 1
     shrink_lines: Tensor
     shrink_columns: Tensor
 
-    def __init__(self, config: GameConfig, grid: Grid, actions: int) -> None:
-        super().__init__()
-        self.grid, self.concepts = grid, len(config.concepts)
+    def __init__(self, config: GameConfig, spec: EnvironmentSpec) -> None:
+        super().__init__(config, spec)
+        self.concepts = len(config.concepts)
         # Resizing as two products gives the same numbers in every runtime.
-        for name, side in (("shrink_lines", grid.height), ("shrink_columns", grid.width)):
+        for name, side in (("shrink_lines", spec.height), ("shrink_columns", spec.width)):
             self.register_buffer(name, nn.functional.adaptive_avg_pool1d(torch.eye(side), SIZE))
         self.body = nn.Sequential(
             _initialised(nn.Conv2d(self.history, 32, 8, stride=4)),
@@ -33,12 +35,12 @@ class CnnAgent(Agent):
             _initialised(nn.Linear(64 * 7 * 7, 512)),
             nn.ReLU(),
         )
-        self.actor = _initialised(nn.Linear(512, actions), gain=0.01)
+        self.actor = _initialised(nn.Linear(512, len(spec.actions)), gain=0.01)
         self.critic = _initialised(nn.Linear(512, 1), gain=1)
 
     def observer(self, frames: Pixels) -> Observer:
         def shrunk(frames: Pixels) -> Tensor:
-            unpadded = frames[:, : self.grid.height]
+            unpadded = self.grid.crop(frames)
             return self._shrink(torch.as_tensor(unpadded, device=self.shrink_lines.device))
 
         return Stack(shrunk, self.history, frames)
@@ -47,7 +49,7 @@ class CnnAgent(Agent):
         hidden = self.body(observations)
         return self.actor(hidden), self.critic(hidden)[:, 0]
 
-    def explain(self, frames: Tensor) -> Decision:
+    def explain(self, frames: Tensor) -> Decision[Tensor]:
         """Nothing explains a black box: it keeps no patch, and all of its logits are bias."""
         logits, value = self.forward(self._shrink(frames))
         logits = logits - logits.mean(-1, keepdim=True)
@@ -55,19 +57,17 @@ class CnnAgent(Agent):
         def none(*shape: int) -> Tensor:
             return logits.new_zeros(frames.shape[0], *shape)
 
-        return Decision(
-            logits=logits,
-            bias=logits.clone(),
-            value=value,
+        patches = Patches(
             places=none(self.history, 1).long(),
             gates=none(self.history, 1),
             attention=none(1, self.concepts),
             votes=none(1, logits.shape[1]),
-            concept_votes=none(self.concepts, logits.shape[1]),
             centres=none(1, 2),
             motions=none(1, 2),
             shares=none(1),
         )
+        concept_votes = none(self.concepts, logits.shape[1])
+        return Decision(logits, logits.clone(), concept_votes, value, patches)
 
     def _shrink(self, frames: Tensor) -> Tensor:
         red, green, blue = frames.float().unbind(-1)

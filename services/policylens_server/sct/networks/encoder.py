@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import SIDE, Grid
+from policylens.patches import Grid
 from policylens_server.configs.schema import Network
 
 CHANNELS = 5
@@ -43,8 +43,8 @@ class Encoder(nn.Module):
     def __init__(self, grid: Grid, concepts: int, network: Network) -> None:
         super().__init__()
         self.grid, self.scenery, width = grid, network.scenery, network.encoder_width
-        self.register_buffer("background", torch.zeros(grid.rows, SIDE, 3))
-        self.pixels = nn.Linear(SIDE * SIDE * CHANNELS, width)
+        self.register_buffer("background", torch.zeros(grid.rows, grid.side, 3))
+        self.pixels = nn.Linear(grid.side**2 * CHANNELS, width)
         self.row = nn.Parameter(0.1 * torch.randn(grid.rows, width))
         self.column = nn.Parameter(torch.zeros(grid.columns, width))
         self.embed = nn.Sequential(nn.ReLU(), nn.Linear(width, width), nn.ReLU())
@@ -53,10 +53,11 @@ class Encoder(nn.Module):
         self.concepts = nn.Parameter(torch.randn(concepts, 16))
 
     def forward(self, patches: Tensor, places: Tensor) -> Tensor:
-        """Maps uint8 [n, SIDE, SIDE, 3] and places [n] to tokens [n, 4 + concepts]."""
+        """Maps uint8 [n, side, side, 3] and places [n] to tokens [n, 4 + concepts]."""
         row, column = places // self.grid.columns, places % self.grid.columns
         planes = contrast(patches, self.background[row]).flatten(2)
-        if self.scenery == "changing":  # or the offset from the stored background drowns the rest
+        if self.scenery == "changing":
+            # A new sky differs from the stored one everywhere, which would outweigh any sprite.
             planes = planes - 0.9 * planes.mean(2, keepdim=True)
         pixels = self.pixels(planes.flatten(1))
         embedding = self.embed(pixels + self.row[row] + self.column[column])

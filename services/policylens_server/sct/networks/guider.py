@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import SIDE, Grid, Indices, Pixels
+from policylens.patches import Grid, Indices, Pixels
 from policylens_server.sct.networks.encoder import CHANNELS, contrast
 from policylens_server.sct.networks.precision import mixed_precision
 
@@ -12,10 +12,10 @@ MARGIN = 4  # pixels of context on each side of a window, which the convolutions
 
 
 def windows(
-    images: Pixels, image: Indices, top: Indices, left: Indices, margin: int = 0
+    images: Pixels, image: Indices, top: Indices, left: Indices, side: int, margin: int = 0
 ) -> tuple[Pixels, Indices, Indices]:
-    """A patch-sized window of each image, with its lines and columns. Edges are repeated."""
-    span = np.arange(-margin, SIDE + margin)
+    """A square window of each image, with its lines and columns. Edges are repeated."""
+    span = np.arange(-margin, side + margin)
     lines = np.clip(top[:, None] + span, 0, images.shape[1] - 1)
     columns = np.clip(left[:, None] + span, 0, images.shape[2] - 1)
     flat = (image[:, None, None] * images.shape[1] + lines[:, :, None]) * images.shape[2]
@@ -30,10 +30,11 @@ class Guider(nn.Module):
 
     def __init__(self, grid: Grid, concepts: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("background", torch.zeros(grid.rows * SIDE, 3))
+        self.side = grid.side
+        self.register_buffer("background", torch.zeros(grid.rows * grid.side, 3))
         self.look = nn.Conv2d(CHANNELS, width, 3)
-        self.line = nn.Embedding(grid.rows * SIDE, width)
-        self.column = nn.Embedding(grid.width, width)
+        self.line = nn.Embedding(grid.rows * grid.side, width)
+        self.column = nn.Embedding(grid.columns * grid.side, width)
         nn.init.zeros_(self.line.weight)
         nn.init.zeros_(self.column.weight)
         self.look_around = nn.Conv2d(width, width, 3, dilation=3)
@@ -42,10 +43,10 @@ class Guider(nn.Module):
         )
 
     def forward(self, frames: Pixels, frame: Indices, top: Indices, left: Indices) -> Tensor:
-        """Logits [n, SIDE, SIDE, 1 + concepts], background first."""
+        """Logits [n, side, side, 1 + concepts], background first."""
         pixels, lines, columns = (
             torch.as_tensor(part, device=self.background.device)
-            for part in windows(frames, frame, top, left, MARGIN)
+            for part in windows(frames, frame, top, left, self.side, MARGIN)
         )
         planes = contrast(pixels, self.background[lines])
         inside = slice(MARGIN, -MARGIN)

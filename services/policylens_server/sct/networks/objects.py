@@ -1,14 +1,18 @@
 """Patch masking, and the attention among kept patches that finds objects and their motion."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from policylens.patches import SIDE, Grid
+from policylens.patches import Grid
 from policylens_server.sct.networks.encoder import Token
 
-FEATURES = 19  # besides the concept
+
+def feature_count(history: int) -> int:
+    """Of what β knows of a patch, besides its concept."""
+    return 19 + 2 * max(history - 2, 0)
 
 
 class Kept(NamedTuple):
@@ -37,9 +41,9 @@ def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | No
     concept = (turn.gather(1, places)[..., None] == torch.arange(concepts).to(turn)).float()
     gate = concept.sum(-1)
 
-    corner = torch.stack([places % grid.columns, places // grid.columns], -1) * SIDE
+    corner = torch.stack([places % grid.columns, places // grid.columns], -1) * grid.side
     middle = tokens.new_tensor([grid.width, grid.height]) / 2
-    spot = (corner + SIDE / 2 - middle + token.centre * (SIDE / 2)) * gate[..., None]
+    spot = (corner - middle + (1 + token.centre) * (grid.side / 2)) * gate[..., None]
     coverage = token.extent.clamp(min=0.1) ** 2 * gate
     mass = concept * coverage[..., None]
     # A patch attends to its neighbours of the same concept: they are one object.
@@ -69,8 +73,13 @@ def motion(now: Kept, before: Kept, reach: float) -> Tensor:
     return weight.sum(-1, keepdim=True) * now.centre - weight @ before.centre
 
 
-def describe(now: Kept, before: Kept, moved: Tensor) -> Tensor:
-    """[n, K, 1 + concepts + FEATURES]: each patch's share, then all that β may know of it."""
+def describe(frames: Sequence[Kept], reach: float) -> tuple[Tensor, Tensor]:
+    """The policy's input, and each object's last step, from a history that is oldest first.
+
+    The input is [n, K, 1 + concepts + features]: a patch's share, then all that β may know of it.
+    """
+    now, before = frames[-1], frames[max(len(frames) - 2, 0)]
+    moved = motion(now, before, reach)
     offset = (now.centre - now.anchor[:, None]) * now.anchored[:, None]
     anchor_moved = (now.anchor - before.anchor) * now.anchored * before.anchored
     anchor = torch.cat([now.anchor / 80, (anchor_moved / 8).clamp(-3, 3), now.anchored], 1)
@@ -88,8 +97,9 @@ def describe(now: Kept, before: Kept, moved: Tensor) -> Tensor:
         in_line,
         torch.exp(-((offset / 25) ** 2).sum(-1, keepdim=True).clamp(max=30)),
         anchor[:, None].expand(-1, offset.shape[1], -1),
+        *(motion(now, older, reach) / 4 for older in frames[:-2]),
     ]
-    return torch.cat(parts, -1)
+    return torch.cat(parts, -1), moved
 
 
 def _distances(these: Tensor, those: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor, nn
 
-from policylens_server.sct.networks.objects import FEATURES
 from policylens_server.sct.networks.precision import mixed_precision
 
 
@@ -12,13 +11,13 @@ class Policy(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, concepts: int, actions: int, width: int) -> None:
+    def __init__(self, concepts: int, features: int, actions: int, width: int) -> None:
         super().__init__()
         self.concepts = concepts
         self.register_buffer("scale", torch.ones(concepts))
         self.actor, self.critic = (
             nn.Sequential(
-                nn.Linear(concepts + FEATURES, width),
+                nn.Linear(concepts + features, width),
                 nn.ReLU(inplace=True),
                 nn.Linear(width, width),
                 nn.ReLU(inplace=True),

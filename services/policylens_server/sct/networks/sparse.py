@@ -1,47 +1,46 @@
 """The default architecture: logits that are the sum of the votes of a few kept patches."""
 
+from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from policylens.patches import SIDE, Grid, Indices, Pixels
+from policylens.patches import Indices, Pixels
 from policylens_server.configs.schema import GameConfig
-from policylens_server.envs.atari import describe
+from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.models.contract import Decision, Patches
 from policylens_server.sct.networks import objects
-from policylens_server.sct.networks.agent import Agent, Decision, Observer
+from policylens_server.sct.networks.agent import Agent, EncodedFrames, Observer
 from policylens_server.sct.networks.encoder import Encoder, Token
 from policylens_server.sct.networks.policy import Policy
 
 
-class Lesson(NamedTuple):
-    """Frames of the agent's own play, for the explanation loss."""
-
-    frames: Pixels
-    tokens: Tensor  # [n, patches, ...], as the encoder gave them
-
-
 class SparseAgent(Agent):
-    history = 2
-
-    def __init__(self, config: GameConfig, grid: Grid, actions: int) -> None:
-        super().__init__()
-        self.grid, self.network = grid, config.network
-        self.slots = min(self.network.keep, grid.size)
+    def __init__(self, config: GameConfig, spec: EnvironmentSpec) -> None:
+        super().__init__(config, spec)
+        network, concepts = self.network, len(config.concepts)
+        self.slots = min(network.keep, self.grid.size)
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
-        self.encoder = Encoder(grid, len(config.concepts), self.network)
-        self.policy = Policy(len(config.concepts), actions, self.network.policy_width)
-        names = describe(config.environment.id).actions
-        self.policy.bias.data += torch.tensor([self.network.initial_bias.get(n, 0) for n in names])
+        self.encoder = Encoder(self.grid, concepts, network)
+        features = objects.feature_count(self.history)
+        self.policy = Policy(concepts, features, len(spec.actions), network.policy_width)
+        bias = [network.initial_bias.get(action, 0) for action in spec.actions]
+        self.policy.bias.data += torch.tensor(bias)
 
     def observer(self, frames: Pixels) -> Observer:
         return TokenCache(self, frames)
 
     def rewarded_parameters(self) -> Iterator[nn.Parameter]:
         return self.policy.parameters()
+
+    def supervised_encoder(self) -> Encoder | None:
+        return self.encoder
+
+    def set_background(self, background: Tensor) -> None:
+        self.encoder.background.copy_(background.view_as(self.encoder.background))
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         if observations.is_cpu:  # spare slots come last and add 0, so leave them out
@@ -52,43 +51,42 @@ class SparseAgent(Agent):
     def calibrate(self, frames: Pixels) -> None:
         self.policy.calibrate(TokenCache(self, frames)(frames, np.ones(len(frames), np.bool_)))
 
-    def explain(self, frames: Tensor) -> Decision:
+    def explain(self, frames: Tensor) -> Decision[Tensor]:
         return self.decide(self.encoder(*self.cut(frames)))
 
     def cut(self, frames: Tensor) -> tuple[Tensor, Tensor]:
         """Every patch of frames [n, history, H, W, 3], and its place."""
-        grid = self.grid
-        if missing := grid.rows * SIDE - frames.shape[2]:
-            frames = nn.functional.pad(frames, (0, 0, 0, 0, 0, missing))
-        patches = frames.reshape(-1, SIDE, grid.columns, SIDE * 3).transpose(1, 2)
+        grid, side = self.grid, self.grid.side
+        below, beside = grid.rows * side - grid.height, grid.columns * side - grid.width
+        if below or beside:
+            frames = nn.functional.pad(frames, (0, 0, 0, beside, 0, below))
+        patches = frames.reshape(-1, side, grid.columns, side * 3).transpose(1, 2)
         places = torch.arange(grid.size, device=frames.device)
-        return patches.reshape(-1, SIDE, SIDE, 3), places.repeat(frames.shape[0] * self.history)
+        return patches.reshape(-1, side, side, 3), places.repeat(frames.shape[0] * self.history)
 
     def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
         return objects.keep(tokens, self.grid, slots, self.network.object_radius, self.anchor)
 
-    def decide(self, tokens: Tensor) -> Decision:
+    def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""
         kept = self.keep(tokens.reshape(-1, self.grid.size, tokens.shape[-1]), self.slots)
-        before, now = (objects.Kept(*(part[age::2] for part in kept)) for age in (0, 1))
-        moved = objects.motion(now, before, self.network.reach)
-        described = objects.describe(now, before, moved)
+        ages = range(self.history)
+        frames = [objects.Kept(*(part[age :: self.history] for part in kept)) for age in ages]
+        described, moved = objects.describe(frames, self.network.reach)
         bias, votes = self.policy.votes(described)
         concept_votes = votes.sum(1)
-        logits = bias + concept_votes.sum(1)
-        return Decision(
-            logits=logits,
-            bias=bias.expand_as(logits),
-            value=self.policy.values(described),
+        logits, now = bias + concept_votes.sum(1), frames[-1]
+        patches = Patches(
             places=kept.places.reshape(-1, self.history, self.slots),
             gates=kept.gate.reshape(-1, self.history, self.slots),
             attention=now.attention,
             votes=votes.sum(2),
-            concept_votes=concept_votes,
             centres=now.centre + tokens.new_tensor([self.grid.width, self.grid.height]) / 2,
             motions=moved,
             shares=now.share,
         )
+        value = self.policy.values(described)
+        return Decision(logits, bias.expand_as(logits), concept_votes, value, patches)
 
 
 class TokenCache(Observer):
@@ -98,6 +96,7 @@ class TokenCache(Observer):
         self.agent, self.frames = agent, frames
         width = 4 + agent.policy.concepts
         self.tokens = agent.policy.bias.new_zeros(len(frames), agent.grid.size, width)
+        self.recent: deque[tuple[Tensor, objects.Kept]] = deque(maxlen=agent.history)
         self.refresh()
 
     def refresh(self) -> None:
@@ -106,17 +105,21 @@ class TokenCache(Observer):
         self.tokens[1:] = self.tokens[0]
         first = self.frames[:1].repeat(len(self.frames), 0)
         self._encode(self.agent.grid.changed(self.frames, first))
-        self.kept = self._keep()
+        now = self._newest()
+        if self.recent:
+            self.recent[-1] = now
+        else:
+            self.recent.extend([now] * self.agent.history)
 
     def __call__(self, frames: Pixels, restarted: NDArray[np.bool_]) -> Tensor:
-        earlier, before = self.tokens.clone(), self.kept
         self.encode(frames)
-        self.kept = self._keep()
+        self.recent.append(self._newest())
         if restarted.any():  # a game's first frame is its own history
-            fresh = torch.as_tensor(restarted, device=earlier.device)[:, None, None]
-            before = self.agent.keep(torch.where(fresh, self.tokens, earlier), self.agent.slots)
-        moved = objects.motion(self.kept, before, self.agent.network.reach)
-        described = objects.describe(self.kept, before, moved)
+            fresh = torch.as_tensor(restarted, device=self.tokens.device)[:, None, None]
+            for age in range(self.agent.history - 1):
+                tokens = torch.where(fresh, self.tokens, self.recent[age][0])
+                self.recent[age] = tokens, self.agent.keep(tokens, self.agent.slots)
+        described, _ = objects.describe([kept for _, kept in self.recent], self.agent.network.reach)
         return nn.functional.pad(described, (0, 0, 0, self.agent.slots - described.shape[1]))
 
     def encode(self, frames: Pixels) -> None:
@@ -124,14 +127,14 @@ class TokenCache(Observer):
         self.frames = frames
         self._encode(changed)
 
-    def lesson(self, games: Indices) -> Lesson:
-        return Lesson(self.frames[games], self.tokens[torch.as_tensor(games)])
+    def encoded(self, games: Indices) -> list[EncodedFrames]:
+        return [EncodedFrames(self.frames[games], self.tokens[torch.as_tensor(games)])]
 
-    def _keep(self) -> objects.Kept:
+    def _newest(self) -> tuple[Tensor, objects.Kept]:
         slots = self.agent.slots
         if self.tokens.is_cpu:  # on a GPU, waiting for the count costs more than it saves
             slots = min(slots, 1 + int((Token.of(self.tokens).gate > 0).sum(1).max()))
-        return self.agent.keep(self.tokens, slots)
+        return self.tokens.clone(), self.agent.keep(self.tokens, slots)
 
     def _encode(self, which: NDArray[np.bool_]) -> None:
         frame, place = np.nonzero(which)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import SIDE, Pixels
+from policylens.patches import Pixels
 from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Observer, Stack
 from policylens_server.sct.networks.encoder import Token
@@ -16,6 +16,9 @@ from policylens_server.sct.networks.sparse import SparseAgent, TokenCache
 class UnguidedAgent(SparseAgent):
     def rewarded_parameters(self) -> Iterator[nn.Parameter]:
         return self.parameters()
+
+    def supervised_encoder(self) -> None:
+        return None
 
     def observer(self, frames: Pixels) -> Observer:
         return KeptPixels(self, frames)
@@ -33,7 +36,8 @@ class UnguidedAgent(SparseAgent):
         """Encodes the stored patches again, this time with gradients."""
         kept = observations.flatten(0, 1)
         places, shown = kept[..., 0].long(), kept[..., 1:2] > 0
-        encoded = self.encoder(kept[..., 2:].reshape(-1, SIDE, SIDE, 3), places.flatten())
+        side = self.grid.side
+        encoded = self.encoder(kept[..., 2:].reshape(-1, side, side, 3), places.flatten())
         masked = encoded.new_zeros(encoded.shape[-1])
         masked[0] = -1e4
         encoded = torch.where(shown, encoded.unflatten(0, places.shape), masked)

@@ -1,0 +1,79 @@
+"""Runs an audit on a stored model, yielding its progress and then its report."""
+
+import io
+from collections.abc import Iterator
+
+import numpy as np
+
+from policylens.v1 import audit_pb2 as api
+from policylens.v1.inference_pb2 import ExplainOptions, Explanation
+from policylens.v1.jobs_pb2 import Progress
+from policylens_server.concepts.rules import label_pixels
+from policylens_server.configs.library import parse_config
+from policylens_server.errors import InvalidInputError
+from policylens_server.explain.audit import saliency
+from policylens_server.explain.audit.cases import Case, own_play
+from policylens_server.explain.audit.report import JACOBIAN, Audit
+from policylens_server.inference.replies import Replier
+from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
+from policylens_server.render.audit_figure import audit_figure
+from policylens_server.rpc.host import Host
+from policylens_server.runtime.engine import Engine
+from policylens_server.storage.annotation_sets import AnnotationSets
+
+DEFAULT_CASES, MAX_CASES = 30, 1000
+PICTURED = 3
+
+
+def run_audit(host: Host, engine: Engine, request: api.AuditRequest) -> Iterator[api.AuditResponse]:
+    model, count = engine.model, request.decisions or DEFAULT_CASES
+    if not 0 < count <= MAX_CASES:
+        raise InvalidInputError(f"decisions must be from 1 to {MAX_CASES:,}")
+    report = api.AuditReport(model=f"models/{key_of(model)}")
+    yield api.AuditResponse(progress=Progress(stage="gathering frames"))
+    cases = _gather(host, engine, request, count, report)
+    audit = Audit(engine, cases, request.seed)
+    if WEIGHTS in model.files and saliency.can_differentiate():
+        yield api.AuditResponse(progress=Progress(stage="taking gradients"))
+        config, weights = (host.models.read(model, file) for file in (CONFIG, WEIGHTS))
+        histories = [case.frames for case in cases]
+        audit.maps[JACOBIAN] = list(saliency.from_jacobian(model, config, weights, histories))
+    else:
+        report.notes.append(
+            "The Jacobian baseline needs the `train` extra and the model's weights."
+        )
+    for index in range(len(cases)):
+        yield api.AuditResponse(progress=Progress(stage="probing", done=index, total=len(cases)))
+        audit.probe(index)
+    audit.fill(report)
+    report.figure = _figure(audit)
+    yield api.AuditResponse(report=report)
+
+
+def _gather(
+    host: Host, engine: Engine, request: api.AuditRequest, count: int, report: api.AuditReport
+) -> list[Case]:
+    model, grid = engine.model, engine.grid
+    if request.annotation_set:
+        report.notes.append("The frames are the annotation set's, each its own history.")
+        packed = AnnotationSets(host.store).labels(request.annotation_set, model.concepts, grid)
+        arrays = np.load(io.BytesIO(packed))
+        pairs = zip(arrays["frames"][:count], grid.concepts(arrays["labels"][:count]), strict=True)
+        return [Case(np.stack([frame] * model.history), labels) for frame, labels in pairs]
+    histories = own_play(engine, count, request.seed)
+    if CONFIG in model.files:
+        concepts = parse_config(host.models.read(model, CONFIG).decode()).concepts
+        if all(concept.rules for concept in concepts):
+            report.notes.append("The labels are rule-labelled, by colour. No user study was run.")
+            return [Case(h, grid.concepts(label_pixels(h[-1:], concepts))[0]) for h in histories]
+    report.notes.append("The model has no colour rules: give annotations to measure alignment.")
+    return [Case(history, None) for history in histories]
+
+
+def _figure(audit: Audit) -> bytes:
+    rows = []
+    for index in np.unique(np.linspace(0, len(audit.cases) - 1, PICTURED + 2).astype(int)[1:-1]):
+        frame, explanation = audit.cases[index].frames[-1], Explanation()
+        Replier(audit.engine, ExplainOptions()).fill(explanation, audit.decisions[index], frame)
+        rows.append((frame, explanation, {name: maps[index] for name, maps in audit.maps.items()}))
+    return audit_figure(audit.engine.model, rows)

@@ -1,0 +1,70 @@
+"""What a model says of itself: the Model message, in its manifest and in its ONNX metadata."""
+
+from collections.abc import Mapping
+
+from google.protobuf import json_format
+
+from policylens.frames import MAX_HISTORY
+from policylens.v1.models_pb2 import Environment, Model
+from policylens_server.configs.schema import PATCH_SIZES, GameConfig
+from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.errors import InvalidInputError
+from policylens_server.models.contract import MAX_CONCEPTS, grid_of
+
+METADATA = "policylens"  # the key of the Model, as JSON
+
+
+def describe_model(config: GameConfig, spec: EnvironmentSpec) -> Model:
+    """All that is known before training, which adds `history`, `keep`, `background` and `steps`."""
+    grid = config.grid(spec)
+    return Model(
+        environment=Environment(**config.environment.model_dump()),
+        architecture=config.network.architecture,
+        concepts=config.concept_names,
+        anchor=config.anchor or "",
+        actions=spec.actions,
+        frame_height=spec.height,
+        frame_width=spec.width,
+        patch_size=grid.side,
+        rows=grid.rows,
+        columns=grid.columns,
+        predicates=config.predicates.text() if config.predicates else "",
+        action_labels=config.predicates.actions if config.predicates else [],
+    )
+
+
+def to_metadata(model: Model) -> dict[str, str]:
+    return {METADATA: json_format.MessageToJson(model, indent=None, sort_keys=True)}
+
+
+def from_metadata(metadata: Mapping[str, str]) -> Model:
+    if METADATA not in metadata:
+        raise InvalidInputError(f"the model has no {METADATA!r} metadata: was it exported here?")
+    try:
+        model = json_format.Parse(metadata[METADATA], Model(), ignore_unknown_fields=True)
+    except json_format.ParseError as error:
+        raise InvalidInputError(f"the model's metadata: {error}") from None
+    for field in ("name", "version", "job", "bundled", "request_id"):  # the registry gives these
+        model.ClearField(field)
+    return model
+
+
+def check_description(model: Model, spec: EnvironmentSpec) -> None:
+    """Refuses metadata that contradicts itself, or `spec`, which is its environment's."""
+    grid = grid_of(model)
+    sound = {
+        "actions": tuple(model.actions) == spec.actions,
+        "actionLabels": len(model.action_labels) in (0, len(spec.actions)),
+        "concepts": 0 < len(set(model.concepts)) == len(model.concepts) <= MAX_CONCEPTS,
+        "anchor": model.anchor in ("", *model.concepts),
+        "history": 0 < model.history <= MAX_HISTORY,
+        "environment": model.environment.frame_skip >= (2 if model.environment.pool_frames else 1)
+        and 0 <= model.environment.sticky_actions <= 1,
+        "frame size": (grid.height, grid.width) == (spec.height, spec.width),
+        "grid": grid.side in PATCH_SIZES
+        and (model.rows, model.columns) == (grid.rows, grid.columns),
+        "background": len(model.background) == 3 * grid.height,
+    }
+    for field, holds in sound.items():
+        if not holds:
+            raise InvalidInputError(f"the model's metadata is wrong in its {field}")

@@ -1,0 +1,91 @@
+"""Training learns, on a toy game."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from pytest import approx
+from toy import toy_run, trained
+
+from policylens_server.sct.learning.export import own_play
+
+torch.set_num_threads(1)
+
+ONE_OF_TWO = """
+import sys, torch, safetensors.torch
+from toy import toy_run, trained
+from policylens_server.sct.learning import distributed
+from policylens_server.sct.learning.optimiser import Optimiser
+
+folder, rank = sys.argv[1], int(sys.argv[2])
+meeting = f"file://{folder}/meeting"
+distributed.join(meeting) if rank else distributed.lead(meeting, 2, "cpu")
+weight = torch.nn.Parameter(torch.zeros(2))
+optimiser = Optimiser("probe", [weight], max_norm=100)
+optimiser.step([weight @ torch.tensor([[1.0, 8], [3, -2]])[rank]], rate=0.1)
+run = trained(toy_run(rank=rank, processes=2, guidance={"warm_up": 3}))
+result = {"gradient": optimiser.gradients, "frames": torch.as_tensor(run.collector.envs.frames)}
+safetensors.torch.save_file(result, f"{folder}/{rank}.result")
+open(f"{folder}/{rank}.weights", "wb").write(run.weights())
+"""
+
+
+@pytest.fixture(scope="module")
+def expert():
+    return trained(toy_run(), updates=16)
+
+
+def test_it_learns_to_step_towards_the_target(expert):
+    assert expert.metrics["return"] > 9  # of 10; random play earns 5
+    assert {"approx_kl", "clip_fraction", "explained_variance"} <= expert.metrics.keys()
+
+
+def test_the_critic_sees_past_the_time_limit():
+    # Every game is cut after one step. Were that an ending, no return could pass 1.
+    run = trained(toy_run(time_limit=1, guidance={"warm_up": 1}), updates=0)
+    value = run.agent.policy.value[-1]
+    value.weight.data.zero_(), value.bias.data.fill_(6)
+    batch, _ = run.collector.collect(discount=0.5)
+    assert set(batch.returns.tolist()) == {0 + 0.5 * 6, 1 + 0.5 * 6}
+
+
+def test_a_time_limit_is_bootstrapped_from_the_last_frame_and_not_the_next_games_first(expert):
+    limited, endless = (toy_run(time_limit=limit, ppo={"gae_lambda": 0}) for limit in (1, 99))
+    returns = []
+    for run in (limited, endless):
+        run.restore(expert.weights())
+        returns.append(run.collector.collect(discount=0.5)[0].returns[:16])  # of the first step
+    assert returns[0].tolist() == approx(returns[1].tolist(), abs=1e-5)
+    assert returns[0].std() > 1e-3
+
+
+def test_two_processes_average_their_gradients_and_end_with_equal_weights(tmp_path):
+    command = [sys.executable, "-c", ONE_OF_TWO, tmp_path]
+    pair = [subprocess.Popen([*command, rank], cwd=Path(__file__).parents[1]) for rank in "01"]
+    assert [process.wait(timeout=200) for process in pair] == [0, 0]
+    first, second = (safetensors.torch.load_file(tmp_path / f"{rank}.result") for rank in "01")
+    assert first["gradient"].tolist() == second["gradient"].tolist() == [2, 3]
+    assert not torch.equal(first["frames"], second["frames"])  # each played its own games
+    assert (tmp_path / "0.weights").read_bytes() == (tmp_path / "1.weights").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("size", "patch_size", "history"), [(64, 10, 1), (84, 7, 2), (96, 10, 4), (45, 13, 3)]
+)
+def test_any_frame_size_patch_size_and_history_trains_as_it_is_exported(size, patch_size, history):
+    network = {"patch_size": patch_size, "history": history}
+    run = toy_run(size, size, network=network, guidance={"warm_up": 3}, ppo={"environments": 2})
+    agent = trained(run, updates=1).agent
+    agent.encoder.gate_and_shape.bias.data[0] = 9  # so brief a warm-up opens no gate
+    (frames,) = own_play(agent, run.make_vector, count=4, gap=history)[:1]
+    padded = agent.grid.pad(frames)
+    with torch.no_grad():
+        observer = agent.observer(padded[:1])
+        logits, _ = agent([observer(frame[None], np.array([False])) for frame in padded][-1])
+        decision = agent.explain(torch.as_tensor(frames[None]))
+    assert decision.seen.gates.shape == (1, history, 8) and decision.concept_votes.any()
+    torch.testing.assert_close(logits - logits.mean(), decision.logits, atol=1e-5, rtol=0)
