@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 SUFFIXES = (".csv", ".tsv", ".npz")
+# Holds JSON about the observation space, in its first cell. Any reader leaves `info` columns out.
+SPACES = "info.spaces"
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 

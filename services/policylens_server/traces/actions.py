@@ -8,12 +8,13 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces import cells, ranges
-from policylens_server.traces.columns import PER_ACTION, Layout, split
+from policylens_server.traces.columns import PER_ACTION, STACKED, Layout, split
 from policylens_server.traces.limits import MAX_ACTIONS
 from policylens_server.traces.table import Column, Table, listing, plain, quote
-from policylens_server.traces.trace import Action, ActionRanges
+from policylens_server.traces.trace import Action, ActionRanges, masked
 
 FEW_VALUES = 12  # fractions such as -0.5, 0 and 0.5 are still a choice among a few
+MANY_PARTS = 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ def read_actions(table: Table, layout: Layout, range_count: int) -> Choices:
     scores = {role: _by_action(table, choices, role, layout.roles[role]) for role in scored}
     if scores:
         choices = _with_scores(table, choices, scores)
+    if choices.q_values is not None and (rows := masked(choices.q_values).any(axis=1).sum()):
+        layout.notes.append(
+            f"At {rows:,} step(s), a very low Q-value is taken to mark a forbidden action."
+        )
     return _with_names(table, layout, choices) if choices.numbered else choices
 
 
@@ -53,6 +58,8 @@ def _choices(table: Table, layout: Layout, range_count: int) -> Choices:
     advice = "; if the actions are names, name the column in `categorical`"
     values = np.column_stack([cells.numbers(table, column, advice) for column in columns])
     whole = bool((values == values.round()).all())
+    if not range_count:
+        _check_not_stacked(table, layout, whole)
     if range_count or (not whole and len(np.unique(values)) > min(FEW_VALUES, table.steps / 2)):
         names = [column.name for column in columns]
         if len(columns) == 1 and columns[0].name == f"{columns[0].source}_0":
@@ -66,6 +73,21 @@ def _choices(table: Table, layout: Layout, range_count: int) -> Choices:
     seen, taken = np.unique(values[:, 0].astype(np.intp), return_inverse=True)
     _check_count(len(seen))
     return Choices(tuple(Action(n, str(n)) for n in seen.tolist()), taken, numbered=True)
+
+
+def _check_not_stacked(table: Table, layout: Layout, whole: bool) -> None:
+    """Arrays of [episodes, steps] read as a few steps, each with an action of many parts."""
+    parts, features = len(layout.roles["action"]), len(layout.features)
+    if parts < 2 or (features % parts and features % (parts + 1)):  # with a last observation
+        return
+    alone = len(layout.roles) == 1  # no reward or flag shows that a row is one step
+    if parts >= MANY_PARTS and sum([alone, whole, parts > table.steps]) >= 2:
+        raise InvalidInputError(f"each row has {parts} actions, {STACKED}")
+    if alone and features == parts:
+        layout.notes.append(
+            f"Each row is read as one step, whose action has {parts} parts. If it is {parts} "
+            "environments side by side, give each step its own row, with an `env` column."
+        )
 
 
 def _named(table: Table, columns: list[Column], declared: bool) -> Choices:
@@ -126,8 +148,16 @@ def _with_scores(
     keys = sorted(first) if choices.numbered else list(first)
     actions = tuple(Action(k if isinstance(k, int) else i, str(k)) for i, k in enumerate(keys))
     moved = np.array([keys.index(_key(choices, action)) for action in choices.table])
+    taken = moved[choices.taken]
     arrays = {
-        role: np.column_stack([cells.numbers(table, columns[key]) for key in keys])
+        role: np.column_stack(
+            [
+                cells.q_values(table, columns[key], taken == index)
+                if role == "q_values"
+                else cells.numbers(table, columns[key])
+                for index, key in enumerate(keys)
+            ]
+        )
         for role, columns in scores.items()
     }
     if (chances := arrays.get("probabilities")) is not None:
@@ -143,7 +173,7 @@ def _with_scores(
     return replace(
         choices,
         table=actions,
-        taken=moved[choices.taken],
+        taken=taken,
         probabilities=chances,
         q_values=arrays.get("q_values"),
     )

@@ -43,6 +43,8 @@ def _column(trace: Trace, wanted: Feature) -> NDArray[np.float64]:
         )
     values, labels = trace.states[:, found[0]], trace.features[found[0]].categories
     if not wanted.categories:
+        if (numbers := trace.features[found[0]].numbers) is not None:
+            return numbers[values.astype(np.intp)]
         if labels:
             raise InvalidInputError(
                 f"{quote(wanted.name)} holds numbers in one trace and categories in the other"

@@ -7,19 +7,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces import cells
+from policylens_server.traces import cells, next_states
 from policylens_server.traces.actions import read_actions
 from policylens_server.traces.columns import Columns, Layout, feature_name, lay_out
-from policylens_server.traces.episodes import arrange
+from policylens_server.traces.episodes import arrange, note_unmarked_endings
 from policylens_server.traces.limits import MAX_CATEGORIES, check_lengths
-from policylens_server.traces.table import Column, Table, listing, plain, quote
+from policylens_server.traces.table import Column, Table, composed, listing, plain, quote
 from policylens_server.traces.trace import Feature, Trace
 
 
 def assemble_trace(table: Table, mapping: Columns) -> Trace:
     check_names((column.name for column in table.columns if column.name), "columns")
     layout = lay_out(table, mapping)
-    names = mapping.feature_names or [feature_name(column) for column in layout.features]
+    order, endings = arrange(table, layout)
+    next_values = next_states.find_next_values(layout, order, endings)
+    if not mapping.features and len(mapping.feature_names) != len(layout.features):
+        next_states.leave_out(table, layout, next_values)
+    next_states.cut_episodes(layout, next_values, order, endings)
+    note_unmarked_endings(layout, endings)
+
+    names = list(map(composed, mapping.feature_names)) or list(map(feature_name, layout.features))
     if len(names) != len(layout.features):
         raise InvalidInputError(
             f"`feature_names` has {len(names)} names for {len(layout.features)} features: "
@@ -27,13 +34,12 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
         )
     check_names(names, "features")
     check_lengths(names)
-    order, endings = arrange(table, layout)
 
     features = []
     states = np.empty((table.steps, len(names)))
     for i, (name, column) in enumerate(zip(names, layout.features, strict=True)):
         categories, values = _feature(table, layout, column)
-        features.append(Feature(name, categories))
+        features.append(Feature(name, categories, "" if mapping.feature_names else column.label))
         states[:, i] = values[order]
 
     if words := [feature.name for feature in features if feature.categories]:
@@ -104,6 +110,8 @@ def _feature(
     table: Table, layout: Layout, column: Column
 ) -> tuple[tuple[str, ...], NDArray[np.float64]]:
     declared = column.name in layout.categorical
+    if (space := column.discrete) and np.isin(values := cells.numbers(table, column), space).all():
+        return tuple(map(str, space)), values - space.start
     if declared or cells.holds_words(column):
         text = cells.categories(table, column, MAX_CATEGORIES, declared=declared)
         return tuple(text.labels), text.codes.astype(np.float64)

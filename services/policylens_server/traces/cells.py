@@ -20,11 +20,24 @@ _FLAGS = _BOOLEANS | {"yes": 1.0, "no": 0.0, "y": 1.0, "n": 0.0, "t": 1.0, "f": 
 _MISSING = {"", "nan", "na", "n/a", "#n/a", "<na>", "null"}
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.ASCII)
 # 12%, $5, (3), 1,234, 2024-05-01, tensor(0.5): taking these for categories would hide a mistake.
-_NUMBER_IN_DISGUISE = re.compile(r"\W*(\d|[\w.]+\(\W*\d)|\{.*:")
+_NUMBER_IN_DISGUISE = re.compile(
+    r"\W*(\d[\W\d]*(e[-+]?\d+\W*)?$|\d+-\d+-\d+t\d|[\w.]+\(\W*\d)|\{.*:"
+)
+_AMOUNT = re.compile(r"\W*(\d[\d.,]*\s*)([^\d.,\s]\D*[23]?)")  # 5 kg, 0.3m/s
 
 
 def numbers(table: Table, column: Column, advice: str = "") -> NDArray[np.float64]:
     return _finite(table, column, _BOOLEANS, f"is not a number{advice}")
+
+
+def q_values(table: Table, column: Column, taken: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """An action that was not `taken` may be masked with −inf, which becomes the lowest number."""
+    cells = _readable(column)
+    values = _parsed(cells, _BOOLEANS)
+    is_mask = (values < -LARGEST) & ~taken
+    if is_mask.any():
+        column = Column(column.name, np.where(is_mask, -LARGEST, values))
+    return numbers(table, column)
 
 
 def flags(table: Table, column: Column) -> NDArray[np.bool_]:
@@ -48,11 +61,22 @@ def holds_words(column: Column) -> bool:
     """Whether a column is plainly of categories, with nothing in it that looks like a number."""
     if not isinstance(column.cells, Text):
         return False
-    labels = (label[:MAX_NAME_LENGTH].casefold() for label in column.cells.labels)
-    return not any(
+    labels = [label[:MAX_NAME_LENGTH].casefold() for label in column.cells.labels]
+    return not _are_amounts(labels) and not any(
         label in _BOOLEANS or _NUMBER.fullmatch(label) or _NUMBER_IN_DISGUISE.match(label)
         for label in labels
     )
+
+
+def _are_amounts(labels: list[str]) -> bool:
+    """True of `5kg` and `7kg`, or `1.5 s` and `20 ms`, but not of `1st` and `2nd`."""
+    units, whole = set(), True
+    for label in labels:
+        if not (amount := _AMOUNT.fullmatch(label)):
+            return False
+        units.add(amount[2])
+        whole = whole and amount[1].isdecimal()
+    return len(units) == 1 or not whole
 
 
 def categories(table: Table, column: Column, limit: int, *, declared: bool) -> Text:
@@ -111,16 +135,18 @@ def parse(label: str, words: dict[str, float] = _BOOLEANS) -> float:
     return words.get(label, np.nan)
 
 
+def _parsed(cells: NDArray[Any] | Text, words: dict[str, float]) -> NDArray[np.float64]:
+    if isinstance(cells, Text):
+        return np.array([parse(label, words) for label in cells.labels]).take(cells.codes)
+    with np.errstate(all="ignore"):  # a signalling NaN warns as it is widened
+        return cells.astype(np.float64)
+
+
 def _finite(
     table: Table, column: Column, words: dict[str, float], problem: str
 ) -> NDArray[np.float64]:
     cells = _readable(column)
-    values: NDArray[np.float64]
-    if isinstance(cells, Text):
-        values = np.array([parse(label, words) for label in cells.labels])[cells.codes]
-    else:
-        with np.errstate(all="ignore"):  # a signalling NaN warns as it is widened
-            values = cells.astype(np.float64)
+    values = _parsed(cells, words)
     wrong = ~(np.abs(values) <= LARGEST)
     if not wrong.any():
         return values

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.table import Column, Table, listing, plain, quote
+from policylens_server.traces.table import Column, Table, composed, listing, plain, quote
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ ROLES = {
         "is_terminal",
     ),
     "truncated": ("truncated", "truncateds", "truncations", "timeout", "timeouts"),
-    "done": ("done", "dones", "is_last"),
+    "done": ("done", "dones", "is_last", "episode_terminals"),
     "start": ("episode_start", "episode_starts", "is_first"),
     "probabilities": (
         "prob",
@@ -86,6 +86,10 @@ BY_PRODUCTS = (
     *("cumulative_reward", "info", "infos", "seed", "timestamp", "global_step", "index"),
     *(f"{prefix}_{name}" for prefix in ("next", "new") for name in OBSERVATIONS),
 )
+STACKED = (
+    "as if episodes or environments were stacked; "
+    "give each step its own row, with an `episode` or `env` array"
+)
 # What pandas, R and spreadsheets call the row number.
 _INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
 
@@ -93,6 +97,7 @@ _INDEX = re.compile(r"|Unnamed: \d+(\.\d+)?|__index_level_\d+__|\.\.\.1")
 @dataclass
 class Layout:
     features: list[Column] = field(default_factory=list)
+    unused: list[Column] = field(default_factory=list)  # with no role, and not ignored
     roles: dict[str, list[Column]] = field(default_factory=dict)
     categorical: set[str] = field(default_factory=set)
     notes: list[str] = field(default_factory=list)
@@ -110,8 +115,9 @@ class Layout:
 def lay_out(table: Table, mapping: Columns) -> Layout:
     def required(option: str, names: Sequence[str]) -> list[Column]:
         chosen = []
-        for name in names:
+        for name in map(composed, names):
             found = [c for c in table.columns if c.source and feature_name(c) == name]
+            found = found or [c for c in table.columns if c.label == name]
             if option in ROLES or not found:  # else as a summary names it: `speed` for `obs.speed`
                 found = find(table.columns, name, any_suffix=option in PER_ACTION) or found
             if not found:
@@ -144,6 +150,7 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
         if rest := _without(free, layout.features):
             names = dict.fromkeys(column.source or column.name for column in rest)
             layout.notes.append(f"Not used, unless named in `features`: {listing(names)}.")
+    layout.unused = _without(free, layout.features)
     if not layout.features:
         raise InvalidInputError(f"there is no column left to describe the state; {_present(table)}")
     return layout

@@ -1,21 +1,26 @@
 """Choose a file's format by its name, and read it in this process."""
 
+import csv
+import errno
 import gzip
 import importlib
+import re
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path, PurePath
+from traceback import walk_tb
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.errors import InvalidInputError, RefusedError
+from policylens_server.errors import InvalidInputError, RefusedError, UnavailableError
 from policylens_server.traces.assemble import assemble_states, assemble_trace
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, Columns, name_observations, split
 from policylens_server.traces.formats.packed import unpacked
 from policylens_server.traces.limits import MAX_NAME_LENGTH, check_lengths, check_size
-from policylens_server.traces.table import Table, plain
+from policylens_server.traces.spaces import apply_spaces
+from policylens_server.traces.table import Table, plain, with_composed_text
 from policylens_server.traces.trace import Feature, Trace
 
 
@@ -28,13 +33,15 @@ class Format(NamedTuple):
 
 _FORMATS = (
     Format("CSV", "delimited", (".csv", ".tsv", ".txt")),
-    Format("JSON Lines", "json_lines", (".jsonl", ".ndjson", ".json")),
+    Format("JSON", "json_lines", (".jsonl", ".ndjson", ".json")),
     Format("NPZ", "npz", (".npz",)),
     Format("Parquet", "parquet", (".parquet", ".pq"), fragile=True),
     Format("HDF5", "hdf5", (".hdf5", ".h5"), fragile=True),
     Format("a Minari data set", "minari_zip", (".zip",), fragile=True),
 )
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
+_PARSERS = re.compile(r"gzip|h5py|pyarrow|zipfile|numpy\.lib\._?format")
+_FAULTS_OF_THE_MACHINE = (errno.EACCES, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOENT)
 
 
 def format_of(filename: str) -> Format:
@@ -79,12 +86,24 @@ def _read_table(path: Path, filename: str, expected: Sequence[str]) -> Table:
         raise
     except UnicodeError as error:
         raise InvalidInputError("its text is not UTF-8; save it as UTF-8") from error
-    except Exception as error:  # the parsers raise a dozen kinds of error for a damaged file
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise UnavailableError("the server has no room on its disk to unpack it") from error
+        if not _is_damage(error):
+            raise
         cause = " ".join(str(error).replace(str(path), filename).split())[:120]
         raise InvalidInputError(f"it cannot be read as {title}: {cause!r}") from error
     check_size(table.steps, len(table.columns))
     check_lengths([*(c.name for c in table.columns), *table.feature_names, *table.action_names])
-    return name_observations(table)
+    return name_observations(apply_spaces(with_composed_text(table)))
+
+
+def _is_damage(error: Exception) -> bool:
+    """Parsers raise a dozen kinds of error for a damaged file, so go by where it was raised."""
+    if isinstance(error, OSError) and error.errno in _FAULTS_OF_THE_MACHINE:
+        return False
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__))
+    return isinstance(error, csv.Error) or any(map(_PARSERS.match, modules))
 
 
 def _knows(expected: Sequence[str]) -> Callable[[str], bool]:

@@ -39,21 +39,53 @@ def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.
                 "`done` does not tell a time limit from a true end, so every episode that is done "
                 "counts as terminated."
             )
-    ends = terminated | truncated | done
+    ends = truncated.copy()
     ends[:-1] |= (np.diff(groups[order]) != 0) | flag("start")[1:]
     ends[-1] = True
+    if _stays_on(terminated | done, ends, layout):
+        terminated = terminated & ends
+    else:
+        ends |= terminated | done
     if counter:
         ends[:-1] |= _breaks(table, layout, counter, steps[order], order, ends)
 
-    if not layout.roles.keys() & {"terminated", "done"}:
-        layout.notes.append(
-            "Nothing marks where episodes end, so the steps count as one episode."
-            if ends.sum() == 1 and "episode" not in layout.roles
-            else "There is no `terminated` column, so every episode counts as truncated."
-        )
     endings = np.where(ends, Ending.TRUNCATED, Ending.CONTINUES).astype(np.int8)
     endings[terminated] = Ending.TERMINATED  # a true end on the last allowed step is a true end
     return order, endings
+
+
+def note_unmarked_endings(layout: Layout, endings: NDArray[np.int8]) -> None:
+    if not layout.roles.keys() & {"terminated", "done"}:
+        layout.notes.append(
+            "Nothing marks where episodes end, so the steps count as one episode."
+            if np.count_nonzero(endings) == 1 and "episode" not in layout.roles
+            else "There is no `terminated` column, so every episode counts as truncated."
+        )
+
+
+def _stays_on(flags: NDArray[np.bool_], ends: NDArray[np.bool_], layout: Layout) -> bool:
+    """Whether the flag of a true end only says "at the goal", while the episode runs on to `ends`.
+
+    A true end would start a new episode number, or the time limit's clock.
+    """
+    repeats = int((flags[:-1] & flags[1:] & ~ends[:-1]).sum())
+    lengths = np.diff(np.flatnonzero(ends), prepend=-1)
+    if 2 * repeats < flags.sum() or not repeats or len(lengths) < 2:
+        return False
+    if "episode" in layout.roles:
+        stays = not (flags[:-1] & ~flags[1:] & ~ends[:-1]).any()
+    elif "truncated" in layout.roles:
+        stays = len(lengths) > 2 and bool((lengths[:-1] == lengths[0]).all())
+    else:
+        return False
+    stays = stays and not flags.all()
+    layout.notes.append(
+        "The flag of a true end stays on while episodes run on, so it counts only at their ends."
+        if stays
+        else f"{repeats:,} episodes have only one step, since the flag of a true end is on in rows "
+        "that follow each other. If it only marks being at a goal, name its column in `ignore`."
+    )
+    return stays
 
 
 def _steps(table: Table, counter: Column) -> NDArray[np.float64]:

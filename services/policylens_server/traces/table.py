@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,8 @@ class Column:
     name: str
     cells: Cells  # one per step; an empty cell among numbers is NaN
     source: str = ""  # the array, list or record that it is a part of
+    label: str = ""  # see Feature.label
+    discrete: range | None = None  # the values of its Discrete space, which are categories
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,22 @@ def plain(name: str) -> str:
 def composed(text: str) -> str:
     """One spelling for `é`, which macOS and some keyboards write as `e` and an accent."""
     return unicodedata.normalize("NFC", text)
+
+
+def with_composed_text(table: Table) -> Table:
+    def compose(column: Column) -> Column:
+        cells = column.cells
+        if isinstance(cells, Text) and not all(map(str.isascii, cells.labels)):
+            merged = text_of(map(composed, cells.labels))
+            cells = Text(merged.labels, merged.codes[cells.codes])
+        return Column(composed(column.name), cells, composed(column.source))
+
+    return replace(
+        table,
+        columns=list(map(compose, table.columns)),
+        feature_names=tuple(map(composed, table.feature_names)),
+        action_names=tuple(map(composed, table.action_names)),
+    )
 
 
 def quote(text: str) -> str:

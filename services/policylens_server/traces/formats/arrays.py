@@ -3,15 +3,26 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens.tables import SPACES
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.columns import OBSERVATIONS, ROLES
+from policylens_server.traces.columns import OBSERVATIONS, ROLES, STACKED
 from policylens_server.traces.limits import MAX_COLUMNS, check_size
-from policylens_server.traces.table import Column, Table, Unreadable, named, plain, spread, texts
+from policylens_server.traces.table import (
+    Column,
+    Table,
+    Text,
+    Unreadable,
+    named,
+    plain,
+    quote,
+    spread,
+    texts,
+)
 
 _NAME_LISTS = ("feature_names", "action_names")
 
@@ -23,6 +34,11 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     load: Callable[[], NDArray[Any]]
+    flaw: Unreadable | None = None  # why it must never be loaded
+
+    @classmethod
+    def of(cls, array: NDArray[Any]) -> Self:
+        return cls(array.shape, array.dtype, lambda: array)
 
     @property
     def width(self) -> int:
@@ -34,8 +50,14 @@ class Array:
 
 
 def tabulate(arrays: Mapping[str, Array]) -> Table:
-    lists = {name: arrays[name] for name in _NAME_LISTS if name in arrays}
+    flawed = [named(name, array.flaw) for name, array in arrays.items() if array.flaw]
+    arrays = {name: array for name, array in arrays.items() if not array.flaw}
+    lists = {name: arrays[name] for name in (*_NAME_LISTS, SPACES) if name in arrays}
     arrays = {name: array for name, array in arrays.items() if array.shape and name not in lists}
+    for column in flawed:
+        needed = plain(column.name) in map(plain, (*OBSERVATIONS, *ROLES["action"], *_NAME_LISTS))
+        if isinstance(column.cells, Unreadable) and (needed or not arrays):
+            raise InvalidInputError(f"array {quote(column.name)} {column.cells.reason}")
     if not arrays:
         raise InvalidInputError("it holds no arrays")
     for array in lists.values():
@@ -50,7 +72,7 @@ def tabulate(arrays: Mapping[str, Array]) -> Table:
         sum(a.width for a in wanted),
         unpacked_bytes=sum(a.bytes for a in [*wanted, *lists.values()]),
     )
-    columns: list[Column] = []
+    columns = flawed
     for name, array in arrays.items():
         if flaw := unreadable[name]:
             columns.append(Column(name, flaw, name.partition(".")[0]))
@@ -67,6 +89,8 @@ def tabulate(arrays: Mapping[str, Array]) -> Table:
             columns.append(named(name, Unreadable("is empty")))
         else:
             columns += spread(name, array.load())
+    if SPACES in lists:
+        columns.append(Column(SPACES, Text(texts(lists[SPACES].load()), np.zeros(steps, np.int8))))
     feature_names, action_names = (
         texts(lists[n].load()) if n in lists else () for n in _NAME_LISTS
     )
@@ -80,10 +104,7 @@ def _flaw(name: str, array: Array, steps: int, actions: Array | None) -> Unreada
         return too_wide(array.width)
     stacked = actions and len(array.shape) > 2 and actions.shape[1:2] == array.shape[1:2] != (1,)
     if stacked and plain(name) in OBSERVATIONS:
-        return Unreadable(
-            f"has the shape {array.shape}, as if episodes or environments were stacked; "
-            "give each step its own row, with an `episode` or `env` array"
-        )
+        return Unreadable(f"has the shape {array.shape}, {STACKED}")
     return None
 
 

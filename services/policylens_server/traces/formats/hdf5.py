@@ -1,7 +1,8 @@
-"""HDF5: flat arrays as D4RL has them, or a group per episode as Minari has."""
+"""HDF5: flat arrays (D4RL, d3rlpy 1), or arrays for each episode (Minari, d3rlpy 2)."""
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -25,6 +26,8 @@ def read(path: Path) -> Table:
     with h5py.File(path, "r", locking=False) as file:
         root = h5py.h5g.open(file.id, b"/")
         names = _members(root, "")
+        if {b"num_episodes", b"columns", b"actions_0"} <= set(names):
+            return minari.join(_d3rlpy_episodes(root, names))
         episodes = {int(m[1]): m[0] for n in names if (m := re.fullmatch(rb"episode_(\d{1,9})", n))}
         if not episodes:
             return tabulate(_arrays(root))
@@ -35,13 +38,38 @@ def read(path: Path) -> Table:
         )
 
 
+def _d3rlpy_episodes(
+    root: h5py.h5g.GroupID, names: list[bytes]
+) -> Iterator[tuple[int, dict[str, Array]]]:
+    """`actions_7` is of episode 7, and `observations_7_1` is the second part of its tuples."""
+    episodes: dict[int, dict[str, bytes]] = defaultdict(dict)
+    for key in names:
+        if match := re.fullmatch(r"([a-z_]+)_(\d{1,9})(?:_(\d{1,4}))?", key.decode()):
+            episodes[int(match[2])][".".join(filter(None, match.group(1, 3)))] = key
+    minari.check_count(len(episodes))
+    for number, keys in sorted(episodes.items()):
+        check_size(columns=len(keys))
+        members = {name: h5py.h5o.open(root, key) for name, key in keys.items()}
+        arrays = {
+            n: _declared(n, m) for n, m in members.items() if isinstance(m, h5py.h5d.DatasetID)
+        }
+        actions, flag = arrays.get("actions"), arrays.get("terminated")
+        if actions and actions.shape and flag and not flag.shape and flag.dtype.kind in "biuf":
+            check_size(steps := actions.shape[0])
+            arrays["terminated"] = Array.of((np.arange(steps) == steps - 1) & (flag.load() == 1))
+        yield number, arrays
+
+
+def _declared(name: str, dataset: h5py.h5d.DatasetID) -> Array:
+    return Array(dataset.shape or (), dataset.dtype, partial(_load, name, dataset))
+
+
 def _arrays(group: h5py.h5g.GroupID, skip: bytes = b"") -> dict[str, Array]:
     arrays = {}
     for count, (name, member) in enumerate(_walk(group, "", 0, skip), 1):
         check_size(columns=count)
         if isinstance(member, h5py.h5d.DatasetID):
-            load = partial(_load, name, member)
-            arrays[name] = Array(member.shape or (), member.dtype, load)
+            arrays[name] = _declared(name, member)
     return arrays
 
 

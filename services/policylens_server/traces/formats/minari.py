@@ -1,4 +1,4 @@
-"""Minari's episodes, each with one more observation than actions, joined into one table."""
+"""Episodes that are stored apart, joined into one table. Minari's each have a last observation."""
 
 import re
 from collections import defaultdict

@@ -10,11 +10,17 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
+from policylens_server.traces.formats import imitation
 from policylens_server.traces.formats.arrays import Array, tabulate
 from policylens_server.traces.limits import check_size
-from policylens_server.traces.table import Table, quote
+from policylens_server.traces.table import Table, Unreadable, quote
 
 _MAX_HEADER = 100_000  # NumPy's default is too small for a record array of many columns
+_PICKLED = Unreadable(
+    "holds pickled Python objects, which could run code when read; save plain arrays of numbers or "
+    "text instead, joining episodes with np.concatenate and giving each key of a dictionary its "
+    "own array"
+)
 
 
 def read(path: Path) -> Table:
@@ -26,7 +32,8 @@ def read(path: Path) -> Table:
         if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
             raise InvalidInputError("it is not compressed as NumPy does it; save it with np.savez")
         names = [member.removesuffix(".npy").replace("/", ".") for member in members]
-        return tabulate({n: _declared(archive, m) for n, m in zip(names, members, strict=True)})
+        arrays = {n: _declared(archive, m) for n, m in zip(names, members, strict=True)}
+        return tabulate(imitation.by_step(arrays) if imitation.fits(arrays) else arrays)
 
 
 def _declared(archive: zipfile.ZipFile, member: str) -> Array:
@@ -34,15 +41,11 @@ def _declared(archive: zipfile.ZipFile, member: str) -> Array:
         old = npy.read_magic(file) == (1, 0)
         read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
         shape, _, dtype = read_header(file, max_header_size=_MAX_HEADER)
-    if dtype.hasobject:
-        raise InvalidInputError(
-            f"array {quote(member.removesuffix('.npy'))} holds pickled Python objects, which could "
-            "run code when read; save plain arrays of numbers or text instead, joining episodes "
-            "with np.concatenate and giving each key of a dictionary its own array"
-        )
     if min(shape, default=0) < 0:
-        raise ValueError("an array has a negative length")
-    return Array(shape, dtype, partial(_load, archive, member))
+        raise InvalidInputError(f"it is damaged: {quote(member)} has a negative length")
+    return Array(
+        shape, dtype, partial(_load, archive, member), _PICKLED if dtype.hasobject else None
+    )
 
 
 def _load(archive: zipfile.ZipFile, member: str) -> NDArray[Any]:

@@ -1,0 +1,139 @@
+"""Columns that hold the next state, told by their values: each is what a feature is a step later.
+
+As features they would give the action away. They also show where an episode was cut short.
+"""
+
+import re
+import zlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.traces import cells
+from policylens_server.traces.columns import Layout
+from policylens_server.traces.table import Column, Table, Text, Unreadable, listing
+from policylens_server.traces.trace import Ending
+
+SAMPLE = 5_000  # transitions that are searched
+PROBES = 16  # changes of a feature at which every other column is compared with it
+AGREEMENT = 0.7  # below 1, since the file may not mark where its episodes end
+_PAST = re.compile(r"(?<![a-z])(prev|last|lag|past|old|before|ago|t[m-]\d)", re.IGNORECASE)
+_MARKS = {"episode", "step", "truncated", "start"}
+
+Rows = NDArray[np.intp]
+
+
+class NextValue(NamedTuple):
+    feature: Column
+    column: Column  # holds the feature's value at the next step
+
+
+def find_next_values(layout: Layout, order: Rows, endings: NDArray[np.int8]) -> list[NextValue]:
+    steps = np.flatnonzero(endings == Ending.CONTINUES)[:SAMPLE]
+    columns = [*layout.features, *layout.unused]
+    now, later = (
+        np.column_stack([_values(column, rows) for column in columns])
+        for rows in (order[steps], order[steps + 1])
+    )
+    return [
+        NextValue(feature, columns[other])
+        for index, feature in enumerate(layout.features)
+        for other in _foretellers(now, later[:, index], index)
+    ]
+
+
+def leave_out(table: Table, layout: Layout, found: list[NextValue]) -> None:
+    """Take the next state out of the features.
+
+    A state with its own history (`prev_x`, stacked frames) has the same values as a state with its
+    successor, so the columns' places and names tell the two apart.
+    """
+    place = {id(column): index for index, column in enumerate(table.columns)}
+    action = place[id(layout.roles["action"][0])]
+    # One flag may well follow another, as the cells of a one-hot do along a corridor.
+    only_flags = all(_is_flag(feature) for feature, _ in found)
+    sure, doubtful = set(), set()
+    for feature, column in found:
+        if place[id(feature)] < action < place[id(column)]:
+            sure.add(id(column))
+        elif only_flags or _PAST.search(feature.name) or feature.source == column.source != "":
+            continue
+        elif _stem(feature) == _stem(column):
+            doubtful.add(id(column))
+        else:
+            sure.add(id(column))
+    doubtful -= sure
+    if names := [column.name for column in layout.features if id(column) in doubtful]:
+        layout.notes.append(
+            f"These tell another feature's next value: {listing(names)}. If they are the next "
+            "state, and not part of a history, name them in `ignore`."
+        )
+    names = [column.name for column in layout.features if id(column) in sure]
+    if 0 < len(names) < len(layout.features):
+        layout.features = [column for column in layout.features if id(column) not in sure]
+        layout.notes.append(
+            f"Taken as the next state, and not used unless named in `features`: {listing(names)}."
+        )
+
+
+def cut_episodes(
+    layout: Layout, found: list[NextValue], order: Rows, endings: NDArray[np.int8]
+) -> None:
+    """Truncate episodes where the next row is not the next state, if nothing else says where."""
+    state = set(map(id, layout.features))
+    nexts = {id(feature): column for feature, column in found if id(column) not in state}
+    known = [feature for feature in layout.features if id(feature) in nexts]
+    if layout.roles.keys() & _MARKS or 2 * len(known) <= len(layout.features):
+        return
+    jumps = np.zeros(len(order) - 1, np.bool_)
+    for feature in known:
+        jumps |= _values(feature, order[1:]) != _values(nexts[id(feature)], order[:-1])
+    jumps &= endings[:-1] == Ending.CONTINUES
+    if jumps.any():
+        endings[:-1][jumps] = Ending.TRUNCATED
+        layout.notes.append(
+            f"In {jumps.sum():,} place(s) the next row does not hold the next state, so the "
+            "episode counts as truncated there."
+        )
+
+
+def _foretellers(now: NDArray[np.float32], later: NDArray[np.float32], own: int) -> Iterator[int]:
+    """The columns of `now` [transitions, columns] that are `later`, column `own` a step on."""
+    changes = later != now[:, own]
+    probes = np.flatnonzero(changes)[:PROBES]
+    hits = (now[probes] == later[probes, None]).sum(axis=0)
+    for other in np.argsort(-hits, kind="stable")[:4].tolist():
+        # Where nothing moves, any two columns of zeros agree.
+        telling = changes | (now[:, other] != now[:, own])
+        agreed = (now[telling, other] == later[telling]).sum()
+        if agreed >= (8 if agreed == telling.sum() else max(30, AGREEMENT * telling.sum())):
+            yield other
+
+
+def _values(column: Column, rows: Rows) -> NDArray[np.float32]:
+    """Equal where the cells are, whether they are words or numbers of either precision."""
+    if isinstance(column.cells, Unreadable):
+        return np.full(len(rows), np.nan, np.float32)
+    with np.errstate(all="ignore"):
+        if not isinstance(column.cells, Text):
+            return np.asarray(column.cells[rows], np.float32)
+        used, codes = np.unique(column.cells.codes[rows], return_inverse=True)
+        labels = [column.cells.labels[code] for code in used.tolist()]
+        return np.array(list(map(_number_for, labels)), np.float32)[codes]
+
+
+def _number_for(label: str) -> float:
+    number = cells.parse(label)
+    return zlib.crc32(label.encode(errors="replace")) if np.isnan(number) else number
+
+
+def _is_flag(column: Column) -> bool:
+    values = column.cells
+    return isinstance(values, np.ndarray) and bool(np.isin(values[:SAMPLE], (0, 1)).all())
+
+
+def _stem(column: Column) -> str:
+    """Shared by `x1` and `x2`, but not by `s` and `s2`, nor by the parts of two arrays."""
+    return column.source or re.sub(r"\d+\]?$", "#", column.name)
