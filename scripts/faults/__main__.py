@@ -13,6 +13,7 @@ from pathlib import Path
 
 import kills
 import outages
+import races
 import repeats
 from rig import Rig
 from soak import soak
@@ -22,6 +23,7 @@ QUICK: list[Scenario] = [
     kills.kill_mid_upload,
     kills.kill_mid_stream,
     kills.kill_mid_summary,
+    kills.kill_analysis,
     kills.sigterm_under_load,
     kills.sigterm_mid_job,
     outages.redis_stopped_and_wiped,
@@ -29,6 +31,10 @@ QUICK: list[Scenario] = [
     outages.store_damaged,
     repeats.two_workers_one_job,
     repeats.create_retried,
+    races.delete_during_upload,
+    races.delete_during_use_of_model,
+    races.job_deleted_and_asked_again,
+    races.backlog_after_restart,
 ]
 SLOW: list[Scenario] = [kills.kill_mid_training_and_export, outages.store_unreachable]
 CHOICES = {"quick": QUICK, "slow": SLOW} | {one.__name__: [one] for one in [*QUICK, *SLOW, soak]}

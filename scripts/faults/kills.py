@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 import grpc
+import numpy as np
 import psutil
 import yaml
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
@@ -54,6 +55,7 @@ def kill_mid_upload(rig: Rig) -> str:
     stored = {trace.name for trace in server.restart().client.list_traces()}
     assert stored >= set(acknowledged), "an acknowledged upload is lost"
     rig.expect_whole_store()
+    eventually(lambda: not list((rig.folder / "tmp").glob("*/upload")))  # swept at the restart
     return f"no half upload is visible, and all {len(acknowledged)} acknowledged ones are whole"
 
 
@@ -100,6 +102,32 @@ def kill_mid_summary(rig: Rig) -> str:
     assert [summary.name for summary in client.list_summaries()] == [recovered.name]
     assert recovered.nodes == client.summarize(trace).message.nodes
     return "a second attempt makes one summary, equal to an undisturbed one"
+
+
+def kill_analysis(rig: Rig) -> str:
+    server = rig.serve("summarizer")
+    client, path = server.client, rig.folder / "wide.npz"
+    states = np.random.default_rng(0).normal(size=(10_000, 200))
+    np.savez(path, observations=states, actions=(states[:, 0] > 0).astype(int))
+    trace = client.upload_trace(path).name
+
+    def start() -> tuple[str, psutil.Process]:
+        job = client.start_summary(trace).name
+        return job, eventually(psutil.Process(server.pid).children)[0]
+
+    job, child = start()
+    child.kill()  # as the kernel does when memory runs out
+    with refused("RESOURCE_EXHAUSTED", "memory"):
+        client.wait(job)
+    client.summarize(TRACE)
+    job, child = start()
+    client.cancel_job(job)
+    eventually(lambda: _has_ended(child))
+    _, child = start()
+    server.kill_now()
+    eventually(lambda: _has_ended(child))
+    assert len(list(rig.store.glob("summaries/*.json"))) == 1
+    return "a killed child fails only its job; a child ends with its job, and with its server"
 
 
 def kill_mid_training_and_export(rig: Rig) -> str:

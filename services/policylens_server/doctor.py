@@ -11,9 +11,11 @@ from google.protobuf.empty_pb2 import Empty
 from policylens_server.errors import CorruptDataError, NotFoundError, PreconditionError
 from policylens_server.rpc.access import access_for
 from policylens_server.rpc.tls import server_credentials
+from policylens_server.scratch import sweep_scratch
 from policylens_server.settings import Settings
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store, StoreError
+from policylens_server.storage.sweep import is_manifest, sweep
 
 
 def check_security(settings: Settings) -> str:
@@ -29,7 +31,7 @@ def check_store(settings: Settings, verify: bool) -> str:
     try:
         exclusive = store.create(probe, b"first") and not store.create(probe, b"second")
         store.delete(probe)
-        manifests = [key.removesuffix(".json") for key in store.keys() if _is_manifest(key)]  # noqa: SIM118
+        manifests = [key.removesuffix(".json") for key in store.keys() if is_manifest(key)]  # noqa: SIM118
         damaged = [name for name in manifests if not _is_whole(store, name, verify)]
     except StoreError as error:
         raise PreconditionError(
@@ -47,6 +49,12 @@ def check_store(settings: Settings, verify: bool) -> str:
         )
     read = "every checksum matches" if verify else "every manifest reads"
     return f"{settings.store} is writable, and {read} ({len(manifests)} resources)"
+
+
+def sweep_store(settings: Settings) -> str:
+    sweep_scratch()
+    swept = sweep(Store(settings.store))
+    return f"deleted {len(swept):,} leftover files, of {sum(e.size for e in swept):,} bytes"
 
 
 def check_redis(settings: Settings) -> str:
@@ -82,12 +90,6 @@ def check_training(settings: Settings) -> str:
     if importlib.util.find_spec("torch") is None:
         return 'not installed; to train here, pip install "policylens[train]"'
     return "torch is installed"
-
-
-def _is_manifest(key: str) -> bool:
-    """`{collection}/{id}.json`, or that of a job's checkpoint."""
-    parts = key.split("/")
-    return key.endswith(".json") and (len(parts) == 2 or parts[2:-1] == ["checkpoints"])
 
 
 def _is_whole(store: Store, name: str, verify: bool) -> bool:

@@ -1,7 +1,6 @@
 """Temporary folders that a later process can remove if this one is killed."""
 
 import fcntl
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +10,7 @@ from pathlib import Path
 from policylens_server.errors import UnavailableError
 
 PREFIX = "policylens-scratch-"
-IN_USE = ".in-use"  # made once the folder is locked
+LOCK = ".lock"  # a file gets this name only once it is locked
 
 
 @contextmanager
@@ -19,9 +18,11 @@ def scratch_folder() -> Iterator[Path]:
     """It is locked while in use. The system frees the lock however the process ends."""
     with (
         tempfile.TemporaryDirectory(prefix=PREFIX, ignore_cleanup_errors=True) as name,
-        _locked(Path(name)),
+        Path(name, ".unlocked").open("wb") as lock,
     ):
-        (Path(name) / IN_USE).touch()
+        with suppress(OSError):  # on a file system without locks, it is never swept
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            Path(lock.name).rename(Path(name, LOCK))
         yield Path(name)
 
 
@@ -36,16 +37,7 @@ def needing_room(purpose: str) -> Iterator[None]:
 
 def sweep_scratch() -> None:
     """Removes the folders that killed processes have left."""
-    for marker in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{IN_USE}"):
-        with suppress(OSError), _locked(marker.parent):
-            shutil.rmtree(marker.parent)
-
-
-@contextmanager
-def _locked(folder: Path) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        yield
-    finally:
-        os.close(descriptor)
+    for path in Path(tempfile.gettempdir()).glob(f"{PREFIX}*/{LOCK}"):
+        with suppress(OSError), path.open("r+b") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            shutil.rmtree(path.parent)

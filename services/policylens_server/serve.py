@@ -5,17 +5,16 @@ import importlib
 import logging
 import os
 import signal
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from pathlib import Path
 
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.rpc.access import access_for
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.listener import join
+from policylens_server.scratch import scratch_folder
 from policylens_server.settings import Settings
 from policylens_server.telemetry import logs, metrics
 from policylens_server.threads import all_finished
@@ -73,8 +72,8 @@ def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> It
                 raise
             started.set_exception(error)
 
-    with tempfile.TemporaryDirectory(prefix="policylens-") as folder:
-        address = f"unix:{Path(folder) / 'socket'}"
+    with scratch_folder() as folder:
+        address = f"unix:{folder / 'socket'}"
         thread = threading.Thread(target=asyncio.run, args=[run(address)], daemon=True)
         thread.start()
         loop = started.result()

@@ -28,11 +28,14 @@ def doctor(
     verify: Annotated[
         bool, typer.Option("--verify", help="Also compare every stored file with its checksum.")
     ] = False,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Also delete the files that crashes have left behind.")
+    ] = False,
 ) -> None:
     """Check the server, store, Redis and GPU, and say what to fix."""
     logging.disable()  # the checks report what the log would
     failed = False
-    for name, check in _checks(server, verify):
+    for name, check in _checks(server, verify, sweep):
         try:
             mark, finding = "ok", check()
         except Exception as error:
@@ -41,7 +44,7 @@ def doctor(
     raise typer.Exit(int(failed))
 
 
-def _checks(server: str | None, verify: bool) -> Iterator[Check]:
+def _checks(server: str | None, verify: bool, sweep: bool) -> Iterator[Check]:
     yield "server", partial(_check_server, server)
     if server and importlib.util.find_spec("obstore") is None:
         return  # the light client, which needs nothing else
@@ -55,6 +58,8 @@ def _checks(server: str | None, verify: bool) -> Iterator[Check]:
         return
     yield "security", partial(checks.check_security, settings)
     yield "store", partial(checks.check_store, settings, verify)
+    if sweep:
+        yield "sweep", partial(checks.sweep_store, settings)
     yield "redis", partial(checks.check_redis, settings)
     yield "device", partial(checks.check_device, settings)
     yield "training", partial(checks.check_training, settings)

@@ -26,7 +26,6 @@ from policylens_server.threads import ThreadPool
 log = logging.getLogger(__name__)
 HEARTBEAT_SECONDS = 2.0
 MEASURE_SECONDS = 5
-ABANDONED_SECONDS = 3600  # a pending entry that has had no job for this long is a failed submission
 GLANCE_SECONDS = 0.01  # the wait for the broker when more jobs may be pending
 
 
@@ -97,7 +96,6 @@ class Worker:
         self.queue, self.lease_seconds = queue_of(kind), jobs.settings.lease_seconds
         self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
         self._created: dict[str, int] = {}  # of each pending job, in nanoseconds
-        self._missing: dict[str, float] = {}  # when each pending entry was first seen with no job
 
     async def run(self) -> None:
         seconds = GLANCE_SECONDS
@@ -127,7 +125,7 @@ class Worker:
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
         for identifier in self._oldest_first() if self.shared else filter(None, [queued]):
-            with self._skipping_unreadable(identifier):
+            with _skipping_unreadable(identifier):
                 if attempt := self._claim(identifier):
                     return attempt
         return None
@@ -135,25 +133,11 @@ class Worker:
     def _oldest_first(self) -> list[str]:
         pending = self.jobs.pending(self.kind)
         self._created = {key: self._created[key] for key in pending if key in self._created}
-        self._missing = {key: self._missing[key] for key in pending if key in self._missing}
         for identifier in set(pending) - set(self._created):
-            with self._skipping_unreadable(identifier):
+            with _skipping_unreadable(identifier):
                 job = self.jobs.collection.get(identifier)
                 self._created[identifier] = job.create_time.ToNanoseconds()
         return sorted(self._created, key=self._created.__getitem__)
-
-    @contextmanager
-    def _skipping_unreadable(self, identifier: str) -> Iterator[None]:
-        try:
-            yield
-        except NotFoundError:  # still being submitted, or its submission failed halfway
-            first = self._missing.setdefault(identifier, time.monotonic())
-            if time.monotonic() > first + ABANDONED_SECONDS:
-                self.jobs.forget(self.kind, identifier)
-        except UnavailableError:
-            raise
-        except RefusedError as error:  # one damaged job must not hold up the rest
-            log.error("cannot take up job %s: %s", identifier, error)
 
     def _claim(self, identifier: str) -> Attempt | None:
         job = self.jobs.get(identifier)
@@ -217,3 +201,15 @@ async def measure_queue(jobs: Jobs, kind: Kind) -> None:
             pending = await asyncio.to_thread(jobs.pending, kind)
             metrics.PENDING_JOBS.set(len(pending), queue_of(kind))
         await asyncio.sleep(MEASURE_SECONDS)
+
+
+@contextmanager
+def _skipping_unreadable(identifier: str) -> Iterator[None]:
+    try:
+        yield
+    except NotFoundError:  # still being submitted, or its submission failed halfway
+        pass
+    except UnavailableError:
+        raise
+    except RefusedError as error:  # one damaged job must not hold up the rest
+        log.error("cannot take up job %s: %s", identifier, error)

@@ -1,6 +1,7 @@
 """One server process: a gRPC server, and what the services mounted in it share."""
 
 import asyncio
+import logging
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from google.protobuf.descriptor import FileDescriptor
 
 from policylens.v1 import jobs_pb2, jobs_pb2_grpc, models_pb2, models_pb2_grpc
+from policylens_server.errors import UnavailableError
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.records import Jobs, Kind
 from policylens_server.jobs.worker import Runner, Worker, measure_queue
@@ -16,12 +18,18 @@ from policylens_server.models.registry import ModelRegistry
 from policylens_server.rpc.job_servicer import JobServicer
 from policylens_server.rpc.listener import Listener
 from policylens_server.rpc.model_servicer import ModelServicer
+from policylens_server.scratch import sweep_scratch
 from policylens_server.settings import Settings
 from policylens_server.storage.store import Store
+from policylens_server.storage.sweep import sweep
+from policylens_server.threads import ThreadPool
 
+log = logging.getLogger(__name__)
 Servicer = TypeVar("Servicer")
 Loop = Callable[[], Coroutine[Any, Any, None]]
 THREADS = 64  # they mostly wait for the store, and asyncio's default follows the number of cores
+SWEEP_SECONDS = 6 * 3600
+PRIVATE_SWEEP_DELAY_SECONDS = 60  # so that quick commands do not read the whole store
 
 
 class Host:
@@ -33,7 +41,8 @@ class Host:
         self.broker = _broker(None if private else settings.redis)
         self.jobs = Jobs(self.store, self.broker, settings)
         self.models = ModelRegistry(self.store, self.broker)
-        self._loops: list[Loop] = [self.broker.run]
+        self._loops: list[Loop] = [self.broker.run, self._sweep_regularly]
+        self._sweeps: list[Callable[[], object]] = [sweep_scratch, partial(sweep, self.store)]
         self._workers: list[Worker] = []
         self._services: list[str] = []
         self._stopping = asyncio.Event()
@@ -59,6 +68,10 @@ class Host:
         """Runs `loop` for as long as the host serves."""
         self._loops.append(loop)
 
+    def add_sweep(self, tidy: Callable[[], object]) -> None:
+        """Calls `tidy` in a thread when the host starts, and every few hours."""
+        self._sweeps.append(tidy)
+
     def add_workers(self, kind: Kind, runner: Runner, workers: int) -> None:
         for _ in range(1 if self.private else workers):
             self._workers.append(Worker(self.jobs, kind, runner, shared=not self.private))
@@ -82,6 +95,19 @@ class Host:
             await self._listener.drain()
             for loop in loops:
                 loop.cancel()
+
+    async def _sweep_regularly(self) -> None:
+        thread = ThreadPool(1)
+        await asyncio.sleep(PRIVATE_SWEEP_DELAY_SECONDS if self.private else 0)
+        while True:
+            for tidy in self._sweeps:
+                try:
+                    await thread.run(tidy)
+                except UnavailableError:  # logged by the store
+                    continue
+                except Exception:  # leftovers only take room, so the server goes on
+                    log.exception("a sweep failed")
+            await asyncio.sleep(SWEEP_SECONDS)
 
 
 def _broker(redis: str | None) -> Broker:

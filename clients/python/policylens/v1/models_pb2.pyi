@@ -50,7 +50,7 @@ class Model(_message.Message):
     name: _builtins.str
     """`models/{id}`."""
     version: _builtins.int
-    """Counts from 1."""
+    """Counts from 1. A deleted version's number is not used again."""
     architecture: _builtins.str
     """`sparse`, or for comparison `paper`, `unguided` or `cnn`."""
     anchor: _builtins.str
