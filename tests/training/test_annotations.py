@@ -16,6 +16,8 @@ from policylens_server.storage.store import Store
 
 CONCEPTS = ["Player", "Ball", "Opponent"]
 # (frame, category, [left, top, width, height]); frame 2 has none.
+from policylens_server.concepts.coco import read_coco
+
 BOXES = [
     (0, "Ball", [49, 99, 2, 4]),
     (0, "Player", [140, 60, 4, 10]),
@@ -127,3 +129,29 @@ def test_the_command_trains_from_a_folder_of_boxes_with_no_colour_rules(command,
     assert command("train", "bare.yaml", "--annotations", "boxes", "--name", "boxed") == "boxed@1\n"
     report = json.loads(command("audit", "boxed", "--annotations", "boxes", "--json"))
     assert [concept["labelledPatches"] for concept in report["concepts"]] == [1, 4, 1]
+
+
+@pytest.mark.parametrize(
+    ("box", "name", "edges"),
+    [
+        ({"bbox": [50, 95, 60, 10], "attributes": {"rotation": 90}}, "", (75, 70, 85, 130)),
+        ({"bbox": [50, 50, 10, 10], "attributes": {"rotation": 315}}, "", (47, 47, 63, 63)),
+        ({"bbox": [44, 87, -14, -47], "attributes": []}, "", (30, 40, 44, 87)),
+        ({"bbox": [-1.2, 40, 15.2, 47]}, "", (0, 40, 14, 87)),
+        ({"bbox": [150, 180, 15, 40]}, "", (150, 180, 160, 210)),
+        ({"bbox": [1, 2, 3, 4]}, "/data/local-files/?d=run%201%2F%C3%A9.png", (1, 2, 4, 6)),
+        ({"bbox": [1, 2, 3, 4]}, "s3://frames/\u00e9.png?signature=a/b", (1, 2, 4, 6)),
+    ],
+)
+def test_boxes_as_people_draw_them(tmp_path, box, name, edges):
+    coco = {
+        "images": [{"id": 1, "file_name": name or "\u00e9.png"}],
+        "categories": [{"id": 1, "name": "Fuse\u0301e"}],
+        "annotations": [{"image_id": 1, "category_id": 1, **box}],
+    }
+    with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
+        archive.writestr("result.json", json.dumps(coco))
+        archive.writestr("images/e\u0301.png", png(footage()[0]))
+    (read,) = read_coco(path).boxes
+    assert (read.left, read.top, read.right, read.bottom) == edges
+    assert read.category == "Fus\u00e9e"

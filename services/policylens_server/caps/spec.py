@@ -9,6 +9,7 @@ import yaml
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_server.caps.expressions import read
 from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces.table import composed
 
 MAX_BYTES = 256 * 1024
 MAX_GROUPS = 64
@@ -136,7 +137,7 @@ def _text(node: yaml.Node) -> str:
         raise _refuse(node, "expected text here; put it in quotes")
     if len(node.value) > 2000 or re.search("[\ud800-\udfff]", node.value):
         raise _refuse(node, "this text is too long, or is not Unicode")
-    return str(node.value).strip()
+    return composed(str(node.value).strip())
 
 
 def _actions(node: yaml.Node) -> dict[int, str]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from policylens.patches import Pixels
 from policylens_server.errors import InvalidInputError
+from policylens_server.traces.table import composed
 
 
 @dataclass(frozen=True)
@@ -50,4 +51,4 @@ def label_boxes(frames: Pixels, boxes: Sequence[Box], label_of: dict[str, int]) 
 
 
 def _plain(name: str) -> str:
-    return " ".join(name.replace("_", " ").casefold().split())
+    return " ".join(composed(name).replace("_", " ").casefold().split())

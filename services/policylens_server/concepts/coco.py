@@ -11,18 +11,19 @@ from typing import Annotated
 from urllib.parse import unquote
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
 from policylens.patches import Pixels
 from policylens_server.concepts.annotations import Box, Boxes
 from policylens_server.envs.png import decode_png
 from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.traces.table import composed
 
 MAX_FILES = 20_000
 MAX_UNPACKED_BYTES = 512 * 2**20
 MAX_JSON_BYTES = 64 * 2**20
 MAX_FRAMES = 2000
-SLACK = 0.5  # pixels by which a tool's rounding may put a box past the edge
+SLACK = 2  # pixels by which even a small box may reach past the edge
 
 
 class _Entry(BaseModel):
@@ -39,10 +40,18 @@ class _Category(_Entry):
     name: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=200)]
 
 
+class _Attributes(_Entry):
+    rotation: float | None = None  # CVAT's, in degrees about the box's centre
+
+
 class _Annotation(_Entry):
     image_id: str
     category_id: str
     bbox: tuple[float, float, float, float]  # left, top, width, height
+    # Other tools put lists or nothing here.
+    attributes: Annotated[
+        _Attributes, BeforeValidator(lambda given: given if isinstance(given, dict) else {})
+    ] = _Attributes()
 
 
 class _Coco(_Entry):
@@ -78,7 +87,7 @@ def _read(archive: zipfile.ZipFile) -> Boxes:
     drawn = defaultdict(list)  # by picture
     for member, coco in documents.items():
         images = {image.id: image.file_name for image in coco.images}
-        categories = {category.id: category.name for category in coco.categories}
+        categories = {category.id: composed(category.name) for category in coco.categories}
         for index, annotation in enumerate(coco.annotations):
             place = f"{member}: annotations[{index}]"
             if annotation.image_id not in images:
@@ -86,7 +95,7 @@ def _read(archive: zipfile.ZipFile) -> Boxes:
             if annotation.category_id not in categories:
                 raise InvalidInputError(f"{place}: no category has id {annotation.category_id}")
             picture = _find(images[annotation.image_id], pictures)
-            drawn[picture].append((place, categories[annotation.category_id], annotation.bbox))
+            drawn[picture].append((place, categories[annotation.category_id], annotation))
     if not drawn:
         raise InvalidInputError("the COCO file has no annotations")
     if len(drawn) > MAX_FRAMES:
@@ -98,8 +107,8 @@ def _read(archive: zipfile.ZipFile) -> Boxes:
         frames.append(_decode(archive, picture))
         if frames[-1].shape != frames[0].shape:
             raise InvalidInputError(f"{picture} is not the same size as the frames before it")
-        for place, category, bbox in drawn[picture]:
-            edges = _edges(bbox, frames[-1], f"{place} on {picture}")
+        for place, category, annotation in drawn[picture]:
+            edges = _edges(annotation, frames[-1], f"{place} on {picture}")
             boxes.append(Box(index, category, *edges))
     return Boxes(np.stack(frames), boxes, sum(map(len, pictures.values())) - len(frames))
 
@@ -147,7 +156,9 @@ def _parse(archive: zipfile.ZipFile, member: str) -> _Coco | None:
 
 
 def _parts(name: str) -> list[str]:
-    return [part.lower() for part in PureWindowsPath(unquote(name)).parts]
+    """Of a path or a URL. Label Studio serves a local file as `/data/local-files/?d=PATH`."""
+    path = re.sub(r"(?<=\.png)[?&].*", "", re.sub(r"^.*[?&]d=", "", name), flags=re.IGNORECASE)
+    return [part.lower() for part in PureWindowsPath(composed(unquote(path))).parts]
 
 
 def _plain_name(name: str) -> str:
@@ -177,20 +188,28 @@ def _decode(archive: zipfile.ZipFile, member: str) -> Pixels:
         raise InvalidInputError(f"{member}: {error}") from None
 
 
-def _edges(bbox: tuple[float, float, float, float], frame: Pixels, place: str) -> list[int]:
-    """Every pixel that the box overlaps."""
+def _edges(annotation: _Annotation, frame: Pixels, place: str) -> list[int]:
+    """The top, bottom, left and right of the pixels that the box overlaps."""
+    left, top, width, height = annotation.bbox  # negative sizes, if it was drawn backwards
+    box = f"{place}: box {list(annotation.bbox)}"
+    if not (width and height):
+        raise InvalidInputError(f"{box} has no area")
+    angle = math.radians(annotation.attributes.rotation or 0)
+    cos, sin = math.cos(angle), math.sin(angle)
     edges = []
-    for start, length, side in zip(bbox[1::-1], bbox[:1:-1], frame.shape[:2], strict=True):
-        if length <= 0:
-            raise InvalidInputError(f"{place}: box {list(bbox)} has no area")
-        if start < -SLACK or start + length > side + SLACK:
+    for centre, length, side in (
+        (top + height / 2, abs(height * cos) + abs(width * sin), frame.shape[0]),
+        (left + width / 2, abs(width * cos) + abs(height * sin), frame.shape[1]),
+    ):
+        start, stop = centre - length / 2, centre + length / 2
+        # Mostly outside, it was drawn on an image of another size.
+        if not (max(-start, stop - side) < max(SLACK, length / 2) and length < 2 * side):
             raise InvalidInputError(
-                f"{place}: box {list(bbox)} lies outside the image, which is "
+                f"{box} lies outside the image, which is "
                 f"{frame.shape[1]} wide and {frame.shape[0]} high"
             )
         # Label Studio keeps percentages, so a whole pixel comes back as 9.999999.
-        first, end = math.floor(round(start, 3)), math.ceil(round(start + length, 3))
-        edges += [max(first, 0), min(end, side)]
+        edges += [max(math.floor(round(start, 3)), 0), min(math.ceil(round(stop, 3)), side)]
         if edges[-2] >= edges[-1]:
-            raise InvalidInputError(f"{place}: box {list(bbox)} covers no pixel of the image")
+            raise InvalidInputError(f"{box} covers no pixel of the image")
     return edges

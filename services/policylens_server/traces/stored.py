@@ -57,7 +57,10 @@ def load(file: Path | BinaryIO) -> Trace:
         raise CorruptDataError("the stored trace is damaged; upload it again") from error
     ranges = header["action_ranges"]
     return Trace(
-        features=tuple(Feature(f["name"], tuple(f["categories"])) for f in header["features"]),
+        features=tuple(
+            Feature(f["name"], tuple(f["categories"]), f.get("label", ""))
+            for f in header["features"]
+        ),
         action_table=tuple(Action(a["number"], a["name"]) for a in header["action_table"]),
         action_ranges=ranges
         and ActionRanges(tuple(ranges["names"]), tuple(map(tuple, ranges["cuts"]))),
