@@ -10,9 +10,13 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 
 from policylens.recorder import Recorder
+from policylens_server.caps.expressions import parse
+from policylens_server.traces import stored
+from policylens_server.traces.align import align
 from policylens_server.traces.trace import Action, Ending, Feature
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -126,6 +130,34 @@ def test_kinds_of_observation(read, tmp_path, vector, space, observation, expect
     assert trace.states.tolist() == [list(expected.values())]
 
 
+@pytest.mark.parametrize("name", ["trace.csv", "trace.npz"])
+def test_the_trace_keeps_categories_and_places_in_arrays(read, tmp_path, name):
+    image = np.zeros((7, 7, 3), np.uint8)
+    image[3, 5, 0] = 1
+    space = spaces.Dict(facing=spaces.Discrete(3, start=-1), image=spaces.Box(0, 9, (7, 7, 3)))
+    with Recorder(Fixed(space, {"facing": 1, "image": image}), tmp_path / name) as env:
+        env.reset()
+        env.step(0)
+        env.step(1)
+    trace = stored.from_bytes(stored.to_bytes(read(tmp_path / name)))
+    assert trace.features[0] == Feature("facing", ("-1", "0", "1"))
+    assert trace.features[1 + 78] == Feature("image_78", label="image[3,5,0]")
+    assert np.flatnonzero(trace.states[0]).tolist() == [0, 1 + 78]
+    for when in ("facing > 0 and image_78 == 1", "facing == 1 and image[3,5,0]"):
+        assert parse(when, trace.features)(trace.states).all()
+    assert not any("info" in note for note in trace.notes)
+
+
+def test_a_discrete_observation_is_a_category_that_older_recordings_match(read, refusal, tmp_path):
+    with Recorder(Fixed(FIVE, 3), path := tmp_path / "trace.csv") as env:
+        env.reset()
+        env.step(0)
+    new, old = read(path), read("obs_0,action\n3,0")
+    assert new.features == (Feature("obs_0", ("0", "1", "2", "3", "4"), "state"),)
+    assert align(new, old).states.tolist() == align(old, new).states.tolist() == [[3]]
+    assert "not as a Recorder wrote it" in refusal(path.read_text().replace("start", "stop"))
+
+
 def test_continuous_actions(read, tmp_path):
     actions = np.random.default_rng(0).uniform(0, 9, (20, 2))
     with Recorder(Fixed(FIVE, 0, BOX), path := tmp_path / "trace.csv") as env:
@@ -160,6 +192,120 @@ def test_a_program_that_never_closes_still_gets_its_trace(read, tmp_path):
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
     assert read(tmp_path / "trace.csv").endings.tolist() == [Ending.TERMINATED]
+
+
+def play(env, steps):
+    env.reset()
+    for _ in range(steps):
+        env.step(0)
+    env.close()
+
+
+@pytest.mark.parametrize("name", ["trace.csv", "trace.npz"])
+def test_recorders_that_are_open_together_share_a_file(read, tmp_path, name):
+    path = tmp_path / name
+    play(Recorder(Countdown(9), path), 1)  # an earlier run, which is replaced
+    envs = [Recorder(Countdown(length), path) for length in (2, 3, 4)]
+    for length, env in enumerate(envs, 2):
+        play(env, length)
+        env.close()
+    play(Recorder(Countdown(5), path, append=True), 5)
+    trace = read(path)
+    assert trace.states.tolist() == [[n, step] for n in (2, 3, 4, 5) for step in range(n)]
+    assert np.flatnonzero(trace.endings).tolist() == [1, 4, 8, 13]
+
+    with pytest.warns(UserWarning, match="has other columns"):
+        play(Recorder(Fixed(FIVE, 3), path, append=True), 2)
+    other = path.with_stem("trace-2")
+    assert (len(read(path).actions), len(read(other).actions)) == (14, 2)
+    assert set(tmp_path.iterdir()) == {path, other}
+
+
+# Workers as Stable-Baselines3 has them, which do not close their environment when terminated.
+WORKERS = """
+import multiprocessing, sys, time, gymnasium, policylens.recorder
+
+def work():
+    env = policylens.Recorder(gymnasium.make("MountainCar-v0"), "trace.csv")
+    env.reset()
+    for _ in range(50):
+        env.step(0)
+    barrier.wait()
+    time.sleep(float(sys.argv[1]))
+
+context = multiprocessing.get_context("fork")
+barrier = context.Barrier(5)
+for _ in range(4):
+    context.Process(target=work, daemon=True).start()
+barrier.wait()
+"""
+
+
+@pytest.mark.parametrize("seconds", ["0", "60"], ids=["while saving", "while waiting"])
+def test_workers_that_are_terminated_keep_their_steps(read, tmp_path, seconds):
+    subprocess.run([sys.executable, "-c", WORKERS, seconds], cwd=tmp_path, check=True)
+    assert np.flatnonzero(read(tmp_path / "trace.csv").endings).tolist() == [49, 99, 149, 199]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")  # check_env would rather have no wrapper
+def test_gymnasium_can_check_it_and_make_it_again(read, tmp_path):
+    env = Recorder(gym.make("CartPole-v1"), path := tmp_path / "a.csv", feature_names=list("abcd"))
+    check_env(env, skip_render_check=True)
+    env.close()
+    play(gym.make(env.spec), 3)
+    assert (read(path).states.shape, read(path).features[0].name) == ((3, 4), "a")
+
+
+def test_the_autoreset_mode_is_the_environments_own(read, tmp_path):
+    copies = gym.vector.SyncVectorEnv([lambda: Countdown(2)], autoreset_mode="SameStep")
+    copies.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # as a later one would leave it
+    with Recorder(gym.vector.VectorWrapper(copies), path := tmp_path / "trace.csv") as env:
+        env.reset()
+        for _ in range(4):
+            env.step([0])
+    assert read(path).states[:, 1].tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.ci
+def test_a_stable_baselines3_vec_env(read, tmp_path):
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    copies = DummyVecEnv([lambda: Countdown(2), lambda: Countdown(3)])
+    with Recorder(copies, path := tmp_path / "trace.csv") as env:
+        states = env.reset()
+        for _ in range(6):
+            states, *_ = env.step(states[:, 1].astype(int) % 2, value=states.sum(axis=1))
+    trace = read(path)
+    short, long = [[2, 0], [2, 1]], [[3, 0], [3, 1], [3, 2]]
+    assert trace.states.tolist() == short + long + short + long + short
+    assert trace.endings.tolist() == [0, 1, 0, 0, 2, 0, 1, 0, 0, 2, 0, 1]
+    assert trace.values.tolist() == trace.states.sum(axis=1).tolist()
+
+
+MAKE_VEC_ENV = """
+import policylens
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
+
+envs = []
+for kind, options in ((DummyVecEnv, {}), (SubprocVecEnv, {"start_method": "fork"})):
+    for closed in (True, False):
+        wrapping = {"wrapper_kwargs": {"path": f"{len(envs)}.csv"}, "vec_env_kwargs": options}
+        wrapping |= {"wrapper_class": policylens.Recorder, "vec_env_cls": kind}
+        env = make_vec_env("CartPole-v1", 4, **wrapping)
+        envs.append(env)
+        env.reset()
+        for _ in range(50):
+            env.step([0, 1, 0, 1])
+        if closed:
+            env.close()
+"""
+
+
+@pytest.mark.ci
+def test_make_vec_env_keeps_every_step_closed_or_not(read, tmp_path):
+    subprocess.run([sys.executable, "-c", MAKE_VEC_ENV], cwd=tmp_path, check=True)
+    assert [len(read(tmp_path / f"{n}.csv").actions) for n in range(4)] == [200] * 4
 
 
 def test_mistakes_are_refused_at_once_and_lose_nothing(read, tmp_path):

@@ -11,13 +11,12 @@ from harness import refused
 from tiny import tiny_yaml
 
 from policylens.patches import Grid
+from policylens_server.concepts.coco import read_coco
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.storage.store import Store
 
 CONCEPTS = ["Player", "Ball", "Opponent"]
 # (frame, category, [left, top, width, height]); frame 2 has none.
-from policylens_server.concepts.coco import read_coco
-
 BOXES = [
     (0, "Ball", [49, 99, 2, 4]),
     (0, "Player", [140, 60, 4, 10]),

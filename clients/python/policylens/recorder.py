@@ -1,57 +1,70 @@
 """Record what an agent does in a Gymnasium environment, as a trace for `policylens summarize`."""
 
 import os
-import weakref
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any, Self, SupportsFloat
+import sys
+from typing import TYPE_CHECKING, Any, Self, SupportsFloat, Unpack
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from numpy.typing import ArrayLike
 
-from policylens.step_log import StepLog
+from policylens.last_save import save_after
+from policylens.step_log import Recording, StepLog
+
+if TYPE_CHECKING:
+    _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
+else:  # it is not generic before Gymnasium 1.4
+    _VectorWrapper = VectorWrapper
 
 
-class Recorder(gym.Wrapper[Any, Any, Any, Any]):
-    """Wraps a single or vector environment, and writes its steps to `path` when it is closed.
+class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
+    """Wraps an environment, and writes its steps to `path` when it is closed.
 
         with policylens.Recorder(gymnasium.make("CartPole-v1"), "trace.csv") as env:
             ...  # reset and step as usual, or env.step(action, value=v, probabilities=p)
 
-    `path` ends in .csv, .tsv or .npz. `features` turns an observation into what is recorded of it:
-    numbers, or a dictionary of numbers and words. `feature_names` names those values in order, and
-    `action_names` the actions of a Discrete space.
+    Args:
+        env: A Gymnasium environment, single or vector, or a Stable-Baselines3 `VecEnv`.
+        path: Ends in .csv, .tsv or .npz. Recorders that are open at the same time, in any
+            process, share the file. One that is opened later replaces it.
+        features: Turns an observation into what is recorded of it: numbers, or a dictionary of
+            numbers and words.
+        feature_names: A name for each recorded value, in order.
+        action_names: A name for each action of a Discrete space.
+        append: Keep the steps that the file already has.
     """
 
     def __new__(cls, env: Any = None, *args: Any, **options: Any) -> Any:
-        if isinstance(env, VectorEnv):  # Gymnasium keeps the two kinds of wrapper apart
+        # Each kind of environment has its own kind of wrapper.
+        if isinstance(env, VectorEnv):
             return VectorRecorder(env, *args, **options)
+        sb3 = sys.modules.get("stable_baselines3.common.vec_env")
+        if sb3 and isinstance(env, sb3.VecEnv):
+            from policylens.vec_recorder import VecRecorder
+
+            return VecRecorder(env, *args, **options)
         return super().__new__(cls)
 
     def __init__(
-        self,
-        env: gym.Env[Any, Any] | VectorEnv[Any, Any, Any],
-        path: str | os.PathLike[str],
-        *,
-        features: Callable[[Any], Any] | None = None,
-        feature_names: Sequence[str] = (),
-        action_names: Sequence[str] = (),
+        self, env: Any, path: str | os.PathLike[str], **options: Unpack[Recording]
     ) -> None:
         if not isinstance(env, gym.Env):
             raise TypeError(
-                f"Recorder wraps a Gymnasium environment, not a {type(env).__name__}; "
-                "with Stable-Baselines3, wrap the environment itself rather than its VecEnv"
+                "Recorder wraps a Gymnasium environment or a Stable-Baselines3 VecEnv, "
+                f"not a {type(env).__name__}"
             )
-        super().__init__(env)
-        spaces = env.observation_space, env.action_space
-        self._log = StepLog(Path(path), 1, *spaces, features, feature_names, action_names)
-        weakref.finalize(self, self._log.save)  # for programs that never call close
+        gym.utils.RecordConstructorArgs.__init__(
+            self, path=os.fspath(path), _disable_deepcopy=True, **options
+        )
+        gym.Wrapper.__init__(self, env)
+        self._log = StepLog(path, 1, env.observation_space, env.action_space, **options)
+        save_after(self, self._log)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """As the environment's. An episode that was under way counts as truncated."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._log.begin(0, observation)
         return observation, info
@@ -64,41 +77,47 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any]):
         probabilities: ArrayLike | None = None,
         q_values: ArrayLike | None = None,
     ) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        """The value and the scores are those of the state in which `action` was chosen."""
+        """As the environment's. Give the same keywords at every step, as arrays or tensors.
+
+        Args:
+            action: What the agent chose.
+            value: A number: the value of the state in which it chose.
+            probabilities: [actions], in that state.
+            q_values: [actions], in that state. A forbidden action's may be −inf.
+        """
         (decision,) = self._log.decisions([action], value, probabilities, q_values)
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._log.step(0, decision, observation, reward, terminated, truncated)
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
+        """Writes the file, and closes the environment."""
         self._log.save()
         super().close()
 
 
-class VectorRecorder(VectorWrapper[Any, Any, Any, Any, Any]):
-    """What `Recorder` gives for a vector environment. Values and scores have a row per copy."""
+class VectorRecorder(_VectorWrapper):
+    """What `Recorder` gives for a Gymnasium vector environment, in any autoreset mode."""
 
     def __init__(
         self,
-        env: VectorEnv[Any, Any, Any],
+        env: "VectorEnv[Any, Any, Any]",
         path: str | os.PathLike[str],
-        *,
-        features: Callable[[Any], Any] | None = None,
-        feature_names: Sequence[str] = (),
-        action_names: Sequence[str] = (),
+        **options: Unpack[Recording],
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space
-        self._log = StepLog(
-            Path(path), env.num_envs, *spaces, features, feature_names, action_names
-        )
-        mode = AutoresetMode(env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        self._log = StepLog(path, env.num_envs, *spaces, **options)
+        # Environments may share one `metadata`, which then has the mode of the last one made.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resets_at_once = mode is AutoresetMode.SAME_STEP
-        weakref.finalize(self, self._log.save)
+        save_after(self, self._log)
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
+        """As the environment's. `options["reset_mask"]`, bool [envs], resets only some."""
         mask = (options or {}).get("reset_mask")  # now, since the environment takes it out
         observations, infos = self.env.reset(seed=seed, options=options)
         for copy, observation in enumerate(iterate(self.observation_space, observations)):
@@ -114,6 +133,7 @@ class VectorRecorder(VectorWrapper[Any, Any, Any, Any, Any]):
         probabilities: ArrayLike | None = None,
         q_values: ArrayLike | None = None,
     ) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """As `Recorder.step`, with `value` [envs] and the scores [envs, actions]."""
         each = list(iterate(self.action_space, actions))
         decisions = self._log.decisions(each, value, probabilities, q_values)
         observations, rewards, terminated, truncated, infos = self.env.step(actions)
@@ -124,6 +144,7 @@ class VectorRecorder(VectorWrapper[Any, Any, Any, Any, Any]):
         return observations, rewards, terminated, truncated, infos
 
     def close(self, **options: Any) -> None:
+        """Writes the file, and closes the environment with `options`."""
         self._log.save()
         super().close(**options)
 

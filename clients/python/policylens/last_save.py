@@ -1,0 +1,38 @@
+"""Saves the steps of a Recorder that is never closed, however its process ends."""
+
+import multiprocessing
+import multiprocessing.util
+import os
+import signal
+import threading
+import weakref
+
+from policylens.step_log import StepLog
+
+_logs: weakref.WeakKeyDictionary[StepLog, int] = weakref.WeakKeyDictionary()  # with their process
+
+
+def save_after(recorder: object, log: StepLog) -> None:
+    """Save `log` when `recorder` is dropped or the process ends."""
+    # Unlike atexit, this also runs in a worker process, and not in a fork of its own process.
+    multiprocessing.util.Finalize(recorder, log.save, exitpriority=0)
+    _logs[log] = os.getpid()
+    # A vector environment that is left open terminates its workers.
+    if (
+        multiprocessing.current_process().daemon
+        and threading.current_thread() is threading.main_thread()
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    ):
+        # In a thread, so that a save which the signal interrupts can finish.
+        signal.signal(
+            signal.SIGTERM, lambda *_: threading.Thread(target=_end, daemon=False).start()
+        )
+
+
+def _end() -> None:
+    try:
+        for log, process in list(_logs.items()):
+            if process == os.getpid():
+                log.save()
+    finally:
+        os._exit(128 + signal.SIGTERM)
