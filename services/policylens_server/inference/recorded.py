@@ -1,6 +1,7 @@
 """Explains each frame of a recorded episode, deciding many frames at a time."""
 
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
+from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.inference.replies import Replier
 from policylens_server.runtime.engine import Engine, Turn
@@ -18,6 +19,7 @@ def explain_recorded(engine: Engine, request: BatchExplainRequest) -> BatchExpla
     replier, reply = Replier(engine, request.options), BatchExplainResponse()
     screen, memory, screens, memories = None, None, [], []
     for index, frame in enumerate(request.frames):
+        check_cancelled()
         try:
             screen = read_screen(frame, engine.grid, index, screen)
         except InvalidInputError as error:

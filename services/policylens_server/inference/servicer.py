@@ -1,6 +1,5 @@
 """InferenceService."""
 
-import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -15,7 +14,7 @@ from policylens.v1.inference_pb2_grpc import (
     InferenceServiceServicer,
     add_InferenceServiceServicer_to_server,
 )
-from policylens_server.errors import RefusedError
+from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.audit import run_audit
 from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.episode import Episode, explain_once, read_history
@@ -26,11 +25,16 @@ from policylens_server.inference.render_episode import render_episode
 from policylens_server.inference.replies import Replier
 from policylens_server.inference.what_if import what_if
 from policylens_server.rpc.host import Host
+from policylens_server.rpc.transfer import next_message
 from policylens_server.runtime.screen import read_screen
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import metrics
+from policylens_server.threads import ThreadPool
 
-MAX_LONG_CALLS = 4
+# Batches, audits and videos share these threads, and wait their turn.
+LONG_CALL_THREADS = 4
+# Each open one holds memory, whether it is running or waiting.
+MAX_BATCHES, MAX_AUDITS, MAX_VIDEOS = 32, 4, 32
 
 
 def mount(host: Host) -> None:
@@ -46,8 +50,10 @@ class InferenceServicer(InferenceServiceServicer):
         self.host = host
         self.cache = ModelCache(host)
         self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
-        # These hold a thread or much memory for a long time, so they must not crowd out the rest.
-        self.long_calls = Capacity(MAX_LONG_CALLS, "batches, audits and videos at once")
+        self.threads = ThreadPool(LONG_CALL_THREADS)
+        self.batches = Capacity(MAX_BATCHES, "batches at once")
+        self.audits = Capacity(MAX_AUDITS, "audits at once")
+        self.videos = Capacity(MAX_VIDEOS, "videos at once")
 
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
         with self.capacity:
@@ -86,23 +92,28 @@ class InferenceServicer(InferenceServiceServicer):
     async def BatchExplain(
         self, request: api.BatchExplainRequest, context: object
     ) -> api.BatchExplainResponse:
-        with self.long_calls:
+        with self.batches:
             engine = (await self.cache.get(request.model)).engine
-            return await asyncio.to_thread(explain_recorded, engine, request)
+            return await self.threads.run(explain_recorded, engine, request)
 
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
         with self.capacity:
             return await what_if(await self.cache.get(request.model), request)
 
     async def Audit(self, request: AuditRequest, context: object) -> AsyncIterator[AuditResponse]:
-        with self.long_calls:
+        with self.audits:
             news = run_audit(self.host, (await self.cache.get(request.model)).engine, request)
-            while (reply := await asyncio.to_thread(next, news, None)) is not None:
+            while (reply := await self.threads.run(lambda: next(news, None))) is not None:
                 yield reply
 
     async def RenderEpisode(
         self, request_iterator: AsyncIterator[api.RenderEpisodeRequest], context: object
     ) -> AsyncIterator[api.RenderEpisodeResponse]:
-        with self.long_calls:
-            async for reply in render_episode(request_iterator, self.host.models):
+        requests = aiter(request_iterator)
+        first = await next_message(requests)
+        if first is None or not first.HasField("header"):
+            raise InvalidInputError("the first message must be the header")
+        with self.videos:
+            model = await self.threads.run(self.host.models.get, first.header.model)
+            async for reply in render_episode(model, first.header, requests, self.threads):
                 yield reply

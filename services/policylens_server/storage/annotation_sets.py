@@ -11,7 +11,7 @@ from policylens.patches import Grid
 from policylens.v1.training_pb2 import AnnotationSet
 from policylens_server.concepts.annotations import Box, Boxes, label_boxes, match_categories
 from policylens_server.errors import InvalidInputError
-from policylens_server.storage.collection import Collection, new_id
+from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 FRAMES, BOXES = "frames.npz", "boxes.json"
@@ -22,9 +22,7 @@ class AnnotationSets:
         self.collection = Collection(store, "annotationSets", "annotation set", AnnotationSet)
 
     def add(self, drawn: Boxes, request_id: str = "") -> AnnotationSet:
-        identifier = new_id(request_id)
         annotation_set = AnnotationSet(
-            name=self.collection.name(identifier),
             categories=sorted({box.category for box in drawn.boxes}),
             labelled_frames=len(drawn.frames),
             unlabelled_frames=drawn.unlabelled,
@@ -34,10 +32,8 @@ class AnnotationSets:
         )
         annotation_set.create_time.GetCurrentTime()
         boxes = json.dumps([asdict(box) for box in drawn.boxes]).encode()
-        self.collection.create(
-            identifier, annotation_set, {FRAMES: _pack(frames=drawn.frames), BOXES: boxes}
-        )
-        return self.collection.get(identifier)
+        files = {FRAMES: _pack(frames=drawn.frames), BOXES: boxes}
+        return self.collection.add(annotation_set, files, request_id)
 
     def match(self, name: str, concepts: Sequence[str], grid: Grid) -> dict[str, int]:
         """Each category's label. Refuses a set that does not fit."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from policylens.patches import Pixels
+from policylens_server.cancellation import check_cancelled
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.runtime.screen import Screen, screen_of
@@ -29,6 +30,7 @@ def own_play(engine: Engine, count: int, seed: int) -> list[Pixels]:
         screen: Screen | None = None
         memory, recent, steps = None, [frame] * engine.model.history, 0
         while len(histories) < count:
+            check_cancelled()
             screen = screen_of(frame, engine.grid, 0, screen)
             (memory,) = engine.remember([Turn(memory, screen)])
             recent, steps = [*recent[1:], frame], steps + 1
@@ -47,6 +49,7 @@ def decide(engine: Engine, histories: Sequence[Pixels]) -> list[Decision]:
     """The model's decision on each of `histories`, which are [history, H, W, 3]."""
     decisions = []
     for start in range(0, len(histories), engine.largest_batch):
+        check_cancelled()
         batch = histories[start : start + engine.largest_batch]
         screens: Sequence[Screen | None] = [None] * len(batch)
         memories: Sequence[Memory | None] = [None] * len(batch)
