@@ -117,7 +117,9 @@ def _lost_lives(trace: Trace) -> Mask:
         return np.zeros(len(trace.actions), bool)
     lives = trace.states[:, column]
     lost: Mask = (np.diff(lives, append=lives[-1]) < 0) & (trace.endings == Ending.CONTINUES)
-    return lost | (trace.endings == Ending.TERMINATED) & (lives <= 1) & lost.any()
+    if lost.any():
+        lost |= (trace.endings == Ending.TERMINATED) & (lives <= 1)
+    return lost
 
 
 def _bad(returns: Floats, terminated: Mask) -> tuple[Mask, str]:
