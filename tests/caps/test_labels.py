@@ -1,10 +1,12 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from caps.made_up import corner_trace, make_spec, make_trace
 
 from policylens.v1.summary_pb2 import SUMMARY_METHOD_CLTREE, SUMMARY_METHOD_POLICY_TREE
+from policylens_server.caps.clauses import Vocabulary
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.caps.tree import Below, Fork
@@ -53,6 +55,67 @@ def test_alternatives_and_opposites_in_words():
     assert negate("slowly rising") == "not slowly rising"
     assert negate("high on the slope") == "anything but high on the slope"
     assert negate("no ace and low") == "not (no ace and low)"
+
+
+def test_a_denial_goes_after_the_thing_that_it_is_about():
+    assert negate("enemy to the right", {"enemy"}) == "enemy not to the right"
+    assert negate("a shot in flight") == "no shot in flight"
+    assert negate("with a usable ace") == "without a usable ace"
+    assert negate("ball not approaching") == "ball approaching"
+
+
+def test_a_negated_predicate_is_not_joined_to_another():
+    x = np.random.default_rng(0).uniform(-1, 1, 400)
+    spec = make_spec(
+        {"drifting left": "x < -0.1", "not drifting": "abs(x) <= 0.1", "drifting right": "x > 0.1"}
+    )
+    summary = summarize(make_trace({"x": x}, x < -0.1), spec)
+    assert labels(summary) == {"drifting left": 1, "not drifting left": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "no", "yes"),
+    [
+        ("right_leg", [0, 1], "right leg: no", "right leg: yes"),
+        ("has_key", ["False", "True"], "no key", "has key"),
+        ("is_raining", ["no", "yes"], "not raining", "raining"),
+        ("row", [0, 1], "row is 0", "row is 1"),
+        ("obs_3", [0, 1], "obs 3 is 0", "obs 3 is 1"),
+    ],
+)
+def test_yes_and_no_in_words(name, values, no, yes):
+    assert labels(summarize(make_trace({name: values * 50}, [0, 1] * 50))) == {no: 0, yes: 1}
+
+
+def test_numbered_categories_are_told_in_runs_under_their_label():
+    state = np.random.default_rng(0).integers(0, 64, 3000)
+    trace = make_trace({"obs_0": state}, (state >= 24) & (state <= 34) | (state == 50))
+    feature = Feature("obs_0", tuple(map(str, range(64))), "state")
+    summary = summarize(replace(trace, features=(feature,)))
+    assert labels(summary)["state is 24 to 34 or 50"] == 1 and summary.fidelity.graph == 1
+    assert summary.features[0].label == "state"
+
+
+@pytest.mark.parametrize(
+    ("name", "span", "words"),
+    [
+        ("ball_dy", (-math.inf, -4), "ball over 4 px above the player"),
+        ("ball_dy", (-4, math.inf), "ball not over 4 px above the player"),
+        ("ball_dy", (0, math.inf), "ball not above the player"),
+        ("ball_dy", (2, math.inf), "ball over 1 px below the player"),  # 2 itself is inside
+        ("ball_dx", (JUST_OVER_2, 5.5), "ball 2 to 5 px right of the player"),
+        ("ball_vx", (0, JUST_OVER_2), "ball neither moving left nor moving right faster than 2"),
+        ("ball_approach", (0.5, math.inf), "ball moving towards the player"),
+        ("player_y", (JUST_OVER_2, math.inf), "player over 2 px from the top"),
+        ("ball_count", (-math.inf, 0.5), "no ball in view"),
+    ],
+)
+def test_concept_features_in_words(name, span, words):
+    names = [f"player_{kind}" for kind in ("count", "x", "y", "vx", "vy")]
+    names += [f"ball_{kind}" for kind in ("count", "dx", "dy", "vx", "vy", "approach")]
+    states = np.tile(np.arange(-9.0, 10)[:, None], len(names))
+    scale = Vocabulary([Feature(name) for name in names], states, ()).scale(names.index(name))
+    assert scale.words(Range(names.index(name), *span)) == words
 
 
 def test_without_a_spec_labels_state_round_thresholds():

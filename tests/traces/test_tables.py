@@ -113,6 +113,15 @@ def test_continuous_actions_fall_into_named_ranges(read):
     assert names(halves.action_table) == ["action below 0", "action 0 or more"]
 
 
+def test_amounts_are_cut_where_the_steps_are(read):
+    torque = [*np.linspace(-0.15, 0.15, 90), -2, -2, -2, 2, 2, 2]
+    trace = read(table("x,action", torque, torque))
+    assert trace.action_ranges.cuts == ((-0.05, 0.05),)
+    at_the_limit = [*[-2] * 60, *np.linspace(0, 1, 40)]
+    trace = read(table("x,action", at_the_limit, at_the_limit))
+    assert np.bincount(trace.actions).tolist() == [60, 20, 20]
+
+
 def test_only_the_liveliest_parts_of_a_wide_action_are_cut(read):
     parts = np.random.default_rng(0).uniform(-1, 1, (5, 200)) * [[1], [9], [2], [8], [7]]
     trace = read(table("x,action_0,action_1,action_2,action_3,action_4", range(200), *parts))

@@ -96,13 +96,8 @@ def write_report(
     advance("making the policy graph", 0, 0, "")
     if model.predicates:
         (out / "predicates.yaml").write_text(model.predicates, encoding="utf-8")
-    predicates = model.predicates.encode() or None
-    summary = client.summarize(
-        recording.trace,
-        predicates=predicates,
-        predicates_only=bool(predicates),
-        title=f"The policy of {name}",
-    )
+    predicates, title = model.predicates.encode() or None, f"The policy of {name}"
+    summary = client.summarize(recording.trace, predicates=predicates, title=title)
     summary.save(out / "graph.json")
     summary.save(out / "graph.svg")
     for step, node in zip(steps, client.locate(summary, recording.trace).nodes, strict=False):

@@ -1,14 +1,16 @@
 """The cuts that a tree may make. They are round numbers, so a label can state them exactly."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.caps.expressions import Condition, Mask, States
+from policylens_server.caps.scenes import scene_measures
 from policylens_server.caps.tree import Among, Below, Fork, Holds, Question, Rows, Tree
 from policylens_server.traces.trace import Feature
 
@@ -16,13 +18,14 @@ Floats = NDArray[np.float64]
 
 CUTS_PER_FEATURE = 128
 CATEGORIES_PER_FEATURE = 16
-CATEGORIES_PER_CUT = 5  # more would not fit in a label
+CATEGORIES_PER_CUT = 5  # or runs of numbered ones; more would not fit in a label
 # This feature counts failures. As a cut it would only stand in for how late in the episode it is.
 LIVES = "lives"
 
 # What a cut must gain to be preferred, as a share of all steps.
 PRICE_PER_DIGIT = 0.0003
 PRICE_OUTSIDE_SPEC = 0.004
+PRICE_OF_PROXY = 0.006
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class BinnedSteps:
         result: Floats = running - weights.sum(axis=1)[:, None] * self.column
         return result
 
+    def counts(self, rows: Rows, kinds: Rows, width: int) -> Floats:
+        """As `sums`, for weights that are 1 at each row's kind and 0 elsewhere, but far quicker."""
+        cuts = len(self.column)
+        by_bin = np.bincount((self.bins[:, rows] + kinds * cuts).ravel(), minlength=width * cuts)
+        running = by_bin.reshape(width, cuts).cumsum(axis=1, dtype=np.float64)
+        result: Floats = running - np.bincount(kinds, minlength=width)[:, None] * self.column
+        return result
+
     def resolve(self, tree: Fork[int] | None) -> Tree:
         if tree is None:
             return None
@@ -77,6 +88,7 @@ def bin_steps(
     predicates_only: bool = False,
 ) -> BinnedSteps:
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
+    measures = scene_measures(features)
     spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
     columns: list[tuple[dict[Question, float], Rows]] = []
 
@@ -93,14 +105,21 @@ def bin_steps(
     for index, feature in enumerate(features):
         values = states[:, index]
         if feature.categories:
-            sets = () if predicates_only else _category_sets(values.astype(np.intp), actions)
+            sets = (
+                () if predicates_only else _category_sets(feature, values.astype(np.intp), actions)
+            )
             for categories in sets:
-                price = surcharge + PRICE_PER_DIGIT * len(categories)
+                price = surcharge + PRICE_PER_DIGIT * len(runs(feature, categories))
                 add_yes_or_no(Among(index, categories), price)
             continue
         spoken_only = predicates_only or (feature.name == LIVES and len(features) > 1)
         free = () if spoken_only else round_cuts(values)
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
+        if measure := measures.get(index):  # these read well without a spec
+            price = PRICE_PER_DIGIT * (1 if measure.kind == "count" else 3)
+            price += PRICE_OF_PROXY * measure.is_indirect(states)
+            cuts = measure.rounded(prices)
+            prices = {cut: price * (0.5 if abs(cut) < 1e-9 else 1) for cut in sorted(cuts)}
         prices |= dict.fromkeys(spoken[index], 0.0)
         if spoken_only and not prices:
             continue
@@ -165,12 +184,29 @@ def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
     return [Below(index, float(threshold) + 0.0) for threshold in sorted(thresholds)]
 
 
-def _category_sets(codes: Rows, actions: Rows) -> list[tuple[int, ...]]:
-    """The common categories one by one, and together those that lead to the same action."""
-    common = np.argsort(-np.bincount(codes), kind="stable")[:CATEGORIES_PER_FEATURE].tolist()
-    by_action: dict[int, list[int]] = {}
-    for code in common:
-        usual = int(np.bincount(actions[codes == code], minlength=1).argmax())
-        by_action.setdefault(usual, []).append(code)
-    together = [tuple(sorted(group[:CATEGORIES_PER_CUT])) for group in by_action.values()]
-    return list(dict.fromkeys([*((code,) for code in common), *together]))
+def runs(feature: Feature, codes: Iterable[int]) -> list[list[int]]:
+    """The categories in order, with those together that are consecutive numbers."""
+    numbers, found = feature.numbers, list[list[int]]()
+    for code in sorted(codes, key=None if numbers is None else numbers.item):
+        if found and numbers is not None and numbers[code] == numbers[found[-1][-1]] + 1:
+            found[-1].append(code)
+        else:
+            found.append([code])
+    return found
+
+
+def _category_sets(feature: Feature, codes: Rows, actions: Rows) -> list[tuple[int, ...]]:
+    """The common categories one by one, and in batches those that lead to the same action."""
+    counts = np.zeros((len(feature.categories), actions.max() + 1), np.intp)
+    np.add.at(counts, (codes, actions), 1)
+    visits, usual = counts.sum(axis=1), counts.argmax(axis=1)
+    common = np.argsort(-visits, kind="stable")[:CATEGORIES_PER_FEATURE].tolist()
+    batches = []
+    for action in np.unique(usual[visits > 0]):
+        found = runs(feature, np.flatnonzero((usual == action) & (visits > 0)).tolist())
+        found.sort(key=lambda run: -visits[run].sum())
+        for start in range(0, len(found), CATEGORIES_PER_CUT):
+            batches.append(tuple(sorted(chain(*found[start : start + CATEGORIES_PER_CUT]))))
+    batches.sort(key=lambda batch: -visits[list(batch)].sum())
+    singles = [(code,) for code in common if visits[code]]
+    return list(dict.fromkeys([*singles, *batches[:CATEGORIES_PER_FEATURE]]))

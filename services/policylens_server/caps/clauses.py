@@ -2,6 +2,7 @@
 
 import functools
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -11,14 +12,31 @@ from policylens_server.caps.binning import edges_of
 from policylens_server.caps.condense import frequent
 from policylens_server.caps.expressions import Mask, States, quote
 from policylens_server.caps.predicates import Group
+from policylens_server.caps.scenes import scene_measures
 from policylens_server.caps.tree import Among, Below, Holds, Path, Question
-from policylens_server.caps.wording import EXCEPT, Range, Scale, either, negate, spoken
+from policylens_server.caps.wording import (
+    EXCEPT,
+    Range,
+    Scale,
+    SceneScale,
+    categories_in_words,
+    either,
+    is_compound,
+    is_negative,
+    negate,
+    spoken,
+)
 from policylens_server.traces.trace import Feature
 
 # Costs are in steps of other nodes that a label would let in, as a share of the node's own.
 AWKWARD_COST = 0.03  # for a negation, a third option, or a feature that the tree never asked about
 NUMBER_COST = 0.08  # for leaving the user's words, if there are any
+TANGLED_COST = 0.1  # for a "not" and an "or" in one clause
 MOST_OPTIONS = 3  # in one "or"
+
+_MANNER = re.compile(
+    r"\w+(ing|ed|ly)|high|low|far|well|just|half|way|left|right|up|down|close|near"
+)
 
 Test = Callable[[States], Mask]
 
@@ -36,7 +54,12 @@ class Vocabulary:
     def __init__(self, features: Sequence[Feature], states: States, groups: Sequence[Group]):
         self.features, self.states, self.groups = features, states, groups
         self.truth = [np.array([p(states) for p in group.predicates]) for group in groups]
-        self.scale = functools.cache(lambda index: Scale(features[index], states[:, index]))
+        self.scale = functools.cache(self._scale)
+        self.measures = scene_measures(features)
+        # A word names a thing if a feature's name has it, or if several predicates start with it.
+        starts = Counter(p.text.split()[0] for group in groups for p in group.predicates)
+        self.subjects = {word for feature in features for word in spoken(feature).split()[:-1]}
+        self.subjects |= {w for w, n in starts.items() if n > 1 and not _MANNER.fullmatch(w)}
 
     def of_path(self, path: Path) -> list[Clause]:
         """Together they pick out the node."""
@@ -44,15 +67,19 @@ class Vocabulary:
         clauses = []
         for part in _simplify(tuple(step for asked in path for step in self._as_cuts(*asked))):
             if isinstance(part, Range):
-                index = part.feature
+                index, scale = part.feature, self.scale(part.feature)
+                price = min(cost, AWKWARD_COST / 2) if scale.plain else cost
                 for side in (Range(index, low=part.low), Range(index, high=part.high)):
                     if side != Range(index):
-                        clauses.append(Clause(self.scale(index).words(side), side, cost, index))
+                        clauses.append(Clause(scale.words(side), side, price, index))
             elif isinstance(question := part[0], Holds):
-                clauses.append(_some([question]) if part[1] else _absent(question))
+                clauses.append(_some([question]) if part[1] else self._absent(question))
             else:
                 test = question if part[1] else opposite(question)
-                clauses.append(Clause(self._among(question, part[1]), test, cost, question.feature))
+                text = categories_in_words(
+                    self.features[question.feature], question.categories, part[1]
+                )
+                clauses.append(Clause(text, test, cost, question.feature))
         return clauses
 
     def of_spec(self, members: Mask) -> Iterator[Clause]:
@@ -64,7 +91,7 @@ class Vocabulary:
             for count in range(max(1, len(frequent(within))), min(len(ranked), MOST_OPTIONS) + 1):
                 yield _some([group.predicates[index] for index in sorted(ranked[:count])])
             for index in np.flatnonzero(counts < 0.02 * within.shape[1]):
-                yield _absent(group.predicates[index])
+                yield self._absent(group.predicates[index])
 
     def join(self, clauses: list[Clause]) -> tuple[Clause, ...]:
         """Put the two ends of each range together, and the clauses in order."""
@@ -78,9 +105,8 @@ class Vocabulary:
         for feature, span in ranges.items():
             scale = self.scale(feature)
             clause = Clause(scale.words(span), scale.as_worded(span), topic=feature)
-            if words := next(
-                (other for other in joined if other.topic == feature and other.narrows), None
-            ):
+            words = next((c for c in joined if c.topic == feature and c.narrows), None)
+            if words and not scale.plain:
                 joined.remove(words)
                 both = every([words.test, clause.test])
                 clause = Clause(f"{words.text} ({clause.text})", both, topic=feature)
@@ -112,13 +138,17 @@ class Vocabulary:
                 return (edges[0], False), (edges[1], True)
         return ((question, answer),)
 
-    def _among(self, question: Among, answer: bool) -> str:
-        feature = self.features[question.feature]
-        named = [feature.categories[code] for code in question.categories]
-        rest = [name for name in feature.categories if name not in named]
-        if answer or 0 < len(rest) <= max(len(named), 2):
-            return f"{spoken(feature)} is {' or '.join(named if answer else rest)}"
-        return f"{spoken(feature)} is not {' or '.join(named)}"
+    def _scale(self, index: int) -> Scale:
+        feature, values = self.features[index], self.states[:, index]
+        if measure := self.measures.get(index):
+            return SceneScale(feature, values, measure)
+        return Scale(feature, values)
+
+    def _absent(self, predicate: Holds) -> Clause:
+        text = negate(predicate.text, self.subjects)
+        cost = AWKWARD_COST + NUMBER_COST * _has_numbers(text)
+        cost += TANGLED_COST * is_compound(text)
+        return Clause(text, opposite(predicate), cost, _topic(predicate))
 
 
 def every(tests: Sequence[Test]) -> Test:
@@ -132,16 +162,15 @@ def opposite(test: Test) -> Test:
 
 
 def _some(options: list[Holds]) -> Clause:
-    text = either([option.text for option in options])
+    texts = [option.text for option in options]
+    # In "not drifting or drifting right", it is unclear how far the "not" reaches.
+    tangled = len(texts) > 1 and any(is_negative(text) or is_compound(text) for text in texts)
+    text = " or ".join(sorted(texts, key=is_negative)) if tangled else either(texts)
     numbered = _has_numbers(text)  # "11 or less or 12" is no better than a range of our own
     cost = AWKWARD_COST * (len(options) > 2) + NUMBER_COST * (numbered and len(options) > 1)
+    cost += TANGLED_COST * tangled
     test = opposite(every([opposite(option) for option in options]))
     return Clause(text, test, cost, _topic(options[0]), narrows=not cost and not numbered)
-
-
-def _absent(predicate: Holds) -> Clause:
-    cost = AWKWARD_COST + NUMBER_COST * _has_numbers(predicate.text)
-    return Clause(negate(predicate.text), opposite(predicate), cost, _topic(predicate))
 
 
 def _has_numbers(text: str) -> bool:

@@ -1,29 +1,40 @@
 """The states in which two agents act differently.
 
 Each agent's own tree cuts the states finely. In each cell that both trees make, the agents' real
-actions are compared; a last small tree then describes the cells that differ.
+actions are compared; a last small tree then describes the cells that differ. Regions too small for
+that tree are found by pockets.py, and cut out of its leaves.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.caps.fitting import draw, thin
+from policylens.v1.summary_pb2 import ComparedRegion as Region
+from policylens_server.caps.binning import Floats
+from policylens_server.caps.cells import state_ids
+from policylens_server.caps.expressions import Mask, States
+from policylens_server.caps.fitting import Sample, draw, thin
 from policylens_server.caps.graph import action_shares
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.locate import MAX_NODES
 from policylens_server.caps.messages import action_messages
+from policylens_server.caps.pockets import PooledSteps, find_pockets
 from policylens_server.caps.predicates import Group, compile_groups, name_actions
 from policylens_server.caps.scores import tally
-from policylens_server.caps.tree import Rows, Tree, place, size
+from policylens_server.caps.tree import Among, Below, Path, Rows, Tree, follows, place, size
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
 
 REGIONS = 10
 MOST_STEPS = 100_000  # of each agent
+MOST_VISITS = 100  # of each agent to one state
 FINE_NODES = 16
+LOPSIDED = 3  # times as much of one agent's steps as of the other's
+MOSTLY = 0.9  # a pocket is not listed if this much of it is in regions that differ
+EXCEPT_POCKETS = "except where they differ above"
 FEWEST_VISITS = 3
 CLEAR_GAP = 0.3  # between the agents' shares of an action
 CLEAR_Z = 2.4  # that gap, in standard errors: the least that three steps each can reach
@@ -40,58 +51,141 @@ def compare(
     first = replace(first, features=_all_categories(first, second))
     first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
     groups = compile_groups(spec, first.features)
-    rows = [thin(np.arange(len(trace.actions)), MOST_STEPS) for trace in (first, second)]
-    states = np.asfortranarray(np.vstack([first.states[rows[0]], second.states[rows[1]]]))
-    actions = np.concatenate([first.actions[rows[0]], second.actions[rows[1]]])
-    agents = np.repeat([0, 1], [len(own) for own in rows])
-    table = second.action_table
+    steps, weights = _pool(first, second)
+    states = steps.states
 
-    fine = [place(_grow(trace, groups, FINE_NODES)[-1], states) for trace in (first, second)]
+    own = [_sample(second, steps, steps.actions, steps.agents == a, groups) for a in (0, 1)]
+    fine = [place(_grow(sample, FINE_NODES)[-1], states) for sample in own]
     cells = fine[0] * FINE_NODES + fine[1]
+    pockets = {path: follows(path, states) for path in find_pockets(steps, _features_cut(own))}
 
-    def judge(cells: Rows) -> Rows:
-        kinds, cells = np.unique(cells, return_inverse=True)
-        counts = tally(cells * 2 + agents, actions, 2 * len(kinds), len(table))
-        return _verdicts(counts.reshape(-1, 2, len(table)))[cells]
-
-    # Only the fields that growing a tree reads describe these pooled steps.
-    pooled = replace(second, states=states, actions=judge(cells), values=None)
-    tree = min(_grow(pooled, groups, regions), key=lambda tree: _cost(tree, pooled))
+    # Where one agent gets stuck, its steps would outweigh all around, and the tree would blur them.
+    shown = np.ones(len(states), bool)
+    for inside in pockets.values():
+        shares = [inside[steps.agents == agent].mean() for agent in (0, 1)]
+        if max(shares) > LOPSIDED * min(shares):
+            shown &= ~inside
+    shown |= not shown.any()
+    kinds = _judge(steps, cells, shown)
+    room = regions - min(len(pockets), regions // 3)
+    trees = _grow(_sample(second, steps, kinds, shown, groups), room)
+    tree = min(trees, key=lambda tree: _cost(place(tree, states)[shown], kinds[shown]))
     leaves = place(tree, states)
-    # A cell may straddle regions, and what is said of a region must rest on its own steps.
-    verdicts, overall = judge(cells * MAX_NODES + leaves), judge(leaves)
-    comparison = pb.Comparison(actions=action_messages(table), difference=_difference(verdicts))
-    for leaf, label in enumerate(Labeller(first.features, states, groups).labels(tree)):
-        here = leaves == leaf
-        verdict = _region_verdict(verdicts[here], int(overall[here][0]))
-        region = comparison.regions.add(label=str(label), rule=label.rule, verdict=verdict)
-        for agent, visits in enumerate((region.first, region.second)):
-            own = actions[here & (agents == agent)]
-            visits.step_count, visits.share = len(own), len(own) / len(rows[agent])
-            visits.action_shares.extend(action_shares(np.bincount(own), table))
+    broad = _judge_regions(steps, cells, leaves, size(tree), shown)[0]
+    told = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
+    untold = [path for path, inside in pockets.items() if told[inside].mean() < MOSTLY]
+    listed = untold[: regions - size(tree)]
+
+    labeller = Labeller(first.features, states, groups)
+    labels = [*labeller.labels(tree), *map(labeller.strict, listed)]
+    places = _place(tree, listed, states)
+    verdicts, by_step = _judge_regions(steps, cells, places, len(labels), np.ones_like(shown))
+    pocketed = _place(tree, untold, states) >= size(tree)
+    by_step[pocketed] = ALIKE + 1
+    comparison = pb.Comparison(
+        actions=action_messages(second.action_table), difference=_difference(by_step, weights)
+    )
+    whole = [(trace, _place(tree, listed, trace.states)) for trace in (first, second)]
+    for index in np.unique(places).tolist():
+        label, verdict, is_pocket = labels[index], verdicts[index], index >= size(tree)
+        if is_pocket:
+            verdict = Region.VERDICT_DIFFERENT
+        elif pocketed[places == index].any():  # by one that found no room in the list
+            verdict = min(verdict, Region.VERDICT_PARTLY_DIFFERENT)
+        cut_out = labels[size(tree) : index if is_pocket else None]
+        rules = [label.rule] * bool(label.clauses) + [f"not ({other.rule})" for other in cut_out]
+        region = comparison.regions.add(
+            label=str(label), rule=" and ".join(rules) or label.rule, verdict=verdict
+        )
+        if (leaves[places >= size(tree)] == index).any() and verdict != Region.VERDICT_DIFFERENT:
+            region.label = f"{label}, {EXCEPT_POCKETS}" if label.clauses else "any other state"
+        for visits, (trace, found) in zip((region.first, region.second), whole, strict=True):
+            taken = trace.actions[found == index]
+            visits.step_count, visits.share = len(taken), len(taken) / len(found)
+            visits.action_shares.extend(action_shares(np.bincount(taken), second.action_table))
     comparison.regions.sort(key=lambda r: (r.verdict, -r.first.share - r.second.share))
-    if (unshared := (verdicts == UNSHARED).mean()) >= 0.05:
+    if (unshared := np.average(by_step == UNSHARED, weights=weights)) >= 0.05:
         comparison.notes.append(
             f"{unshared:.0%} of the steps are in states that the other agent hardly visits, "
             "so nothing is claimed of them."
         )
-    if max(len(first.actions), len(second.actions)) > MOST_STEPS:
-        comparison.notes.append(f"At most {MOST_STEPS:,} steps of each trace were drawn.")
+    if len(untold) > len(listed):
+        comparison.notes.append("They differ in other small regions too; ask for more regions.")
     return comparison
+
+
+def _sample(
+    like: Trace, steps: PooledSteps, actions: Rows, rows: Mask, groups: Sequence[Group]
+) -> Sample:
+    # Only the fields that growing a tree reads describe these pooled steps.
+    pooled = replace(like, states=steps.states, actions=actions, values=None, action_ranges=None)
+    return draw(pooled, np.flatnonzero(rows), groups)
+
+
+def _place(tree: Tree, pockets: Sequence[Path], states: States) -> Rows:
+    """Each state's region: the tree's leaves, and then the pockets that are cut out of them."""
+    places = place(tree, states)
+    for index, pocket in reversed(list(enumerate(pockets, size(tree)))):
+        places[follows(pocket, states)] = index
+    return places
+
+
+def _judge(steps: PooledSteps, cells: Rows, rows: Mask) -> Rows:
+    """For each step, the verdict on its cell, going by the steps `rows`."""
+    cells = np.unique(cells, return_inverse=True)[1]
+    return _verdicts(steps.counts(cells, rows))[cells]
+
+
+def _judge_regions(
+    steps: PooledSteps, cells: Rows, places: Rows, count: int, rows: Mask
+) -> tuple[list[Region.Verdict.ValueType], Rows]:
+    """The verdict on each of `count` regions, and on each step's cell within its region."""
+    # A cell may straddle regions, and what is said of a region must rest on its own steps.
+    by_step, overall = _judge(steps, cells * count + places, rows), _judge(steps, places, rows)
+    members = ((places == index) & rows for index in range(count))
+    return [_region_verdict(by_step[here], overall[here]) for here in members], by_step
+
+
+def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
+    """Some steps of each agent, and how many steps each stands for.
+
+    Only so many visits to one state are kept, so that an agent which gets stuck there, or a state
+    that every episode passes, does not crowd out the rare ones.
+    """
+    rows, weights = [], []
+    for trace in (first, second):
+        shuffled = np.random.default_rng(0).permutation(len(trace.actions))
+        ids = state_ids(trace.states)[shuffled]
+        visits, order = np.bincount(ids), np.argsort(ids, kind="stable")
+        earlier_visits = np.arange(len(ids)) - (visits.cumsum() - visits)[ids[order]]
+        kept = thin(order[earlier_visits < MOST_VISITS], MOST_STEPS)
+        stands_for = np.maximum(visits / MOST_VISITS, 1)[ids[kept]]
+        rows.append(shuffled[kept])
+        weights.append(stands_for * len(ids) / stands_for.sum())
+    states = np.asfortranarray(np.vstack([first.states[rows[0]], second.states[rows[1]]]))
+    actions = np.concatenate([first.actions[rows[0]], second.actions[rows[1]]])
+    agents = np.repeat([0, 1], [len(own) for own in rows])
+    steps = PooledSteps(first.features, states, state_ids(states), agents, actions)
+    return steps, np.concatenate(weights)
+
+
+def _features_cut(samples: Sequence[Sample]) -> Rows:
+    """In a wide trace, only those that bear on the actions."""
+    asked = (question for sample in samples for question in sample.binned.questions)
+    return np.unique([0, *(q.feature for q in asked if isinstance(q, Below | Among))])
 
 
 def _all_categories(first: Trace, second: Trace) -> tuple[Feature, ...]:
     others = {feature.name: feature.categories for feature in second.features}
     return tuple(
-        Feature(f.name, tuple(dict.fromkeys(f.categories + others.get(f.name, ()))))
+        replace(f, categories=tuple(dict.fromkeys(f.categories + others.get(f.name, ()))))
         if f.categories
         else f
         for f in first.features
     )
 
 
-def _grow(trace: Trace, groups: tuple[Group, ...], nodes: int) -> list[Tree]:
-    sample = draw(trace, np.arange(len(trace.actions)), groups)
+def _grow(sample: Sample, nodes: int) -> list[Tree]:
     return sample.grow(pb.SUMMARY_METHOD_POLICY_TREE, nodes, MAX_NODES)
 
 
@@ -107,22 +201,21 @@ def _verdicts(counts: Rows) -> Rows:
     return np.where(visits.min(axis=1)[:, 0] >= FEWEST_VISITS, verdicts, UNSHARED)
 
 
-def _cost(tree: Tree, pooled: Trace) -> float:
-    counts = tally(place(tree, pooled.states), pooled.actions, size(tree), pooled.actions.max() + 1)
-    return REGION_PRICE * size(tree) - float(counts.max(axis=1).sum() / counts.sum())
+def _cost(leaves: Rows, verdicts: Rows) -> float:
+    counts = tally(leaves, verdicts, leaves.max() + 1, verdicts.max() + 1)
+    return REGION_PRICE * len(counts) - float(counts.max(axis=1).sum() / counts.sum())
 
 
-def _difference(verdicts: Rows) -> float | None:
-    shared = verdicts[verdicts != UNSHARED]
-    return float((shared != ALIKE).mean()) if len(shared) else None
+def _difference(verdicts: Rows, weights: Floats) -> float | None:
+    shared = weights[verdicts != UNSHARED].sum()
+    return float(weights[verdicts > ALIKE].sum() / shared) if shared else None
 
 
-def _region_verdict(cells: Rows, overall: int) -> pb.ComparedRegion.Verdict.ValueType:
-    if (cells == UNSHARED).mean() > 0.5:
-        return pb.ComparedRegion.VERDICT_UNSHARED
-    differing = _difference(cells) or 0.0
-    if differing >= 0.5 and overall > ALIKE:
-        return pb.ComparedRegion.VERDICT_DIFFERENT
-    if differing >= 0.2:
-        return pb.ComparedRegion.VERDICT_PARTLY_DIFFERENT
-    return pb.ComparedRegion.VERDICT_ALIKE
+def _region_verdict(cells: Rows, overall: Rows) -> Region.Verdict.ValueType:
+    """From two verdicts on each of its steps: that of the step's cell, and of the whole region."""
+    if not len(cells) or (cells == UNSHARED).mean() > 0.5:
+        return Region.VERDICT_UNSHARED
+    differing = (cells[cells != UNSHARED] > ALIKE).mean()
+    if differing >= 0.5 and overall[0] > ALIKE:
+        return Region.VERDICT_DIFFERENT
+    return Region.VERDICT_PARTLY_DIFFERENT if differing >= 0.2 else Region.VERDICT_ALIKE

@@ -10,7 +10,7 @@ from policylens.v1 import summary_pb2 as pb
 from policylens_server.caps.binning import BinnedSteps, Floats, bin_steps
 from policylens_server.caps.cltree import grow_cltrees
 from policylens_server.caps.expressions import States
-from policylens_server.caps.policy_tree import best_gains, grow_policy_trees
+from policylens_server.caps.policy_tree import Targets, best_gains, grow_policy_trees
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.tree import Rows, Tree
 from policylens_server.traces.trace import Trace
@@ -30,8 +30,7 @@ class Sample:
 
     states: States
     actions: Rows
-    policy: Floats  # [steps, the commonest actions]
-    values: Floats
+    targets: Targets
     binned: BinnedSteps
 
     def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
@@ -39,7 +38,7 @@ class Sample:
         limits = max(FEWEST_STEPS, round(SMALLEST_NODE * len(self.states))), max_nodes, max_height
         if method == pb.SUMMARY_METHOD_CLTREE:
             return grow_cltrees(self.binned, self.states, *limits)
-        return grow_policy_trees(self.binned, self.policy, self.values, *limits)
+        return grow_policy_trees(self.binned, self.targets, *limits)
 
 
 def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
@@ -55,14 +54,21 @@ def draw(
     rows = thin(rows)
     states, actions = np.asfortranarray(trace.states[rows]), trace.actions[rows]
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
-    policy = _policy(trace, rows)
+    targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows])
     predicates = [predicate for group in groups for predicate in group.predicates]
     binned = bin_steps(trace.features, states, actions, predicates, predicates_only)
     if len(binned.bins) > MOST_COLUMNS:
         few = thin(np.arange(len(rows)), MOST_STEPS // 10)
-        gains = best_gains(binned.take(few), policy[few], values[few], routes=6)
+        gains = best_gains(binned.take(few), targets.take(few), routes=6)
         binned = binned.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
-    return Sample(states, actions, policy, values, binned)
+    return Sample(states, actions, targets, binned)
+
+
+def amounts_of(trace: Trace) -> Floats:
+    """[steps, the parts of a continuous action that are cut into ranges]; often there are none."""
+    if trace.continuous_actions is None or trace.action_ranges is None:
+        return np.empty((len(trace.actions), 0))
+    return trace.continuous_actions[:, [bool(cuts) for cuts in trace.action_ranges.cuts]]
 
 
 def _policy(trace: Trace, rows: Rows) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.caps.binning import Floats
 from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.fitting import thin
+from policylens_server.caps.fitting import amounts_of, thin
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.locate import write_tree
 from policylens_server.caps.scores import (
@@ -35,6 +35,7 @@ class GraphMaker:
         self.outcome = outcome_of_episode[episodes.of_row]
         self.to_come = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
         self.measure, self.criticality = _criticality(trace)
+        self.amounts = amounts_of(trace)
         self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
 
     def graph(self, tree: Tree) -> pb.GraphSize:
@@ -83,6 +84,7 @@ class GraphMaker:
                 value=_mean(trace.values, rows),
                 expected_return=_mean(self.to_come, rows),
                 likeliest_path=_path(onward, index, count + int(endings[index].argmax())),
+                amounts=np.median(self.amounts[rows], axis=0).tolist(),
                 typical_steps=self._typical(rows),
             )
             for outcome, share in _ranked(endings[index]):

@@ -13,18 +13,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from policylens_server.caps.binning import Floats
-from policylens_server.caps.clauses import AWKWARD_COST, Clause, Vocabulary, every, opposite
+from policylens_server.caps.clauses import AWKWARD_COST, Clause, Vocabulary, every
 from policylens_server.caps.condense import condense
 from policylens_server.caps.expressions import Mask, States
 from policylens_server.caps.predicates import Group
-from policylens_server.caps.tree import Path, Tree, paths
+from policylens_server.caps.tree import Path, Tree, follows, paths
 from policylens_server.caps.wording import Range
 from policylens_server.traces.trace import Feature
 
 CLAUSE_COST = 0.01
 WORD_COST = 0.005
-CLASH_COST = 0.15  # for a range beside words on the same feature that it does not narrow
+CLASH_COST = 0.15  # for a range beside a predicate of the same feature, unless they read as one
 FALSEHOOD_COST = 3.0  # for the node's own steps that the label leaves out
+LEAK_COST = 5.0  # what a large node's label lets in is much of the trace, and costs more
 MOST_CANDIDATES = 12
 
 
@@ -54,13 +55,24 @@ class Labeller:
         leaves = list(paths(tree))
         labels = [self.label(path) for path in leaves]
         for index in _alike(labels):
-            exact = self.vocabulary.join(self.vocabulary.of_path(leaves[index]))
-            labels[index] = replace(labels[index], clauses=exact)
+            labels[index] = self.exact(leaves[index])
         # Only names that read alike themselves, such as `a_b` and `a b`, get this far.
         for kind, index in enumerate(_alike(labels), 1):
             mark = Clause(f"kind {kind}", every([]))
             labels[index] = replace(labels[index], clauses=(*labels[index].clauses, mark))
         return labels
+
+    def exact(self, path: Path) -> Label:
+        """Every answer on the path, however long that makes it."""
+        return Label(
+            self.vocabulary.join(self.vocabulary.of_path(path)), self.vocabulary.rule(path)
+        )
+
+    def strict(self, path: Path) -> Label:
+        """The short label if it lets in hardly any other step, else the exact one."""
+        label, members = self.label(path), follows(path, self.states)
+        wrong = (label(self.states) != members).sum()
+        return label if wrong <= 0.01 * members.sum() else self.exact(path)
 
     def describe(self, members: Mask) -> str:
         groups = zip(self.vocabulary.groups, self.vocabulary.truth, strict=True)
@@ -69,7 +81,7 @@ class Labeller:
         )
 
     def _label(self, path: Path) -> Label:
-        members = every([ask if answer else opposite(ask) for ask, answer in path])(self.states)
+        members = follows(path, self.states)
         exact = self.vocabulary.of_path(path)
         said, asked = {clause.text for clause in exact}, {-1, *(clause.topic for clause in exact)}
         offers = [
@@ -84,7 +96,8 @@ class Labeller:
         candidates = [*exact, *(offers[i] for i in turns)][:MOST_CANDIDATES]
         best = int(self._costs(candidates, members).argmin())
         chosen = [clause for bit, clause in enumerate(candidates) if best >> bit & 1] or exact
-        if all(isinstance(clause.test, Range) for clause in chosen):
+        scale = self.vocabulary.scale
+        if all(isinstance(c.test, Range) and not scale(c.topic).plain for c in chosen):
             # Numbers alone mean little to someone who gave words for them.
             topics = {clause.topic for clause in chosen}
             fitting = (c for c in offers if c.narrows and c.topic in topics)
@@ -100,15 +113,17 @@ class Labeller:
             price = clause.cost + CLAUSE_COST + WORD_COST * len(clause.text.split())
             costs += price * (subsets >> bit & 1)
         for (i, a), (j, b) in itertools.permutations(enumerate(clauses), 2):
-            words = not (isinstance(b.test, Range) or b.narrows)
-            if isinstance(a.test, Range) and words and a.topic == b.topic:
+            if not isinstance(a.test, Range) or isinstance(b.test, Range) or a.topic != b.topic:
+                continue
+            if not b.narrows or self.vocabulary.scale(a.topic).plain:
                 costs += (subsets >> i & subsets >> j & 1) * CLASH_COST
         met = np.bincount(patterns, minlength=2 * len(subsets))
         for bit in range(len(clauses)):  # a step that meets a set of clauses meets its subsets
             pairs = met.reshape(-1, 2, 2**bit)
             pairs[:, 0] += pairs[:, 1]
         others, own = met.reshape(2, -1) / members.sum()
-        result: Floats = costs + others + FALSEHOOD_COST * (1 - own)
+        leak = 1 + LEAK_COST * members.mean()
+        result: Floats = costs + leak * others + FALSEHOOD_COST * (1 - own)
         return result
 
 

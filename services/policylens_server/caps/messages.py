@@ -7,11 +7,11 @@ from policylens_server.traces.trace import Action, Feature
 
 
 def features_of(messages: Sequence[pb.StateFeature]) -> tuple[Feature, ...]:
-    return tuple(Feature(message.name, tuple(message.categories)) for message in messages)
+    return tuple(Feature(m.name, tuple(m.categories), m.label) for m in messages)
 
 
 def feature_messages(features: Sequence[Feature]) -> list[pb.StateFeature]:
-    return [pb.StateFeature(name=f.name, categories=f.categories) for f in features]
+    return [pb.StateFeature(name=f.name, categories=f.categories, label=f.label) for f in features]
 
 
 def action_messages(actions: Sequence[Action]) -> list[pb.AgentAction]:

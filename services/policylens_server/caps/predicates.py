@@ -1,5 +1,6 @@
 """A predicate spec, applied to a trace."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -52,6 +53,15 @@ def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
     The trace's own names stay: it numbers them in no order that the spec's author could know.
     """
     names = [_name(action, spec) for action in trace.action_table]
+    named = merge_actions(trace, names)
+    if shared := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        note = f"Actions that share a name count as one: {', '.join(shared)}."
+        return replace(named, notes=(*trace.notes, note))
+    return named
+
+
+def merge_actions(trace: Trace, names: list[str]) -> Trace:
+    """Renames the actions. Those that then share a name become one, under the first's number."""
     kept = list(dict.fromkeys(names))
     table = tuple(Action(trace.action_table[names.index(name)].number, name) for name in kept)
     if len(kept) == len(names):
@@ -63,14 +73,12 @@ def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
             return None
         return np.column_stack([how.reduce(scores[:, merged == i], 1) for i in range(len(kept))])
 
-    shared = ", ".join(repr(name) for name in kept if names.count(name) > 1)
     return replace(
         trace,
         action_table=table,
         actions=merged[trace.actions],
         probabilities=pool(trace.probabilities, np.add),
         q_values=pool(trace.q_values, np.maximum),
-        notes=(*trace.notes, f"Actions that share a name count as one: {shared}."),
     )
 
 

@@ -30,6 +30,12 @@ def action_entropy(nodes: Rows, trace: Trace) -> float:
     return float(np.average(entropy(counts), weights=counts.sum(axis=1)))
 
 
+def unexplained(nodes: Rows, amounts: Floats) -> float:
+    """The share of the variance of continuous actions [steps, parts] that lies within nodes."""
+    shares = [(a - means(nodes, a)[nodes]).var() / max(a.var(), 1e-300) for a in amounts.T]
+    return float(sum(shares) / max(len(shares), 1))
+
+
 def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
     """How far each node's value is from its reward plus the value of the nodes it leads to."""
     continues = trace.endings == Ending.CONTINUES

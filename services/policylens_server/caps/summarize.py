@@ -8,14 +8,22 @@ import numpy as np
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.caps.binning import LIVES
 from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.fidelity import Trial, graph_fidelity, label_fidelity
-from policylens_server.caps.fitting import Method, draw
+from policylens_server.caps.fidelity import (
+    Trial,
+    amount_errors,
+    beats_guessing,
+    graph_fidelity,
+    label_fidelity,
+)
+from policylens_server.caps.fitting import Method, amounts_of, draw
 from policylens_server.caps.graph import GraphMaker
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.locate import FORMAT_VERSION, MAX_NODES
 from policylens_server.caps.messages import action_messages, feature_messages
+from policylens_server.caps.parts import one_part
 from policylens_server.caps.predicates import Group, compile_groups, name_actions, spec_notes
-from policylens_server.caps.scores import NODE_PRICE, action_entropy, value_score
+from policylens_server.caps.scenes import UNITS, scene_measures
+from policylens_server.caps.scores import NODE_PRICE, action_entropy, unexplained, value_score
 from policylens_server.caps.tree import Rows, height, place
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
@@ -36,6 +44,7 @@ class SummaryOptions:
     height: int = 0
     discount: float = 0.99
     predicates_only: bool = False  # make no cut that the spec cannot express
+    part: str = ""  # of the actions, if not the whole
 
     def __post_init__(self) -> None:
         if self.method not in pb.SummaryMethod.values():
@@ -79,9 +88,11 @@ def summarize(
 ) -> pb.Summary:
     spec = spec or pb.PredicateSpec()
     groups = check_request(trace.features, len(trace.actions), spec, options)
-    tested = name_actions(align(holdout, trace), spec) if holdout else None
-    holdout = name_actions(holdout, spec) if holdout else None
-    trace = _prepare(trace, spec, options.discount)
+    tested = one_part(name_actions(align(holdout, trace), spec), options.part) if holdout else None
+    holdout = one_part(name_actions(holdout, spec), options.part) if holdout else None
+    trace = one_part(_prepare(trace, spec, options.discount), options.part)
+    if tested and tested.action_ranges != trace.action_ranges:  # the part was cut only now
+        tested = align(tested, trace)
     episodes = Episodes(trace)
     folds, whole_episodes = episodes.folds(FOLDS)
 
@@ -89,7 +100,7 @@ def summarize(
         sample = draw(trace, rows, groups, options.predicates_only)
         limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
         trees = {method: sample.grow(method, *limits) for method in options.methods}
-        return Trial.of(sample, trees, test.states[test_rows], test.actions[test_rows])
+        return Trial.of(sample, trees, test, test_rows)
 
     trials = []
     for fold in np.unique(folds).tolist():
@@ -101,11 +112,15 @@ def summarize(
     held_out = {m: graph_fidelity(trials, m, nodes) for m, nodes in choices.items()}
     method = next(m for m in choices if held_out[m] >= max(held_out.values()) - _luck(trace))
     count = choices[method]
+    if not options.most_nodes and not beats_guessing(_fidelity(trials, method, count, trace)):
+        count = 1
 
     source = pb.FIDELITY_SOURCE_EPISODES if whole_episodes else pb.FIDELITY_SOURCE_STRETCHES
     if tested:
         source = pb.FIDELITY_SOURCE_HOLDOUT_TRACE
-        trials = [replace(final, states=trace.states, actions=trace.actions)]
+        trials = [
+            replace(final, states=trace.states, actions=trace.actions, amounts=amounts_of(trace))
+        ]
     maker = GraphMaker(trace, Labeller(trace.features, trace.states, groups), options.discount)
     offered = sorted({count, *range(1, len(final.trees[method][:OFFERED_NODES]) + 1)})
     sizes = []
@@ -126,11 +141,17 @@ def summarize(
         nodes=chosen.nodes,
         edges=chosen.edges,
         tree=chosen.tree,
-        fidelity=_fidelity(trials, method, count, holdout or trace, trace, groups),
+        fidelity=_fidelity(trials, method, count, tested or trace),
+        action_part=options.part,
         sizes=sizes,
         criticality_measure=maker.measure,
     )
     summary.fidelity.source = source
+    summary.fidelity.labels = label_fidelity(trials, method, count, trace.features, groups)
+    guessed = holdout or trace
+    if guessed.probabilities is not None:
+        hits = guessed.probabilities.argmax(axis=1) == guessed.actions
+        summary.fidelity.likeliest_action = hits.mean()
     summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
     if tested and np.array_equal(tested.states, trace.states):
         summary.notes.append("The second trace has the very same states, so it shows nothing new.")
@@ -175,7 +196,7 @@ def _choose(
     def score(count: int) -> float:
         nodes = place(trees[count - 1], trace.states)
         accuracy = value_score(nodes, trace, options.discount) + action_entropy(nodes, trace)
-        return accuracy + NODE_PRICE * count
+        return accuracy + unexplained(nodes, amounts_of(trace)) + NODE_PRICE * count
 
     return min(counts, key=score)
 
@@ -185,22 +206,17 @@ def _luck(trace: Trace) -> float:
     return 3 / len(trace.actions)
 
 
-def _fidelity(
-    trials: Sequence[Trial],
-    method: Method,
-    count: int,
-    guessed: Trace,
-    trace: Trace,
-    groups: Sequence[Group],
-) -> pb.Fidelity:
+def _fidelity(trials: Sequence[Trial], method: Method, count: int, guessed: Trace) -> pb.Fidelity:
     fidelity = pb.Fidelity(
         graph=graph_fidelity(trials, method, count),
-        labels=label_fidelity(trials, method, count, trace.features, groups),
         commonest_action=graph_fidelity(trials, method, 1),
         step_count=len(guessed.actions),
     )
-    if guessed.probabilities is not None:
-        fidelity.likeliest_action = (guessed.probabilities.argmax(1) == guessed.actions).mean()
+    if ranges := guessed.action_ranges:
+        names = [name for name, cuts in zip(ranges.names, ranges.cuts, strict=True) if cuts]
+        errors = (amount_errors(trials, method, nodes) for nodes in (count, 1))
+        for name, graph, median in zip(names, *errors, strict=True):
+            fidelity.amount_errors.add(name=name, graph=graph, median=median)
     return fidelity
 
 
@@ -215,16 +231,22 @@ def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[s
         )
     if LIVES in [f.name for f in trace.features] and not options.predicates_only:
         notes.append(f"States are not grouped by `{LIVES}`, unless a predicate names it.")
+    if scene_measures(trace.features):
+        notes.append(UNITS)
     if summary.step_count < 200:
         notes.append(f"With only {summary.step_count} steps, every figure is rough.")
     if trace.actions.min() == trace.actions.max():
         notes.append("The agent takes the same action at every step.")
-    elif summary.fidelity.graph < summary.fidelity.commonest_action + 0.02 and options.nodes != 1:
-        notes.append("The graph guesses actions hardly better than always guessing the commonest.")
+    elif not beats_guessing(summary.fidelity) and options.nodes != 1:
+        notes.append(
+            "The graph guesses actions hardly better than always guessing the commonest. The "
+            "agent may act at random, or on something that the trace lacks; or there are too few "
+            "episodes to tell."
+        )
     if not np.ptp(trace.states, axis=0).any():
         notes.append("Every step has the same state, so there is one node.")
     elif len(summary.nodes) == MAX_NODES != options.nodes:
         notes.append(f"A graph has at most {MAX_NODES} nodes.")
-    elif len(summary.nodes) < (options.nodes or 2) and not options.height:
+    elif summary.sizes[-1].node_count < (options.nodes or 2) and not options.height:
         notes.append("The graph is no larger, since no further cut parts enough steps that differ.")
     return notes

@@ -67,6 +67,14 @@ def paths(tree: Fork[Q] | None) -> Iterator[tuple[tuple[Q, bool], ...]]:
             yield ((tree.question, answer), *rest)
 
 
+def follows(path: Path, states: States) -> Mask:
+    """Whether each state gives all the answers of `path`."""
+    inside = np.ones(len(states), bool)
+    for question, answer in path:
+        inside &= question(states) == answer
+    return inside
+
+
 def size(tree: Fork[Q] | None) -> int:
     return 1 if tree is None else size(tree.yes) + size(tree.no)
 

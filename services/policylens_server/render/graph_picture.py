@@ -113,6 +113,9 @@ def _box(view: GraphView, node: pb.GraphNode) -> str:
         rows.append(
             f'<td bgcolor="{view.colour(action)}" cellpadding="{2 if rank else 4}">{words}</td>'
         )
+    if amounts := view.amounts(node):
+        words = "<br/>".join(_wrap(amounts, LINE_LENGTH))
+        rows.append(f'<td><font point-size="11" color="{QUIET}">{words}</font></td>')
     return _table(rows)
 
 

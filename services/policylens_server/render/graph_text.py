@@ -13,9 +13,11 @@ EXITS_TOLD = 3
 def to_text(summary: pb.Summary) -> str:
     view = GraphView(summary)
     lines = [
+        *filter(None, [view.warning()]),
         f"{view.title}: {view.extent()}, by {METHODS.get(summary.method, 'an unknown method')}",
         *textwrap.wrap(
-            f"{view.verdict()} Going by the labels alone gets {percent(summary.fidelity.labels)}; "
+            f"{view.verdict().removeprefix(view.warning()).lstrip()} "
+            f"Going by the labels alone gets {percent(summary.fidelity.labels)}; "
             f"a label is true of {percent(view.label_truth())} of its node's steps, on average.",
             width=100,
         ),
@@ -40,6 +42,7 @@ def to_text(summary: pb.Summary) -> str:
             "",
             f"Node {node.id}: {printable(node.label)}  [{'; '.join(facts)}]",
             f"  does:        {', '.join(does)}",
+            *([f"  typically:   {view.amounts(node)}"] if node.amounts else []),
             f"  then:        {', '.join(exits)}",
             f"  in the end:  {ends}",
         ]

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.fidelity import beats_guessing
 
 # Tints of Okabe and Ito's colours. Colour only ever repeats what the words say.
 COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")
@@ -58,7 +59,8 @@ class GraphView:
 
     @property
     def title(self) -> str:
-        return printable(self.summary.display_name) or "Policy graph"
+        title, part = self.summary.display_name or "Policy graph", self.summary.action_part
+        return printable(f"{title} ({part} only)" if part else title)
 
     def colour(self, action: int) -> str:
         return self._colours.get(action, OTHER_COLOUR)
@@ -102,13 +104,35 @@ class GraphView:
         steps, episodes = self.summary.step_count, self.summary.episode_count
         return f"{steps:,} steps in {episodes:,} episode{'s' * (episodes != 1)}"
 
+    def warning(self) -> str:
+        """What must be said before anything else, if the graph tells nothing."""
+        fidelity = pb.Fidelity()
+        fidelity.CopyFrom(self.summary.fidelity)
+        fidelity.graph = self.fidelity
+        if beats_guessing(fidelity) or fidelity.commonest_action == 1:
+            return ""
+        return "This graph predicts no better than always guessing the commonest action."
+
     def verdict(self) -> str:
         fidelity = self.summary.fidelity
-        return (
+        sentences = [
+            self.warning(),
             f"The graph predicts {percent(self.fidelity)} of the agent's actions on "
             f"{SOURCES.get(fidelity.source, 'other steps')}; always guessing the commonest action "
-            f"gets {percent(fidelity.commonest_action)}."
-        )
+            f"gets {percent(fidelity.commonest_action)}.",
+        ]
+        if len(self.nodes) == len(self.summary.nodes):
+            sentences += [
+                f"It misses {printable(error.name)} by {error.graph:.3g} on average; always "
+                f"guessing the median misses by {error.median:.3g}."
+                for error in fidelity.amount_errors
+            ]
+        return " ".join(filter(None, sentences))
+
+    def amounts(self, node: pb.GraphNode) -> str:
+        """Of a continuous action, as in "torque about -1.8"."""
+        parts = zip(self.summary.fidelity.amount_errors, node.amounts, strict=False)
+        return ", ".join(f"{printable(part.name)} about {amount:.2g}" for part, amount in parts)
 
     def legend(self) -> list[str]:
         lines = [

@@ -11,11 +11,13 @@ from policylens_server.traces.table import listing
 from policylens_server.traces.trace import Action, ActionRanges
 
 DEFAULT_RANGES = 3  # low, middle and high
+EVEN_ENOUGH = 0.2  # ranges of equal width are kept if their steps are this near to equal too
+ROUNDING = 0.05  # of a range's steps, which a cut may misplace to save a digit
 MOST_GROUPS = 32  # a graph with more actions than this cannot be read
 
 
 def choose_ranges(names: Sequence[str], values: NDArray[np.float64], count: int) -> ActionRanges:
-    """Cut each part of the action evenly or, where that makes too many groups, the liveliest."""
+    """Cut each part of the action or, where that makes too many groups, those that vary most."""
     most_parts = max(1, int(math.log(MOST_GROUPS + 0.5, count)))
     liveliest = np.sort(np.argsort(-values.std(axis=0), kind="stable")[:most_parts])
     cuts = [_cuts(values[:, i], count) if i in liveliest else () for i in range(len(names))]
@@ -38,7 +40,7 @@ def action_table(ranges: ActionRanges) -> tuple[Action, ...]:
 def describe(ranges: ActionRanges) -> str:
     parts = list(zip(ranges.names, ranges.cuts, strict=True))
     cut = [f"{name} at {' and '.join(f'{c:.15g}' for c in cuts)}" for name, cuts in parts if cuts]
-    note = "Continuous actions are grouped into ranges of equal width"
+    note = "Continuous actions are grouped into ranges with about as many steps each"
     note += f", by cutting {'; '.join(cut)}." if cut else "."
     if whole := [name for name, cuts in parts if not cuts]:
         note += f" The parts that vary least are not cut: {listing(whole)}."
@@ -46,12 +48,36 @@ def describe(ranges: ActionRanges) -> str:
 
 
 def _cuts(values: NDArray[np.float64], count: int) -> tuple[float, ...]:
-    low, high = np.quantile(values, [0.01, 0.99]).tolist()  # a few outliers must not set the scale
+    """Round numbers that leave about as many steps in each range."""
+    ordered = np.sort(values)
+    low, high = np.quantile(ordered, [0.01, 0.99]).tolist()  # a few outliers must not set the scale
     if not high - low > 1e-12 * max(1, abs(high)):
         return ()
     width = (high - low) / count
-    digits = 1 - math.floor(math.log10(width))
-    return tuple(round(low + width * i, digits) + 0.0 for i in range(1, count))
+    even = [
+        round(low + width * i, 1 - math.floor(math.log10(width))) + 0.0 for i in range(1, count)
+    ]
+    shares = np.diff([0, *np.searchsorted(ordered, even), len(ordered)]) / len(ordered)
+    if abs(shares * count - 1).max() < EVEN_ENOUGH:
+        return tuple(even)
+    # A thousandth of the scale is the finest cut: below that a controller is merely at rest.
+    coarsest = -math.floor(math.log10(high - low))
+    candidates = [np.unique(ordered.round(coarsest + extra)) for extra in range(4)]
+    cuts: list[float] = []
+    done = 0
+    for left in range(count, 1, -1):
+        # Many steps may share one amount, such as a limit, so share out those that are left.
+        wanted, best = done + (len(ordered) - done) / left, None
+        for options in candidates:
+            below = np.searchsorted(ordered, options)
+            misses = np.where((done < below) & (below < len(ordered)), abs(below - wanted), np.inf)
+            at = int(misses.argmin())
+            if misses[at] < (best[0] - ROUNDING * len(ordered) / count if best else np.inf):
+                best = misses[at], float(options[at]), int(below[at])
+        if best:
+            cuts.append(best[1] + 0.0)
+            done = best[2]
+    return tuple(cuts)
 
 
 def _names(name: str, cuts: tuple[float, ...]) -> list[str]:

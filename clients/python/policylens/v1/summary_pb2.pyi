@@ -126,6 +126,7 @@ class Summary(_message.Message):
     SIZES_FIELD_NUMBER: _builtins.int
     CRITICALITY_MEASURE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    ACTION_PART_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`summaries/{id}`."""
     format_version: _builtins.int
@@ -140,6 +141,8 @@ class Summary(_message.Message):
     episode_count: _builtins.int
     criticality_measure: Global___CriticalityMeasure.ValueType
     """What `GraphNode.criticality` measures."""
+    action_part: _builtins.str
+    """The one part of the actions that the graph is about, if not the whole."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -191,10 +194,11 @@ class Summary(_message.Message):
         sizes: _abc.Iterable[Global___GraphSize] | None = ...,
         criticality_measure: Global___CriticalityMeasure.ValueType = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        action_part: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "fidelity", b"fidelity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "method", b"method", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_part", b"action_part", "actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "method", b"method", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -208,7 +212,10 @@ class StateFeature(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
+    label: _builtins.str
+    """What a sentence calls it, if not by its name: `image[3,5,0]` for `image_78`."""
     @_builtins.property
     def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """Empty for a number."""
@@ -218,10 +225,11 @@ class StateFeature(_message.Message):
         *,
         name: _builtins.str = ...,
         categories: _abc.Iterable[_builtins.str] | None = ...,
+        label: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "label", b"label", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -308,6 +316,7 @@ class GraphNode(_message.Message):
     OUTCOME_SHARES_FIELD_NUMBER: _builtins.int
     LIKELIEST_PATH_FIELD_NUMBER: _builtins.int
     TYPICAL_STEPS_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     label: _builtins.str
     """A short phrase that differs from every other node's: `clauses`, joined by commas."""
@@ -350,6 +359,10 @@ class GraphNode(_message.Message):
     def typical_steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___TraceStep]:
         """Steps near the middle of the node that take its action."""
 
+    @_builtins.property
+    def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For continuous actions: the median of each of `Fidelity.amount_errors`' parts."""
+
     def __init__(
         self,
         *,
@@ -371,10 +384,11 @@ class GraphNode(_message.Message):
         outcome_shares: _abc.Iterable[Global___OutcomeShare] | None = ...,
         likeliest_path: _abc.Iterable[_builtins.int] | None = ...,
         typical_steps: _abc.Iterable[Global___TraceStep] | None = ...,
+        amounts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "criticality", b"criticality", "expected_return", b"expected_return", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "action", b"action", "action_shares", b"action_shares", "clauses", b"clauses", "critical", b"critical", "criticality", b"criticality", "description", b"description", "expected_return", b"expected_return", "id", b"id", "label", b"label", "label_precision", b"label_precision", "label_truth", b"label_truth", "likeliest_path", b"likeliest_path", "outcome_shares", b"outcome_shares", "rule", b"rule", "start_probability", b"start_probability", "step_count", b"step_count", "typical_steps", b"typical_steps", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "action", b"action", "action_shares", b"action_shares", "amounts", b"amounts", "clauses", b"clauses", "critical", b"critical", "criticality", b"criticality", "description", b"description", "expected_return", b"expected_return", "id", b"id", "label", b"label", "label_precision", b"label_precision", "label_truth", b"label_truth", "likeliest_path", b"likeliest_path", "outcome_shares", b"outcome_shares", "rule", b"rule", "start_probability", b"start_probability", "step_count", b"step_count", "typical_steps", b"typical_steps", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__criticality: _TypeAlias = _typing.Literal["criticality"]  # noqa: Y015
     _WhichOneofArgType__criticality: _TypeAlias = _typing.Literal["_criticality", b"_criticality"]  # noqa: Y015
@@ -626,6 +640,7 @@ class Fidelity(_message.Message):
     LIKELIEST_ACTION_FIELD_NUMBER: _builtins.int
     STEP_COUNT_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
+    AMOUNT_ERRORS_FIELD_NUMBER: _builtins.int
     graph: _builtins.float
     """Guess the commonest action of the state's node."""
     labels: _builtins.float
@@ -638,6 +653,10 @@ class Fidelity(_message.Message):
     """
     step_count: _builtins.int
     source: Global___FidelitySource.ValueType
+    @_builtins.property
+    def amount_errors(self) -> _containers.RepeatedCompositeFieldContainer[Global___AmountError]:
+        """For continuous actions, one for each part."""
+
     def __init__(
         self,
         *,
@@ -647,16 +666,46 @@ class Fidelity(_message.Message):
         likeliest_action: _builtins.float | None = ...,
         step_count: _builtins.int = ...,
         source: Global___FidelitySource.ValueType = ...,
+        amount_errors: _abc.Iterable[Global___AmountError] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_likeliest_action", b"_likeliest_action", "likeliest_action", b"likeliest_action"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_likeliest_action", b"_likeliest_action", "commonest_action", b"commonest_action", "graph", b"graph", "labels", b"labels", "likeliest_action", b"likeliest_action", "source", b"source", "step_count", b"step_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_likeliest_action", b"_likeliest_action", "amount_errors", b"amount_errors", "commonest_action", b"commonest_action", "graph", b"graph", "labels", b"labels", "likeliest_action", b"likeliest_action", "source", b"source", "step_count", b"step_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__likeliest_action: _TypeAlias = _typing.Literal["likeliest_action"]  # noqa: Y015
     _WhichOneofArgType__likeliest_action: _TypeAlias = _typing.Literal["_likeliest_action", b"_likeliest_action"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__likeliest_action) -> _WhichOneofReturnType__likeliest_action | None: ...
 
 Global___Fidelity: _TypeAlias = Fidelity  # noqa: Y015
+
+@_typing.final
+class AmountError(_message.Message):
+    """How far a guess is from one part of a continuous action, on average and in its own units."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    GRAPH_FIELD_NUMBER: _builtins.int
+    MEDIAN_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    graph: _builtins.float
+    """Guess the median of the state's node."""
+    median: _builtins.float
+    """Always guess the median of all steps."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        graph: _builtins.float = ...,
+        median: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["graph", b"graph", "median", b"median", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___AmountError: _TypeAlias = AmountError  # noqa: Y015
 
 @_typing.final
 class GraphSize(_message.Message):
@@ -920,11 +969,16 @@ class Comparison(_message.Message):
     ACTIONS_FIELD_NUMBER: _builtins.int
     DIFFERENCE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    FIRST_RESULTS_FIELD_NUMBER: _builtins.int
+    SECOND_RESULTS_FIELD_NUMBER: _builtins.int
+    FAILURE_DEFINITION_FIELD_NUMBER: _builtins.int
     first: _builtins.str
     """The display names of the two traces."""
     second: _builtins.str
     difference: _builtins.float
     """Of the steps in states that both agents visit, the share where they clearly differ."""
+    failure_definition: _builtins.str
+    """What counts as a failure for both agents, in a sentence."""
     @_builtins.property
     def regions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ComparedRegion]:
         """They cover every state. In the order of their verdicts, then the most visited first."""
@@ -933,6 +987,10 @@ class Comparison(_message.Message):
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[Global___AgentAction]: ...
     @_builtins.property
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def first_results(self) -> Global___AgentResults: ...
+    @_builtins.property
+    def second_results(self) -> Global___AgentResults: ...
     def __init__(
         self,
         *,
@@ -942,16 +1000,62 @@ class Comparison(_message.Message):
         actions: _abc.Iterable[Global___AgentAction] | None = ...,
         difference: _builtins.float | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        first_results: Global___AgentResults | None = ...,
+        second_results: Global___AgentResults | None = ...,
+        failure_definition: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "difference", b"difference"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "difference", b"difference", "first_results", b"first_results", "second_results", b"second_results"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "difference", b"difference", "first", b"first", "notes", b"notes", "regions", b"regions", "second", b"second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "difference", b"difference", "failure_definition", b"failure_definition", "first", b"first", "first_results", b"first_results", "notes", b"notes", "regions", b"regions", "second", b"second", "second_results", b"second_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__difference: _TypeAlias = _typing.Literal["difference"]  # noqa: Y015
     _WhichOneofArgType__difference: _TypeAlias = _typing.Literal["_difference", b"_difference"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__difference) -> _WhichOneofReturnType__difference | None: ...
 
 Global___Comparison: _TypeAlias = Comparison  # noqa: Y015
+
+@_typing.final
+class AgentResults(_message.Message):
+    """How well one agent does."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    EPISODE_COUNT_FIELD_NUMBER: _builtins.int
+    MEAN_LENGTH_FIELD_NUMBER: _builtins.int
+    MEAN_RETURN_FIELD_NUMBER: _builtins.int
+    FAILURE_RATE_FIELD_NUMBER: _builtins.int
+    FAILURE_COUNT_FIELD_NUMBER: _builtins.int
+    episode_count: _builtins.int
+    mean_length: _builtins.float
+    mean_return: _builtins.float
+    """Undiscounted. Not set if the trace has no rewards."""
+    failure_rate: _builtins.float
+    """The share of episodes that fail, or that hold a failure. Not set if nothing tells them apart."""
+    failure_count: _builtins.int
+    """More than the episodes that fail, where an episode can hold several, such as lost lives."""
+    def __init__(
+        self,
+        *,
+        episode_count: _builtins.int = ...,
+        mean_length: _builtins.float = ...,
+        mean_return: _builtins.float | None = ...,
+        failure_rate: _builtins.float | None = ...,
+        failure_count: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate", "_mean_return", b"_mean_return", "failure_rate", b"failure_rate", "mean_return", b"mean_return"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate", "_mean_return", b"_mean_return", "episode_count", b"episode_count", "failure_count", b"failure_count", "failure_rate", b"failure_rate", "mean_length", b"mean_length", "mean_return", b"mean_return"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__failure_rate: _TypeAlias = _typing.Literal["failure_rate"]  # noqa: Y015
+    _WhichOneofArgType__failure_rate: _TypeAlias = _typing.Literal["_failure_rate", b"_failure_rate"]  # noqa: Y015
+    _WhichOneofReturnType__mean_return: _TypeAlias = _typing.Literal["mean_return"]  # noqa: Y015
+    _WhichOneofArgType__mean_return: _TypeAlias = _typing.Literal["_mean_return", b"_mean_return"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__failure_rate) -> _WhichOneofReturnType__failure_rate | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__mean_return) -> _WhichOneofReturnType__mean_return | None: ...
+
+Global___AgentResults: _TypeAlias = AgentResults  # noqa: Y015
 
 @_typing.final
 class ComparedRegion(_message.Message):
@@ -969,7 +1073,7 @@ class ComparedRegion(_message.Message):
         VERDICT_DIFFERENT: ComparedRegion._Verdict.ValueType  # 1
         """In most of the region, and in the region as a whole, beyond what chance explains."""
         VERDICT_PARTLY_DIFFERENT: ComparedRegion._Verdict.ValueType  # 2
-        """In at least a fifth of it."""
+        """In at least a fifth of it, or completely in a small part that is not listed."""
         VERDICT_ALIKE: ComparedRegion._Verdict.ValueType  # 3
         VERDICT_UNSHARED: ComparedRegion._Verdict.ValueType  # 4
         """For the most part only one of the agents goes there."""
@@ -979,7 +1083,7 @@ class ComparedRegion(_message.Message):
     VERDICT_DIFFERENT: ComparedRegion.Verdict.ValueType  # 1
     """In most of the region, and in the region as a whole, beyond what chance explains."""
     VERDICT_PARTLY_DIFFERENT: ComparedRegion.Verdict.ValueType  # 2
-    """In at least a fifth of it."""
+    """In at least a fifth of it, or completely in a small part that is not listed."""
     VERDICT_ALIKE: ComparedRegion.Verdict.ValueType  # 3
     VERDICT_UNSHARED: ComparedRegion.Verdict.ValueType  # 4
     """For the most part only one of the agents goes there."""
