@@ -45,6 +45,31 @@ def test_a_region_that_holds_an_unlisted_difference_is_not_called_alike():
     assert "ask for more regions" in comparison.notes[-1]
 
 
+def test_both_agents_are_judged_by_one_definition_of_failure():
+    def agent(returns, **columns):
+        rewards = np.repeat(returns, 2) / 2
+        columns = {"x": rewards * 0, **columns}
+        return make_trace(columns, rewards * 0, length=2, rewards=rewards)
+
+    flawed, sound = agent([10, 9, 8, 9] * 9 + [-200] * 4), agent([10, 9, 8, 7] * 5)
+    comparison = compare(flawed, sound, make_spec())
+    a, b = comparison.first_results, comparison.second_results
+    assert (a.mean_return, a.failure_rate, a.failure_count) == (-11.9, 0.1, 4)
+    assert (b.mean_return, b.failure_rate, b.episode_count) == (8.5, 0, 20)
+    assert (
+        compare(flawed, sound, make_spec(), failed="return < 9").second_results.failure_rate == 0.5
+    )
+
+    mortal, careful = agent([1, 1], lives=[3, 2, 3, 3]), agent([1, 1], lives=[3] * 4)
+    comparison = compare(mortal, careful, make_spec())
+    assert comparison.failures_within_episodes and "lost life" in comparison.failure_definition
+    assert (comparison.first_results.failure_count, comparison.second_results.failure_count) == (
+        1,
+        0,
+    )
+    assert not compare(gridded(0), gridded(1), make_spec()).first_results.HasField("failure_rate")
+
+
 def test_a_narrow_box_is_found_among_states_that_never_repeat():
     def agent(seed, flawed):
         x, y, noise = np.random.default_rng(seed).uniform(-1, 1, (3, 12_000))

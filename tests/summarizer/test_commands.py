@@ -43,9 +43,15 @@ def test_check_names_dead_predicates_and_uncovered_steps(command, drive, spec):
     assert [line for line in lines if line.startswith("speed") and "uncovered: episode 0" in line]
 
 
+def test_a_part_that_the_actions_lack_is_refused_in_a_line(command, drive):
+    assert "no part 'firing'" in command.fails("summarize", drive(), "--part", "firing")
+
+
 def test_compare_speaks_in_the_specs_words(command, drive, spec):
     a, b = drive("a.csv", steps=1000), drive("b.csv", seed=1, limit=100, steps=1000)
-    differences = command("compare", a, b, "--predicates", spec).split("\n\n")[1]
+    printed = command("compare", a, b, "--predicates", spec, "--failed", "length > 0")
+    heading, differences = printed.split("\n\n")[:2]
+    assert re.search(r"^B: (\d+) episodes of \d+ steps.*, \1 failed \(100%\)\.$", heading, re.M)
     assert re.sub(r" \(\d+ steps\)", "", differences).splitlines() == [
         "They differ:",
         "  fast, the light is green",

@@ -13,7 +13,7 @@ from policylens_cli.output import Json, as_dict, print_table
 from policylens_cli.trace_options import Column, Predicates, parse_columns
 
 if TYPE_CHECKING:
-    from policylens.v1.summary_pb2 import Comparison, RegionVisits
+    from policylens.v1.summary_pb2 import AgentResults, Comparison, RegionVisits
 
 app = typer.Typer()
 HEADINGS = {  # by ComparedRegion.Verdict
@@ -30,6 +30,9 @@ def compare(
     second: Annotated[str, typer.Argument(metavar="B", help="Another agent's.")],
     predicates: Predicates = None,
     regions: Annotated[int, typer.Option(min=1, max=64, help="At most this many.")] = 10,
+    failed: Annotated[
+        str, typer.Option(metavar="EXPR", help='What a failure is, such as "return < 0".')
+    ] = "",
     column: Column = None,
     as_json: Json = False,
     server: Server = None,
@@ -38,12 +41,30 @@ def compare(
     columns = parse_columns(column)
     with connect(server, "summarizer") as client:
         comparison = client.compare(
-            first, second, predicates=predicates, regions=regions, columns=columns
+            first, second, predicates=predicates, regions=regions, failed=failed, columns=columns
         )
     if as_json:
         print(json.dumps(as_dict(comparison), indent=2))
     else:
         _print_comparison(comparison)
+
+
+def _percent(share: float) -> str:
+    """A small share is not rounded to nothing."""
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def _results(results: AgentResults, within_episodes: bool) -> str:
+    episodes, count = results.episode_count, results.failure_count
+    facts = [f"{episodes:,} episode{'s' * (episodes != 1)} of {results.mean_length:,.0f} steps"]
+    if results.HasField("mean_return"):
+        facts.append(f"mean return {results.mean_return:,.5g}")
+    if results.HasField("failure_rate") and within_episodes:
+        rate = 1000 * count / (episodes * results.mean_length)
+        facts.append(f"{count:,} failure{'s' * (count != 1)} ({rate:.2g} in 1,000 steps)")
+    elif results.HasField("failure_rate"):
+        facts.append(f"{count:,} failed ({_percent(results.failure_rate)})")
+    return ", ".join(facts)
 
 
 def _print_comparison(comparison: Comparison) -> None:
@@ -55,8 +76,12 @@ def _print_comparison(comparison: Comparison) -> None:
         return f"{actions} ({visits.step_count:,} steps)" if actions else "never here"
 
     lines = [f"A is {comparison.first} and B is {comparison.second}."]
+    for agent, results in (("A", comparison.first_results), ("B", comparison.second_results)):
+        if results.episode_count:
+            lines.append(f"{agent}: {_results(results, comparison.failures_within_episodes)}.")
+    lines += filter(None, [comparison.failure_definition])
     if comparison.HasField("difference"):
-        share = f"{comparison.difference:.0%}"
+        share = _percent(comparison.difference)
         lines.append(f"They act differently at {share} of the steps in states that both visit.")
     lines += comparison.notes
     for verdict, regions in itertools.groupby(comparison.regions, lambda region: region.verdict):

@@ -46,6 +46,13 @@ def summarize(
     predicates_only: Annotated[
         bool, typer.Option("--predicates-only", help="Make no cut that the spec cannot express.")
     ] = False,
+    part: Annotated[
+        str,
+        typer.Option(
+            help="Only this part of the actions: moving, firing, words such as LEFT,RIGHT, "
+            "or one of several action columns."
+        ),
+    ] = "",
     holdout: Annotated[
         str | None,
         typer.Option(metavar="TRACE", help="Measure fidelity on this, not on episodes set aside."),
@@ -72,6 +79,7 @@ def summarize(
             trace,
             predicates=predicates,
             predicates_only=predicates_only,
+            part=part,
             holdout=holdout,
             nodes=nodes,
             height=height,

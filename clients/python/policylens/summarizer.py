@@ -67,6 +67,7 @@ class SummarizerCalls(JobCalls):
         *,
         predicates: AnySpec | None = None,
         predicates_only: bool = False,
+        part: str = "",
         holdout: AnyTrace | None = None,
         nodes: int | None = None,
         height: int | None = None,
@@ -82,6 +83,7 @@ class SummarizerCalls(JobCalls):
             trace: The steps to summarize.
             predicates: Your words for states.
             predicates_only: Makes no cut that the predicates cannot express.
+            part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
             holdout: Steps to measure fidelity on, in place of episodes set aside.
             nodes: At most this many nodes.
             height: At most this many questions about a state.
@@ -96,6 +98,7 @@ class SummarizerCalls(JobCalls):
         request = api.CreateSummaryRequest(
             predicates=_source(predicates),
             predicates_only=predicates_only,
+            action_part=part,
             method=METHODS[method],
             node_count=nodes or 0,
             height=height or 0,
@@ -158,15 +161,17 @@ class SummarizerCalls(JobCalls):
         *,
         predicates: AnySpec | None = None,
         regions: int | None = None,
+        failed: str = "",
         columns: Columns | None = None,
     ) -> Comparison:
         """Where the agents of two traces act differently, in at most `regions` regions.
 
         A summary stands for the stored trace that it was made from. `predicates` word the regions,
-        and `columns` applies to both files. Files are not kept.
+        and `columns` applies to both files. Files are not kept. Each agent's failure rate goes by
+        `failed`, a predicate such as `return < 0`; by default the bad episodes are picked.
         """
         request = api.CompareTracesRequest(
-            predicates=_source(predicates), region_count=regions or 0
+            predicates=_source(predicates), region_count=regions or 0, failed=failed
         )
         with ExitStack() as uploads:
             request.first = self._name(self._trace_of(first), columns, uploads)

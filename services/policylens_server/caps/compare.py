@@ -22,6 +22,7 @@ from policylens_server.caps.locate import MAX_NODES
 from policylens_server.caps.messages import action_messages
 from policylens_server.caps.pockets import PooledSteps, find_pockets
 from policylens_server.caps.predicates import Group, compile_groups, name_actions
+from policylens_server.caps.results import results_of
 from policylens_server.caps.scores import tally
 from policylens_server.caps.tree import Among, Below, Path, Rows, Tree, follows, place, size
 from policylens_server.errors import InvalidInputError
@@ -44,13 +45,15 @@ UNSHARED, ALIKE = 0, 1  # any higher verdict stands for a pair of actions
 
 
 def compare(
-    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = REGIONS
+    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = REGIONS, failed: str = ""
 ) -> pb.Comparison:
     if not 1 <= regions <= MAX_NODES:
         raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
     first = replace(first, features=_all_categories(first, second))
     first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
     groups = compile_groups(spec, first.features)
+    comparison = results_of(first, second, failed)
+    comparison.actions.extend(action_messages(second.action_table))
     steps, weights = _pool(first, second)
     states = steps.states
 
@@ -82,9 +85,8 @@ def compare(
     verdicts, by_step = _judge_regions(steps, cells, places, len(labels), np.ones_like(shown))
     pocketed = _place(tree, untold, states) >= size(tree)
     by_step[pocketed] = ALIKE + 1
-    comparison = pb.Comparison(
-        actions=action_messages(second.action_table), difference=_difference(by_step, weights)
-    )
+    if shared := weights[by_step != UNSHARED].sum():
+        comparison.difference = weights[by_step > ALIKE].sum() / shared
     whole = [(trace, _place(tree, listed, trace.states)) for trace in (first, second)]
     for index in np.unique(places).tolist():
         label, verdict, is_pocket = labels[index], verdicts[index], index >= size(tree)
@@ -204,11 +206,6 @@ def _verdicts(counts: Rows) -> Rows:
 def _cost(leaves: Rows, verdicts: Rows) -> float:
     counts = tally(leaves, verdicts, leaves.max() + 1, verdicts.max() + 1)
     return REGION_PRICE * len(counts) - float(counts.max(axis=1).sum() / counts.sum())
-
-
-def _difference(verdicts: Rows, weights: Floats) -> float | None:
-    shared = weights[verdicts != UNSHARED].sum()
-    return float(weights[verdicts > ALIKE].sum() / shared) if shared else None
 
 
 def _region_verdict(cells: Rows, overall: Rows) -> Region.Verdict.ValueType:

@@ -50,6 +50,8 @@ class SceneMeasure:
         So -0.0 and 0.0 are different bounds, which put 0 above and below them.
         """
         low_side, high_side = (math.copysign(1, bound) for bound in (low, high))
+        if self.kind in _PLACES and (high == 0 or (low, high) == (0, math.inf)):
+            return f"{'no ' * (high == 0)}{self.concept} in view"
         if low_side != high_side:  # 0 is inside, so say what is not so: that holds if unseen too
             beyond = [self._over(bound) for bound in (low, high) if math.isfinite(bound)]
             if len(beyond) == 2:

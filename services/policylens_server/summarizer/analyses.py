@@ -24,7 +24,12 @@ def summary_of(
 def options_of(request: api.CreateSummaryRequest) -> SummaryOptions:
     discount = request.discount if request.HasField("discount") else SummaryOptions.discount
     return SummaryOptions(
-        request.method, request.node_count, request.height, discount, request.predicates_only
+        request.method,
+        request.node_count,
+        request.height,
+        discount,
+        request.predicates_only,
+        request.action_part,
     )
 
 
@@ -37,7 +42,9 @@ def comparison_of(
     request: api.CompareTracesRequest, traces: list[Trace], progress: ProgressCallback
 ) -> Comparison:
     first, second = traces
-    return compare(first, second, request.predicates.spec, request.region_count or REGIONS)
+    return compare(
+        first, second, request.predicates.spec, request.region_count or REGIONS, request.failed
+    )
 
 
 def suggested_spec(_: Empty, traces: list[Trace], progress: ProgressCallback) -> PredicateSpec:

@@ -320,11 +320,14 @@ class CompareTracesRequest(_message.Message):
     SECOND_FIELD_NUMBER: _builtins.int
     PREDICATES_FIELD_NUMBER: _builtins.int
     REGION_COUNT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
     first: _builtins.str
     """Stored traces with the same features."""
     second: _builtins.str
     region_count: _builtins.int
     """The most regions; 10 by default."""
+    failed: _builtins.str
+    """What a failure is, such as `return < 0`. By default the bad episodes of both are picked."""
     @_builtins.property
     def predicates(self) -> Global___PredicateSource: ...
     def __init__(
@@ -334,10 +337,11 @@ class CompareTracesRequest(_message.Message):
         second: _builtins.str = ...,
         predicates: Global___PredicateSource | None = ...,
         region_count: _builtins.int = ...,
+        failed: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["predicates", b"predicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "predicates", b"predicates", "region_count", b"region_count", "second", b"second"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "first", b"first", "predicates", b"predicates", "region_count", b"region_count", "second", b"second"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -357,6 +361,7 @@ class CreateSummaryRequest(_message.Message):
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PREDICATES_ONLY_FIELD_NUMBER: _builtins.int
+    ACTION_PART_FIELD_NUMBER: _builtins.int
     trace: _builtins.str
     """A stored trace."""
     holdout: _builtins.str
@@ -374,6 +379,10 @@ class CreateSummaryRequest(_message.Message):
     """A retry with the same id returns the same job."""
     predicates_only: _builtins.bool
     """Make only cuts that the predicates express, whatever that costs in fidelity."""
+    action_part: _builtins.str
+    """Summarize only this part of the actions: `moving`, `firing`, some of the words in their names
+    (`LEFT,RIGHT`), or the name or number of one of several action columns.
+    """
     @_builtins.property
     def predicates(self) -> Global___PredicateSource:
         """Without predicates, labels state thresholds."""
@@ -391,10 +400,11 @@ class CreateSummaryRequest(_message.Message):
         display_name: _builtins.str = ...,
         request_id: _builtins.str = ...,
         predicates_only: _builtins.bool = ...,
+        action_part: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "predicates", b"predicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "node_count", b"node_count", "predicates", b"predicates", "predicates_only", b"predicates_only", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "action_part", b"action_part", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "node_count", b"node_count", "predicates", b"predicates", "predicates_only", b"predicates_only", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__discount: _TypeAlias = _typing.Literal["discount"]  # noqa: Y015
     _WhichOneofArgType__discount: _TypeAlias = _typing.Literal["_discount", b"_discount"]  # noqa: Y015

@@ -972,6 +972,7 @@ class Comparison(_message.Message):
     FIRST_RESULTS_FIELD_NUMBER: _builtins.int
     SECOND_RESULTS_FIELD_NUMBER: _builtins.int
     FAILURE_DEFINITION_FIELD_NUMBER: _builtins.int
+    FAILURES_WITHIN_EPISODES_FIELD_NUMBER: _builtins.int
     first: _builtins.str
     """The display names of the two traces."""
     second: _builtins.str
@@ -979,6 +980,8 @@ class Comparison(_message.Message):
     """Of the steps in states that both agents visit, the share where they clearly differ."""
     failure_definition: _builtins.str
     """What counts as a failure for both agents, in a sentence."""
+    failures_within_episodes: _builtins.bool
+    """A failure is a step, such as a lost life, and an episode may hold several."""
     @_builtins.property
     def regions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ComparedRegion]:
         """They cover every state. In the order of their verdicts, then the most visited first."""
@@ -1003,10 +1006,11 @@ class Comparison(_message.Message):
         first_results: Global___AgentResults | None = ...,
         second_results: Global___AgentResults | None = ...,
         failure_definition: _builtins.str = ...,
+        failures_within_episodes: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "difference", b"difference", "first_results", b"first_results", "second_results", b"second_results"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "difference", b"difference", "failure_definition", b"failure_definition", "first", b"first", "first_results", b"first_results", "notes", b"notes", "regions", b"regions", "second", b"second", "second_results", b"second_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "difference", b"difference", "failure_definition", b"failure_definition", "failures_within_episodes", b"failures_within_episodes", "first", b"first", "first_results", b"first_results", "notes", b"notes", "regions", b"regions", "second", b"second", "second_results", b"second_results"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__difference: _TypeAlias = _typing.Literal["difference"]  # noqa: Y015
     _WhichOneofArgType__difference: _TypeAlias = _typing.Literal["_difference", b"_difference"]  # noqa: Y015
@@ -1026,13 +1030,14 @@ class AgentResults(_message.Message):
     FAILURE_RATE_FIELD_NUMBER: _builtins.int
     FAILURE_COUNT_FIELD_NUMBER: _builtins.int
     episode_count: _builtins.int
+    """Not counting one that the end of the recording cut off."""
     mean_length: _builtins.float
     mean_return: _builtins.float
     """Undiscounted. Not set if the trace has no rewards."""
     failure_rate: _builtins.float
-    """The share of episodes that fail, or that hold a failure. Not set if nothing tells them apart."""
+    """The share of episodes that fail, or that hold a failure. Not set if the traces cannot tell."""
     failure_count: _builtins.int
-    """More than the episodes that fail, where an episode can hold several, such as lost lives."""
+    """Of failed episodes, or of failures within them."""
     def __init__(
         self,
         *,
