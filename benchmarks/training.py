@@ -48,15 +48,15 @@ RUNS = {  # as changes to Pong's config
     "sparse": {},
     "two-processes": {"processes": 2},
     "unguided": {"network": {"architecture": "unguided"}},
-    "cnn": {"network": {"architecture": "cnn"}, "ppo": CLEAN_RL},
+    "cnn": {"network": {"architecture": "cnn", "history": None}, "ppo": CLEAN_RL},
     "paper": {
-        "network": {"architecture": "paper"},
+        "network": {"architecture": "paper", "history": None},
         "ppo": CLEAN_RL | {"environments": 2, "horizon": 8, "minibatches": 1},
     },
 }
 
 
-def updates(changes: dict, base: str = "") -> Iterator[tuple[float, Progress]]:
+def updates(changes: dict) -> Iterator[tuple[float, Progress]]:
     """Each PPO update of a run, with the seconds since its request."""
     settings = built_in("pong").model_dump() | {"steps": RACE_STEPS}
     for name, change in changes.items():
@@ -69,7 +69,7 @@ def updates(changes: dict, base: str = "") -> Iterator[tuple[float, Progress]]:
         policylens.Client(address) as client,
     ):
         began = time.perf_counter()
-        for job in client.watch_job(client.train(config=config_text(config), base_model=base).name):
+        for job in client.watch_job(client.train(config=config_text(config)).name):
             if job.progress.metrics:
                 yield time.perf_counter() - began, job.progress
     raise SystemExit(job.error.message or "the run ended too soon to be measured")
@@ -77,8 +77,7 @@ def updates(changes: dict, base: str = "") -> Iterator[tuple[float, Progress]]:
 
 def speed(changes: dict) -> tuple[float, float]:
     """Steps/s once under way, and the most memory that a trainer held, in MB."""
-    # A trained agent has long rallies, in which more patches change than in random play.
-    with closing(updates(changes, base="" if "network" in changes else "pong")) as run:
+    with closing(updates(changes)) as run:
         began, first = next(run)
         now, last = next(update for update in run if update[0] > began + SECONDS)
         statuses = [Path(f"/proc/{p.pid}/status").read_text() for p in psutil.Process().children()]

@@ -52,7 +52,13 @@ def toy_run(height=20, width=36, time_limit=10, rank=0, **changes):
         ],
         "anchor": "Player",
         "steps": 4096,
-        "network": {"patch_size": 8, "keep": 8, "encoder_width": 16, "policy_width": 16},
+        "network": {
+            "revision": 2,
+            "patch_size": 8,
+            "keep": 8,
+            "encoder_width": 16,
+            "policy_width": 16,
+        },
         "guidance": {"frames": 16, "warm_up": 100, "batches": 1, "guider_width": 8},
         "ppo": {
             "environments": 16,

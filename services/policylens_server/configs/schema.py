@@ -20,6 +20,7 @@ from policylens_server.explain.features import feature_stem
 from policylens_server.models.contract import MAX_CONCEPTS
 
 PATCH_SIZES = range(4, 33)
+NEWEST_REVISION = 2
 
 
 def _rising(span: tuple[int, int]) -> tuple[int, int]:
@@ -56,7 +57,18 @@ class Rule(Section):
 
 class Concept(Section):
     name: Name
+    # A gauge stays put and shows a level by its area. A fixture stays put, and is there or not.
+    kind: Literal["object", "gauge", "fixture"] = "object"
+    full_area: Rate | None = None  # of a gauge, in pixels
     rules: list[Rule] = Field(default=[], max_length=32)
+
+    @model_validator(mode="after")
+    def _only_gauges_fill(self) -> Self:
+        if (self.kind == "gauge") != (self.full_area is not None):
+            raise ValueError(
+                "a gauge needs `full_area`, its pixels when full, and nothing else does"
+            )
+        return self
 
 
 class Environment(Section):
@@ -76,6 +88,8 @@ class Environment(Section):
 
 class Network(Section):
     architecture: Literal["sparse", "unguided", "paper", "cnn"] = "sparse"
+    # Of `sparse`. Configs stored before there was a choice have 1; a new job gets NEWEST_REVISION.
+    revision: Literal[1, 2] = 1
     patch_size: int = Field(default=SIDE, ge=PATCH_SIZES[0], le=PATCH_SIZES[-1])
     history: int | None = Field(default=None, ge=1, le=MAX_HISTORY)  # or the architecture's own
     keep: int = Field(default=64, ge=1, le=336)  # K, the most patches kept in a frame
@@ -108,6 +122,7 @@ class Ppo(Section):
     epochs: int = Field(default=4, ge=1, le=32)
     learning_rate: Rate = 2e-3  # falls to zero over the run, as does `entropy`
     entropy: Share = 0.01
+    vote_cost: Share = 0.001  # for each unit of a concept's vote, so that none votes for another
     clip: Share = 0.2
     discount: Share = 0.99
     final_discount: Share | None = None  # if set, `discount` moves to it over the run

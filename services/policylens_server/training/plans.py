@@ -9,7 +9,7 @@ from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.caps.predicates import compile_groups
 from policylens_server.caps.spec import read_spec
 from policylens_server.configs.library import built_in, check_config, config_text, parse_config
-from policylens_server.configs.schema import GameConfig
+from policylens_server.configs.schema import NEWEST_REVISION, GameConfig
 from policylens_server.envs.atari import resolve, rom_of
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.explain.features import feature_names
@@ -35,6 +35,8 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
 
     if request.game:
         config = built_in(request.game)
+        if base_config and base_config.environment.id == config.environment.id:
+            config = _with_network_of(base_config, config)
     elif request.HasField("config"):
         config = parse_config(request.config)
     elif base_config:
@@ -44,7 +46,11 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     overrides = {
         name: getattr(request, name) for name in ("steps", "seed") if request.HasField(name)
     }
-    config = check_config(config.model_dump() | overrides)
+    settings = config.model_dump() | overrides
+    if "revision" not in config.network.model_fields_set:
+        revision = base_config.network.revision if base_config else NEWEST_REVISION
+        settings["network"]["revision"] = revision
+    config = check_config(settings)
 
     model = planned_model(plan, config)
     grid = grid_of(model)
@@ -73,6 +79,12 @@ def planned_model(plan: TrainingPlan, config: GameConfig) -> Model:
     return describe_model(config, resolve(config.environment.id))
 
 
+def _with_network_of(base: GameConfig, config: GameConfig) -> GameConfig:
+    """A built-in config's network may have changed since `base` was trained from it."""
+    kept = ("concepts", "anchor", "network", "predicates")
+    return config.model_copy(update={name: getattr(base, name) for name in kept})
+
+
 def _check_actions(config: GameConfig, actions: Sequence[str]) -> None:
     listed = ", ".join(actions)
     if unknown := config.network.initial_bias.keys() - actions:
@@ -99,6 +111,7 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             "network.patch_size": of.network.patch_size,
             "network.history": of.network.history,
             "network.encoder_width": of.network.encoder_width,
+            "network.revision": of.network.revision,
             "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,
             "guidance.guider_width": of.guidance.guider_width,

@@ -7,10 +7,17 @@ concepts:
   - name: Opponent
     rules: [{colours: [[213, 130, 74]], rows: [34, 193]}]
 anchor: Player
-steps: 4997120
-network: {keep: 12, object_radius: 18, policy_width: 128}
-guidance: {batches: 2}
-ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, gae_lambda: 0.9, reward_ends_round: true}
+steps: 3000000
+network: {revision: 2, history: 3, keep: 12, object_radius: 18, reach: 40, policy_width: 96}
+guidance: {batches: 1}
+ppo:
+  environments: 64
+  horizon: 32
+  minibatches: 4
+  learning_rate: 0.0015
+  final_discount: 0.997 # a slow point is as good as a quick one
+  gae_lambda: 0.9
+  reward_ends_round: true
 predicates:
   # Actions of one name count as one in a graph: it shows how the paddle moves, not its button.
   actions: [STAY, STAY, UP, DOWN, UP, DOWN]

@@ -1,10 +1,12 @@
 """The explanation loss, which trains a sparse agent's encoder on the guider's labels."""
 
-from collections.abc import Iterator
+import io
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
@@ -14,6 +16,21 @@ from policylens_server.sct.learning.optimiser import Optimiser
 from policylens_server.sct.networks.encoder import Encoder, Token
 
 REPLAY_SIZE = 2**17  # labelled patches: with the default settings, those of 250,000 steps
+JPEG_QUALITIES = 85, 96  # the lowest, and one above the highest
+NOISE = 3  # the most that is added to a colour channel, or taken from it
+
+
+def as_jpeg(frame: Pixels, quality: int) -> Pixels:
+    """The frame [H, W, 3] after it was saved as a JPEG."""
+    saved = io.BytesIO()
+    Image.fromarray(frame).save(saved, "JPEG", quality=quality)
+    return np.asarray(Image.open(saved))
+
+
+def with_noise(pixels: Pixels, most: int, rng: np.random.Generator) -> Pixels:
+    noise = rng.integers(-most, most + 1, pixels.shape, np.int16)
+    noisy: Pixels = (pixels + noise).clip(0, 255).astype(np.uint8)
+    return noisy
 
 
 def targets(labels: Pixels) -> tuple[Pixels, NDArray[np.float32]]:
@@ -42,7 +59,7 @@ class EncoderTrainer:
         self.optimiser = Optimiser("explanation", encoder.parameters(), max_norm=1)
         # Without a replay buffer, the encoder forgets Enduro's day while it learns the night.
         self.replay: tuple[np.ndarray, ...] = (
-            np.zeros((REPLAY_SIZE, self.grid.side, self.grid.side, 3), np.uint8),
+            np.zeros((REPLAY_SIZE, 2, self.grid.side, self.grid.side, 3), np.uint8),  # clean, JPEG
             np.zeros(REPLAY_SIZE, np.int64),  # places
             np.zeros(REPLAY_SIZE, np.int64),  # concepts
             np.zeros((REPLAY_SIZE, 3), np.float32),  # shapes
@@ -53,9 +70,10 @@ class EncoderTrainer:
         """Trains the encoder on the annotated frames, yielding the count of batches done."""
         labels = self.guider.label_frames(frames)
         interest = self.guider.interest(frames, first_concept(labels))
+        copies = frames, self._compressed(frames)
         for done in range(batches):
             frame, place = self.guider.sample(interest)
-            self._learn(frames, frame, place, labels[frame, place], 4e-3 * (1 - done / batches))
+            self._learn(copies, frame, place, labels[frame, place], 4e-3 * (1 - done / batches))
             yield done + 1
 
     def step(self, frames: Pixels, tokens: Tensor, rate: float, has_rules: bool) -> float:
@@ -63,22 +81,34 @@ class EncoderTrainer:
         token = Token.of(tokens)
         seen = ((1 + token.scores.argmax(-1)) * (token.gate > 0)).byte().cpu().numpy()
         sample = self.guider.label_sample(frames, seen, rate if has_rules else 0)
-        return self._learn(frames, *sample, rate)
+        return self._learn((frames, self._compressed(frames)), *sample, rate)
+
+    def _compressed(self, frames: Pixels) -> Pixels:
+        qualities = self.guider.rng.integers(*JPEG_QUALITIES, len(frames)).tolist()
+        return self.grid.pad(np.stack(list(map(as_jpeg, self.grid.crop(frames), qualities))))
 
     def _learn(
-        self, frames: Pixels, frame: Indices, place: Indices, labels: Pixels, rate: float
+        self, copies: Sequence[Pixels], frame: Indices, place: Indices, labels: Pixels, rate: float
     ) -> float:
+        """`copies` are the frames and their JPEGs, which share the clean frames' labels."""
         fresh = (self.seen + np.arange(len(place))) % REPLAY_SIZE
         self.seen += len(place)
-        examples = (self.grid.cut(frames, frame, place), place, *targets(labels))
+        pixels = np.stack([self.grid.cut(frames, frame, place) for frames in copies], 1)
+        examples = (pixels, place, *targets(labels))
         for column, values in zip(self.replay, examples, strict=True):
             column[fresh] = values
         older = self.guider.rng.integers(min(self.seen, REPLAY_SIZE), size=3 * len(fresh))
         for batch in np.split(np.concatenate([fresh, older]), 2):
             patches, places, concept, shape = (
-                torch.as_tensor(column[batch], device=self.encoder.background.device)
-                for column in self.replay
+                torch.as_tensor(part, device=self.encoder.background.device)
+                for part in (self._shown(batch), *(column[batch] for column in self.replay[1:]))
             )
             loss = explanation_loss(self.encoder(patches, places), concept, shape)
             self.optimiser.step([loss], rate)
         return float(loss.detach())
+
+    def _shown(self, batch: Indices) -> Pixels:
+        """Half as JPEGs, an eighth with noise and the rest clean, as applications send them."""
+        patches: Pixels = self.replay[0][batch, np.arange(len(batch)) % 2]
+        patches[::8] = with_noise(patches[::8], NOISE, self.guider.rng)
+        return patches

@@ -4,15 +4,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from policylens.patches import Grid
 from policylens_server.sct.networks.encoder import Token
 
 
-def feature_count(history: int) -> int:
+def feature_count(history: int, revision: int = 1) -> int:
     """Of what β knows of a patch, besides its concept."""
-    return 19 + 2 * max(history - 2, 0)
+    return 19 + (2 * max(history - 2, 0) if revision == 1 else 6 * len(older_ages(history)) + 2)
+
+
+def older_ages(history: int) -> list[int]:
+    """The frames, besides the last, against which revision 2 measures motion: 2, 4 or 8 back."""
+    return [age for age in (2, 4, 8) if age < history]
 
 
 class Kept(NamedTuple):
@@ -73,20 +78,20 @@ def motion(now: Kept, before: Kept, reach: float) -> Tensor:
     return weight.sum(-1, keepdim=True) * now.centre - weight @ before.centre
 
 
-def describe(frames: Sequence[Kept], reach: float) -> tuple[Tensor, Tensor]:
+def describe(
+    frames: Sequence[Kept], reach: float, revision: int = 1, gauges: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
     """The policy's input, and each object's last step, from a history that is oldest first.
 
     The input is [n, K, 1 + concepts + features]: a patch's share, then all that β may know of it.
+    `gauges` [concepts] is the level that a whole patch adds to each gauge, and 0 for the rest.
     """
     now, before = frames[-1], frames[max(len(frames) - 2, 0)]
     moved = motion(now, before, reach)
     offset = (now.centre - now.anchor[:, None]) * now.anchored[:, None]
-    anchor_moved = (now.anchor - before.anchor) * now.anchored * before.anchored
-    anchor = torch.cat([now.anchor / 80, (anchor_moved / 8).clamp(-3, 3), now.anchored], 1)
+    anchor = torch.cat([now.anchor / 80, _anchor_pace(now, before, 1), now.anchored], 1)
     in_line = torch.exp(-((offset / 8) ** 2).clamp(max=30))
     parts = [
-        now.share[..., None],
-        now.attention,
         now.centre / 80,
         moved / 4,
         now.area.sqrt()[..., None],
@@ -97,9 +102,35 @@ def describe(frames: Sequence[Kept], reach: float) -> tuple[Tensor, Tensor]:
         in_line,
         torch.exp(-((offset / 25) ** 2).sum(-1, keepdim=True).clamp(max=30)),
         anchor[:, None].expand(-1, offset.shape[1], -1),
-        *(motion(now, older, reach) / 4 for older in frames[:-2]),
     ]
-    return torch.cat(parts, -1), moved
+    if revision == 1:
+        parts += [motion(now, older, reach) / 4 for older in frames[:-2]]
+    else:
+        for age in older_ages(len(frames)):
+            since, pace = (
+                motion(now, frames[-1 - age], reach),
+                _anchor_pace(now, frames[-1 - age], age),
+            )
+            # The second shows which way a thing goes that steps a pixel every few frames.
+            parts += [since / (4 * age), (since / 2).tanh(), pace[:, None].expand_as(since)]
+        parts = [_or_level(torch.cat(parts, -1), now, gauges)]
+    return torch.cat([now.share[..., None], now.attention, *parts], -1), moved
+
+
+def _anchor_pace(now: Kept, before: Kept, age: int) -> Tensor:
+    moved = (now.anchor - before.anchor) * now.anchored * before.anchored
+    return (moved / (8 * age)).clamp(-3, 3)
+
+
+def _or_level(features: Tensor, now: Kept, gauges: Tensor | None) -> Tensor:
+    """Adds two features, which are all that β knows of a gauge: its level, and if it is low."""
+    if gauges is None:
+        return nn.functional.pad(features, (0, 2))
+    levels = (now.share * now.area)[:, None] @ now.concept * gauges
+    level = now.concept @ levels.mT
+    is_gauge = now.concept @ gauges.sign()[:, None]
+    shown = torch.cat([4 * level - 2, 2 * torch.exp(-5 * level)], -1) * is_gauge
+    return torch.cat([features * (1 - is_gauge), shown], -1)
 
 
 def _distances(these: Tensor, those: Tensor) -> Tensor:

@@ -11,7 +11,9 @@ class Policy(nn.Module):
 
     scale: Tensor
 
-    def __init__(self, concepts: int, features: int, actions: int, width: int) -> None:
+    def __init__(
+        self, concepts: int, features: int, actions: int, width: int, competing: bool
+    ) -> None:
         super().__init__()
         self.concepts = concepts
         self.register_buffer("scale", torch.ones(concepts))
@@ -24,6 +26,7 @@ class Policy(nn.Module):
             )
             for _ in range(2)
         )
+        self.urgency = nn.Linear(width, 1) if competing else None
         self.beta = nn.Parameter(0.001 * torch.randn(concepts, width, actions))
         self.bias = nn.Parameter(torch.zeros(actions))
         self.value = nn.Sequential(
@@ -32,32 +35,47 @@ class Policy(nn.Module):
 
     def calibrate(self, described: Tensor) -> None:
         """Turns down the concepts that come in crowds, so that they do not drown the rest."""
-        self.scale.fill_(1)
         self.scale.copy_(self._weights(described).sum(1).mean(0).clamp(min=1).rsqrt())
 
-    def forward(self, described: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and values. Pooling before β gives the sum of `votes`, at far less cost."""
-        pooled = self._pool(self.actor, described)
-        return self.bias + pooled @ self.beta.flatten(0, 1), self.values(described)
+    def concept_votes(self, described: Tensor) -> Tensor:
+        """[n, concepts, actions]. Pooling before β gives the sum of `votes`, at far less cost."""
+        with mixed_precision(self, described.device):
+            hidden = _each_slot(self.actor, described)
+            pooled = self._say(described, hidden).mT @ hidden
+        return torch.einsum("ncw,cwa->nca", pooled.float(), self._centred_beta())
 
     def values(self, described: Tensor) -> Tensor:
-        values: Tensor = self.value(self._pool(self.critic, described))
+        with mixed_precision(self, described.device):
+            weights = self._weights(described) * self.scale
+            pooled = weights.mT @ _each_slot(self.critic, described)
+        values: Tensor = self.value(pooled.flatten(1).float())
         return values[:, 0]
 
     def votes(self, described: Tensor) -> tuple[Tensor, Tensor]:
         """The bias [actions] and α·β [n, K, concepts, actions], centred over the actions."""
-        beta = self.beta - self.beta.mean(-1, keepdim=True)
-        votes = self.actor(described[..., 1:]) @ beta.transpose(0, 1).flatten(1)
-        votes = votes.unflatten(-1, (self.concepts, -1)) * self._weights(described)[..., None]
+        hidden = self.actor(described[..., 1:])
+        votes = hidden @ self._centred_beta().transpose(0, 1).flatten(1)
+        votes = votes.unflatten(-1, (self.concepts, -1)) * self._say(described, hidden)[..., None]
         return self.bias - self.bias.mean(), votes
+
+    def _centred_beta(self) -> Tensor:
+        return self.beta - self.beta.mean(-1, keepdim=True)
+
+    def _say(self, described: Tensor, hidden: Tensor) -> Tensor:
+        """[n, K, concepts]: how much each patch counts in each concept's vote."""
+        weights = self._weights(described)
+        if self.urgency is None:
+            return weights * self.scale
+        # A concept's objects compete for its vote, so the last alien is heard as well as 36 are.
+        claims = weights * torch.exp(4 * torch.tanh(self.urgency(hidden).float() / 4))
+        return 2 * claims / (claims.sum(1, keepdim=True) + 1)  # the 1 stands for abstaining
 
     def _weights(self, described: Tensor) -> Tensor:
         # With the share, an object votes the same however many patches it straddles.
-        return described[..., :1] * described[..., 1 : 1 + self.concepts] * self.scale
+        return described[..., :1] * described[..., 1 : 1 + self.concepts]
 
-    def _pool(self, network: nn.Module, described: Tensor) -> Tensor:
-        with mixed_precision(self, described.device):
-            # Flat, since autograd copies the view that a layer returns on three dimensions.
-            hidden = network(described[..., 1:].flatten(0, 1)).unflatten(0, described.shape[:2])
-            pooled: Tensor = self._weights(described).mT @ hidden
-        return pooled.flatten(1).float()
+
+def _each_slot(network: nn.Module, described: Tensor) -> Tensor:
+    # Flat, since autograd copies the view that a layer returns on three dimensions.
+    hidden: Tensor = network(described[..., 1:].flatten(0, 1)).unflatten(0, described.shape[:2])
+    return hidden

@@ -1,7 +1,8 @@
 """The default architecture: logits that are the sum of the votes of a few kept patches."""
 
+import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
@@ -13,22 +14,31 @@ from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.models.contract import Decision, Patches
 from policylens_server.sct.networks import objects
-from policylens_server.sct.networks.agent import Agent, EncodedFrames, Observer
+from policylens_server.sct.networks.agent import Agent, EncodedFrames, Guide, Observer
 from policylens_server.sct.networks.encoder import Encoder, Token
 from policylens_server.sct.networks.policy import Policy
 
 
 class SparseAgent(Agent):
+    gauges: Tensor | None
+    vote_costs: Tensor
+
     def __init__(self, config: GameConfig, spec: EnvironmentSpec) -> None:
         super().__init__(config, spec)
         network, concepts = self.network, len(config.concepts)
         self.slots = min(network.keep, self.grid.size)
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
         self.encoder = Encoder(self.grid, concepts, network)
-        features = objects.feature_count(self.history)
-        self.policy = Policy(concepts, features, len(spec.actions), network.policy_width)
+        features = objects.feature_count(self.history, network.revision)
+        actions, competing = len(spec.actions), network.revision > 1
+        self.policy = Policy(concepts, features, actions, network.policy_width, competing)
         bias = [network.initial_bias.get(action, 0) for action in spec.actions]
         self.policy.bias.data += torch.tensor(bias)
+        gauges = [self.grid.side**2 / (one.full_area or math.inf) for one in config.concepts]
+        self.register_buffer("gauges", torch.tensor(gauges) if any(gauges) else None, False)
+        # What could be said of the anchor alone is cheaper said by it, and a constant by the bias.
+        costs = [0.5 if concept == self.anchor else 1 for concept in range(concepts)]
+        self.register_buffer("vote_costs", config.ppo.vote_cost * torch.tensor(costs), False)
 
     def observer(self, frames: Pixels) -> Observer:
         return TokenCache(self, frames)
@@ -43,9 +53,19 @@ class SparseAgent(Agent):
         self.encoder.background.copy_(background.view_as(self.encoder.background))
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+        votes, values = self._votes_and_values(observations)
+        return self.policy.bias + votes.sum(1), values
+
+    def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
+        """Votes have a cost, or any object could carry one that is really about the anchor."""
+        votes, values = self._votes_and_values(observations)
+        cost = votes.norm(dim=-1).mean(0) @ self.vote_costs
+        return self.policy.bias + votes.sum(1), values, cost
+
+    def _votes_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         if observations.is_cpu:  # spare slots come last and add 0, so leave them out
             observations = observations[:, : 1 + int((observations[..., 0] > 0).sum(1).max())]
-        return self.policy.forward(observations)
+        return self.policy.concept_votes(observations), self.policy.values(observations)
 
     @torch.no_grad()
     def calibrate(self, frames: Pixels) -> None:
@@ -67,12 +87,15 @@ class SparseAgent(Agent):
     def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
         return objects.keep(tokens, self.grid, slots, self.network.object_radius, self.anchor)
 
+    def describe(self, frames: Sequence[objects.Kept]) -> tuple[Tensor, Tensor]:
+        return objects.describe(frames, self.network.reach, self.network.revision, self.gauges)
+
     def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""
         kept = self.keep(tokens.reshape(-1, self.grid.size, tokens.shape[-1]), self.slots)
         ages = range(self.history)
         frames = [objects.Kept(*(part[age :: self.history] for part in kept)) for age in ages]
-        described, moved = objects.describe(frames, self.network.reach)
+        described, moved = self.describe(frames)
         bias, votes = self.policy.votes(described)
         concept_votes = votes.sum(1)
         logits, now = bias + concept_votes.sum(1), frames[-1]
@@ -119,7 +142,7 @@ class TokenCache(Observer):
             for age in range(self.agent.history - 1):
                 tokens = torch.where(fresh, self.tokens, self.recent[age][0])
                 self.recent[age] = tokens, self.agent.keep(tokens, self.agent.slots)
-        described, _ = objects.describe([kept for _, kept in self.recent], self.agent.network.reach)
+        described, _ = self.agent.describe([kept for _, kept in self.recent])
         return nn.functional.pad(described, (0, 0, 0, self.agent.slots - described.shape[1]))
 
     def encode(self, frames: Pixels) -> None:

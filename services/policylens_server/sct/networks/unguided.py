@@ -8,12 +8,14 @@ from torch import Tensor, nn
 
 from policylens.patches import Pixels
 from policylens_server.sct.networks import objects
-from policylens_server.sct.networks.agent import Observer, Stack
+from policylens_server.sct.networks.agent import Agent, Observer, Stack
 from policylens_server.sct.networks.encoder import Token
 from policylens_server.sct.networks.sparse import SparseAgent, TokenCache
 
 
 class UnguidedAgent(SparseAgent):
+    assess = Agent.assess  # its concepts mean nothing, so their votes need no cost
+
     def rewarded_parameters(self) -> Iterator[nn.Parameter]:
         return self.parameters()
 
