@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -18,6 +19,7 @@ from policylens_cli.trace_options import Column, Predicates, TraceArgument, pars
 if TYPE_CHECKING:
     from policylens import Client
     from policylens.summarizer import AnySummary
+    from policylens.v1.jobs_pb2 import Job
 
 app = typer.Typer()
 Outputs = Annotated[
@@ -72,7 +74,7 @@ def summarize(
     server: Server = None,
 ) -> None:
     """Turn a trace into a policy graph, and print an account of it."""
-    _check_outputs(out or [], [trace, predicates, holdout])
+    check_outputs(out or [], [trace, predicates, holdout])
     columns = parse_columns(column)
     with connect(server, "summarizer") as client:
         job = client.start_summary(
@@ -88,14 +90,7 @@ def summarize(
             columns=columns,
             title=title,
         )
-        try:
-            with job_progress() as show:
-                name = client.wait(job.name, show)
-        except KeyboardInterrupt:
-            client.cancel_job(job.name)
-            raise
-        note(f"stored {name}")
-        _write(client, client.get_summary(name), out or [], as_json)
+        _write(client, client.get_summary(wait_or_cancel(client, job)), out or [], as_json)
 
 
 @app.command()
@@ -131,7 +126,7 @@ app.add_typer(summaries, name="summaries", help="List stored summaries, and draw
 @summaries.command()
 def render(summary: SummaryArgument, out: Outputs = None, server: Server = None) -> None:
     """Write a summary in other formats, and print an account of it."""
-    _check_outputs(out or [], [summary])
+    check_outputs(out or [], [summary])
     with connect(server, "summarizer") as client:
         _write(client, summary, out or [], as_json=False)
 
@@ -162,12 +157,26 @@ def upload(path: Path, column: Column = None, server: Server = None) -> None:
         print(client.upload_trace(path, columns).name)
 
 
-def _check_outputs(outputs: list[Path], inputs: list[str | None]) -> None:
-    """Before any work is done."""
+def wait_or_cancel(client: Client, job: Job) -> str:
+    """The name of what the job made. Ctrl-C cancels it."""
+    try:
+        with job_progress() as show:
+            name = client.wait(job.name, show)
+    except KeyboardInterrupt:
+        client.cancel_job(job.name)
+        raise
+    note(f"stored {name}")
+    return name
+
+
+def check_outputs(
+    outputs: list[Path], inputs: list[str | None], check_name: Callable[[Path], str] | None = None
+) -> None:
+    """Before any work is done. `check_name` refuses other formats than a summary's."""
     from policylens.summary import format_of
 
     for path in outputs:
-        format_of(path)
+        (check_name or format_of)(path)
         if not path.parent.is_dir():
             raise CommandError(f"{path}: there is no folder {path.parent}")
         if path.resolve() in [Path(given).resolve() for given in inputs if given]:

@@ -96,7 +96,7 @@ class SummarizerCalls(JobCalls):
         if method not in METHODS:
             raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
         request = api.CreateSummaryRequest(
-            predicates=_source(predicates),
+            predicates=predicate_source(predicates),
             predicates_only=predicates_only,
             action_part=part,
             method=METHODS[method],
@@ -171,7 +171,7 @@ class SummarizerCalls(JobCalls):
         `failed`, a predicate such as `return < 0`; by default the bad episodes are picked.
         """
         request = api.CompareTracesRequest(
-            predicates=_source(predicates), region_count=regions or 0, failed=failed
+            predicates=predicate_source(predicates), region_count=regions or 0, failed=failed
         )
         with ExitStack() as uploads:
             request.first = self._name(self._trace_of(first), columns, uploads)
@@ -218,7 +218,7 @@ class SummarizerCalls(JobCalls):
         self, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
     ) -> SpecReport:
         """How well `predicates` fit `trace`, read with `columns`. Nothing is stored."""
-        request = api.CheckPredicateSpecRequest(predicates=_source(predicates))
+        request = api.CheckPredicateSpecRequest(predicates=predicate_source(predicates))
         with ExitStack() as uploads:
             request.trace = self._name(trace, columns, uploads)
             return self._summarizer.CheckPredicateSpec(request)
@@ -228,7 +228,7 @@ class SummarizerCalls(JobCalls):
     ) -> PredicateSpec:
         """Stores `predicates` as `predicateSpecs/{name}`. A `request_id` makes a retry safe."""
         request = api.CreatePredicateSpecRequest(
-            predicate_spec_id=name, predicates=_source(predicates), request_id=request_id
+            predicate_spec_id=name, predicates=predicate_source(predicates), request_id=request_id
         )
         return self._summarizer.CreatePredicateSpec(request)
 
@@ -283,7 +283,8 @@ def _stored_name(given: FilePath, collection: str) -> str | None:
     return None
 
 
-def _source(predicates: AnySpec | None) -> api.PredicateSource:
+def predicate_source(predicates: AnySpec | None) -> api.PredicateSource:
+    """`predicates` as a request carries them. A file is read."""
     if predicates is None or isinstance(predicates, PredicateSpec):
         return api.PredicateSource(spec=predicates)
     if isinstance(predicates, bytes):

@@ -9,6 +9,7 @@ import re
 import tempfile
 import textwrap
 import threading
+from collections.abc import Mapping, Sequence
 from types import ModuleType
 
 from policylens.v1 import summary_pb2 as pb
@@ -20,16 +21,20 @@ LINE_LENGTH = 32
 PNG_DPI = 144
 PNG_INCHES = 30  # a larger graph is scaled down
 
+Marks = Mapping[int, Sequence[str]]  # warnings, by node
+
 _graphviz = threading.Lock()  # it keeps its state in globals
 
 
-def inline_svg(summary: pb.Summary, prefix: str, size: pb.GraphSize | None = None) -> str:
+def inline_svg(
+    summary: pb.Summary, prefix: str, size: pb.GraphSize | None = None, marks: Marks | None = None
+) -> str:
     """The graph alone, to embed in a page. `prefix` must be a valid id, unique in the page.
 
     Node 3 is the group with id `{prefix}-node-3` and classes `node` and `{prefix}-node`; its
     outline is the group's `path`. `GraphView(summary).legend()` has the words to go with it.
     """
-    svg = draw(to_dot(GraphView(summary, size), prefix, captioned=False), "svg").decode()
+    svg = draw(to_dot(GraphView(summary, size), prefix, False, marks), "svg").decode()
     return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :], flags=re.S)
 
 
@@ -62,7 +67,10 @@ def _load_graphviz() -> ModuleType:
     return module
 
 
-def to_dot(view: GraphView, prefix: str = "graph", captioned: bool = True) -> str:
+def to_dot(
+    view: GraphView, prefix: str = "graph", captioned: bool = True, marks: Marks | None = None
+) -> str:
+    """With `marks`, it is their nodes that stand out, and not the critical ones."""
     lines = [
         f'graph [id="{prefix}" fontname="{FONT}" bgcolor=white pad=0.2 nodesep=0.4 ranksep=0.3]',
         f'node [fontname="{FONT}" fontsize=13 fontcolor="{INK}" color="{LINE}" shape=box]',
@@ -73,10 +81,13 @@ def to_dot(view: GraphView, prefix: str = "graph", captioned: bool = True) -> st
     pill = 'style="rounded,filled" height=0.36 margin="0.16,0.06" penwidth=0 fontcolor=white'
     lines.append(f'start [id="{prefix}-start" label=<<b>Start</b>> {pill} fillcolor="{INK}"]')
     for node in view.nodes:
-        outline = f'color="{CRITICAL}" penwidth=3' if node.critical else "penwidth=1.2"
+        critical = node.critical and marks is None
+        warnings = marks.get(node.id, []) if marks else []
+        outline = f'color="{CRITICAL}" penwidth=3' if critical or warnings else "penwidth=1.2"
+        box = _box(view, node, critical, warnings)
         lines.append(
             f'n{node.id} [id="{prefix}-node-{node.id}" class="{prefix}-node" {outline} '
-            f'margin="0.1,0.05" style="rounded,filled" fillcolor=white label=<{_box(view, node)}>]'
+            f'margin="0.1,0.05" style="rounded,filled" fillcolor=white label=<{box}>]'
         )
     names: dict[int | str, str] = {START: "start", **{n.id: f"n{n.id}" for n in view.nodes}}
     for index, (outcome, label) in enumerate(view.outcomes.items()):
@@ -96,12 +107,15 @@ def to_dot(view: GraphView, prefix: str = "graph", captioned: bool = True) -> st
     return "digraph policy {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
 
 
-def _box(view: GraphView, node: pb.GraphNode) -> str:
+def _box(view: GraphView, node: pb.GraphNode, critical: bool, warnings: Sequence[str]) -> str:
     heading = f"{node.id} · {percent(node.step_count / view.steps)} of steps"
     heading = f'<font point-size="11" color="{QUIET}">{_escape(heading)}</font>'
-    if node.critical:
+    if critical:
         heading += f'<font point-size="11" color="{CRITICAL}"><b> · CRITICAL</b></font>'
     rows = [f"<td>{heading}</td>"]
+    for warning in warnings:
+        words = f'<font color="white"><b>{_padded(_wrap(warning, LINE_LENGTH))}</b></font>'
+        rows.append(f'<td bgcolor="{CRITICAL}" cellpadding="3">{words}</td>')
     clauses = view.clauses(node)
     for index, clause in enumerate(clauses, 1):
         words = "<br/>".join(_phrases(clause + "," * (index < len(clauses)), LINE_LENGTH))
