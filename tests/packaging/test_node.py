@@ -45,6 +45,7 @@ def test_its_own_tests_pass(package, client, frames, tmp_path):
 
     with serving(api_keys=f"{KEY}:admin", tls_cert=pem, tls_key=pem, tls_client_ca=ca) as server:
         environment = os.environ | {"POLICYLENS_SERVER": server.address, "POLICYLENS_API_KEY": KEY}
+        (tmp_path / "server.pid").write_text(str(server.pid))
         tests = package / "dist/test/client.test.js"
         printed = run("node", "--test-reporter=tap", tests, cwd=tmp_path, env=environment)
     assert re.search(r"^# pass [1-9]", printed, re.MULTILINE)

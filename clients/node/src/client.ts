@@ -18,6 +18,7 @@ import {
 import type { Summary } from "./generated/policylens/v1/summary_pb.js";
 import { TrainingService } from "./generated/policylens/v1/training_pb.js";
 import { errorOf, type ExplainOptions, type Frame, frameMessage } from "./messages.js";
+import { KEEPALIVE, patience } from "./patience.js";
 import { Stream } from "./stream.js";
 
 const CHUNK_BYTES = 2 ** 20;
@@ -27,6 +28,8 @@ export interface ClientOptions {
   apiKey?: string;
   /** Turns TLS on. `{}` trusts Node's roots; `ca`, `cert` and `key` are PEM text. */
   tls?: SecureContextOptions;
+  /** For an explanation, a get or a list; 0 is no limit. By default POLICYLENS_TIMEOUT, or 30 s. */
+  timeoutMs?: number;
 }
 
 export interface TraceOptions {
@@ -42,22 +45,29 @@ export class PolicyLens {
   readonly summarizer: Client<typeof SummarizerService>;
   readonly training: Client<typeof TrainingService>;
   readonly #session: Http2SessionManager;
+  readonly #timeoutMs: number;
 
   /** `address` is HOST:PORT. */
   constructor(
     address = process.env.POLICYLENS_SERVER || "127.0.0.1:50051",
-    { apiKey = process.env.POLICYLENS_API_KEY, tls }: ClientOptions = {},
+    {
+      apiKey = process.env.POLICYLENS_API_KEY,
+      tls,
+      timeoutMs = 1000 * Number(process.env.POLICYLENS_TIMEOUT || 30),
+    }: ClientOptions = {},
   ) {
+    if (!(timeoutMs >= 0 && timeoutMs <= 1e9)) throw new RangeError("the timeout must be 0 to 1,000,000 s");
+    this.#timeoutMs = timeoutMs;
     const baseUrl = `${tls ? "https" : "http"}://${address}`;
     const authorize: Interceptor = (next) => (request) => {
       if (apiKey) request.header.set("authorization", `Bearer ${apiKey}`);
       return next(request);
     };
-    this.#session = new Http2SessionManager(baseUrl, {}, tls);
+    this.#session = new Http2SessionManager(baseUrl, KEEPALIVE, tls);
     const transport = createGrpcTransport({
       baseUrl,
       sessionManager: this.#session,
-      interceptors: [authorize],
+      interceptors: [authorize, patience(timeoutMs)],
     });
     this.inference = createClient(InferenceService, transport);
     this.jobs = createClient(JobService, transport);
@@ -72,7 +82,7 @@ export class PolicyLens {
   }
 
   stream(model: string, options?: ExplainOptions): Stream {
-    return new Stream(this.inference, model, options);
+    return new Stream(this.inference, model, options, this.#timeoutMs);
   }
 
   /** The file's extension gives its format. */

@@ -1,7 +1,10 @@
 // Needs a server with mutual TLS and a key. tests/packaging/test_node.py starts one, and runs this
 // in a folder that has its certificates, frames of Pong and the Python SDK's logits for them.
 import assert from "node:assert/strict";
+import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http2";
+import type { AddressInfo } from "node:net";
 import { after, test } from "node:test";
 
 import { Code, PolicyLens } from "../src/index.js";
@@ -71,4 +74,41 @@ test("refusals have their code and cause", async () => {
   const stranger = new PolicyLens(undefined, { tls, apiKey: "" });
   await assert.rejects(stranger.models.listModels({}), { code: Code.Unauthenticated });
   stranger.close();
+});
+
+test("a frozen server is given up on, and a paused game is not", async () => {
+  const hasty = new PolicyLens(undefined, { tls, timeoutMs: 3000 });
+  const [stream, paused] = [hasty.stream("pong"), hasty.stream("pong")];
+  await Promise.all([stream.explain(frames[0]), paused.explain(frames[0])]);
+  const server = Number(readFileSync("server.pid", "utf8"));
+  process.kill(server, "SIGSTOP");
+  try {
+    await Promise.all(
+      [stream.explain(frames[1]), hasty.explain("pong", frames), hasty.models.listModels({})].map((call) =>
+        assert.rejects(call, { code: Code.DeadlineExceeded }),
+      ),
+    );
+    await assert.rejects(stream.explain(frames[1]), { code: Code.FailedPrecondition });
+    await stream.close();
+  } finally {
+    process.kill(server, "SIGCONT");
+  }
+  assertClose((await paused.explain(frames[1])).logits, logits[1]);
+  hasty.close();
+});
+
+test("only a call that changes nothing is tried again", async () => {
+  let calls = 0;
+  const flaky = createServer((_, response) => {
+    calls += 1;
+    response.writeHead(503).end();
+  });
+  await once(flaky.listen(0, "127.0.0.1"), "listening");
+  const caller = new PolicyLens(`127.0.0.1:${(flaky.address() as AddressInfo).port}`);
+  await assert.rejects(caller.models.getModel({ name: "pong" }), { code: Code.Unavailable });
+  assert.equal(calls, 4);
+  await assert.rejects(caller.models.deleteModel({ name: "pong" }), { code: Code.Unavailable });
+  assert.equal(calls, 5);
+  caller.close();
+  flaky.close();
 });

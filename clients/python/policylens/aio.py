@@ -1,11 +1,19 @@
 """Explanations for asyncio programs, which can follow many games from one thread."""
 
+import asyncio
 from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 import grpc
 
-from policylens.connection import OPTIONS, Tls, call_metadata, channel_credentials, server_address
+from policylens.connection import (
+    OPTIONS,
+    Tls,
+    call_metadata,
+    call_timeout,
+    channel_credentials,
+    server_address,
+)
 from policylens.errors import PolicyLensError
 from policylens.explanation import Explanation
 from policylens.frames import Frame, history
@@ -18,9 +26,15 @@ class AsyncClient:
     """Takes the arguments of Client, and has its `explain` and `stream`."""
 
     def __init__(
-        self, address: str | None = None, *, api_key: str | None = None, **tls: Unpack[Tls]
+        self,
+        address: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        **tls: Unpack[Tls],
     ) -> None:
         self.address, self._metadata = server_address(address), call_metadata(api_key)
+        self._timeout = call_timeout(timeout)
         if credentials := channel_credentials(self.address, **tls):
             self._channel = grpc.aio.secure_channel(self.address, credentials, OPTIONS)
         else:
@@ -30,19 +44,31 @@ class AsyncClient:
     async def explain(
         self, model: str, frames: Frame | Iterable[Frame], **options: Unpack[Options]
     ) -> Explanation:
+        """The decision on the last of `frames`.
+
+        Args:
+            model: A model's name, such as `pong` or `pong@2`.
+            frames: One frame, or several with the oldest first: uint8 [H, W, 3], or a PNG's bytes.
+            **options: What to add to the explanation; `policylens.inference.Options` lists them.
+        """
         request = ExplainRequest(
             model=model, frames=history(frames), options=options_message(options)
         )
         try:
-            return Explanation(await self._stub.Explain(request, metadata=self._metadata))
+            call = self._stub.Explain(
+                request, metadata=self._metadata, timeout=self._timeout or None
+            )
+            return Explanation(await call)
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
     def stream(self, model: str, **options: Unpack[Options]) -> "AsyncStream":
+        """For the frames of a game, one by one. `model` and `options` are as in `explain`."""
         call = self._stub.StreamExplain(metadata=self._metadata)
-        return AsyncStream(call, self.address, model, options)
+        return AsyncStream(call, self.address, model, options, self._timeout)
 
     async def close(self) -> None:
+        """Hangs up, ending any open call."""
         await self._channel.close()
 
     async def __aenter__(self) -> Self:
@@ -55,22 +81,33 @@ class AsyncClient:
 class AsyncStream(StreamState):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
-    def __init__(self, call: Any, address: str, model: str, options: Options) -> None:
+    def __init__(
+        self, call: Any, address: str, model: str, options: Options, timeout: float = 0
+    ) -> None:
         super().__init__(model, options)
-        self._call, self._address = call, address
+        self._call, self._address, self._timeout = call, address, timeout
 
     async def explain(self, frame: Frame) -> Explanation:
+        """The decision on `frame`: uint8 [H, W, 3], or a PNG's bytes.
+
+        A refused frame raises, and the stream can go on. A timeout ends it.
+        """
         if self._call.cancelled():
             return self._accept(None)
         try:
-            if not self._call.done():
-                await self._call.write(self._request(frame))
-            reply = await self._call.read()
+            async with asyncio.timeout(self._timeout or None):
+                if not self._call.done():
+                    await self._call.write(self._request(frame))
+                reply = await self._call.read()
+        except TimeoutError:
+            self._call.cancel()
+            raise PolicyLensError.from_silence(self._address) from None
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self._address) from None
         return self._accept(None if reply is grpc.aio.EOF else reply)
 
     def close(self) -> None:
+        """Ends the stream."""
         self._call.cancel()
 
     async def __aenter__(self) -> Self:

@@ -3,6 +3,7 @@
 import os
 import ssl
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
@@ -10,6 +11,7 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 import grpc
 
 from policylens.errors import PolicyLensError
+from policylens.patience import PATIENCE, TIMEOUT_SECONDS, Watchdog, is_quick
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 CHUNK_BYTES = 2**20
@@ -19,7 +21,9 @@ OPTIONS = [
     ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's failures
     ("grpc.dns_min_time_between_resolutions_ms", 5000),
     ("grpc.max_reconnect_backoff_ms", 5000),  # the default leaves a restarted server for 2 minutes
+    *PATIENCE,
 ]
+_ANSWERS_EACH_REQUEST = "/policylens.v1.InferenceService/Stream"
 Metadata = tuple[tuple[str, str], ...]
 FilePath = str | os.PathLike[str]
 Request = TypeVar("Request")
@@ -35,11 +39,21 @@ class Tls(TypedDict, total=False):
 
 
 def server_address(address: str | None = None) -> str:
+    """`address`, or else POLICYLENS_SERVER, or else 127.0.0.1:50051."""
     return address or os.environ.get("POLICYLENS_SERVER") or DEFAULT_ADDRESS
 
 
+def call_timeout(timeout: float | None = None) -> float:
+    """`timeout`, or else POLICYLENS_TIMEOUT, or else 30, in seconds. 0 is no limit."""
+    given = os.environ.get("POLICYLENS_TIMEOUT") or TIMEOUT_SECONDS if timeout is None else timeout
+    with suppress(ValueError):
+        if (seconds := float(given)) == 0 or 0.001 <= seconds <= 1e6:
+            return seconds
+    raise _misconfigured(f"a timeout is 0.001 to 1,000,000 seconds, or 0 for none, not {given!r}")
+
+
 def call_metadata(api_key: str | None = None) -> Metadata:
-    """What every call must carry."""
+    """What every call must carry: `api_key`, or else POLICYLENS_API_KEY, if there is one."""
     key = (os.environ.get("POLICYLENS_API_KEY", "") if api_key is None else api_key).strip()
     if not (key.isascii() and key.isprintable()):  # gRPC's own refusal would quote it
         raise _misconfigured("an API key is one line of ASCII characters")
@@ -47,7 +61,7 @@ def call_metadata(api_key: str | None = None) -> Metadata:
 
 
 def channel_credentials(address: str, **options: Unpack[Tls]) -> grpc.ChannelCredentials | None:
-    """None for a channel without TLS, as a Unix socket's always is."""
+    """For `address`, from the keywords of `Tls`. None if there is no TLS, as on a Unix socket."""
     if unknown := options.keys() - Tls.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     wanted = options.get("tls")
@@ -79,23 +93,35 @@ def _misconfigured(cause: str) -> PolicyLensError:
 
 class Connection:
     def __init__(
-        self, address: str | None = None, *, api_key: str | None = None, **tls: Unpack[Tls]
+        self,
+        address: str | None = None,
+        *,
+        api_key: str | None = None,
+        timeout: float | None = None,
+        **tls: Unpack[Tls],
     ) -> None:
-        """`address` is HOST:PORT; by default POLICYLENS_SERVER, or else 127.0.0.1:50051.
+        """Connects at the first call.
 
-        `api_key` is by default POLICYLENS_API_KEY.
+        Args:
+            address: HOST:PORT. By default POLICYLENS_SERVER, or else 127.0.0.1:50051.
+            api_key: By default POLICYLENS_API_KEY.
+            timeout: Seconds to wait for an explanation, a get or a list; 0 is no limit. By default
+                POLICYLENS_TIMEOUT, or else 30. Longer work is bounded only by keepalive.
+            **tls: `tls`, `tls_ca`, `tls_client_cert` and `tls_client_key`, which `Tls` describes.
         """
         self.address, metadata = server_address(address), call_metadata(api_key)
+        timeout = call_timeout(timeout)
         if credentials := channel_credentials(self.address, **tls):
             self._raw_channel = grpc.secure_channel(self.address, credentials, OPTIONS)
         else:
             self._raw_channel = grpc.insecure_channel(self.address, OPTIONS)
         # Give this to a generated stub to make any call of the API.
         self.channel = cast(
-            grpc.Channel, _RaisingChannel(self._raw_channel, self.address, metadata)
+            grpc.Channel, _RaisingChannel(self._raw_channel, self.address, metadata, timeout)
         )
 
     def close(self) -> None:
+        """Hangs up, ending any open call."""
         self._raw_channel.close()
 
     def __enter__(self) -> Self:
@@ -108,14 +134,27 @@ class Connection:
 class _RaisingChannel:
     """A channel whose calls raise PolicyLensError, and whose streams end when they are dropped."""
 
-    def __init__(self, channel: grpc.Channel, address: str, metadata: Metadata) -> None:
-        self.channel, self.address, self.metadata = channel, address, metadata
+    def __init__(
+        self, channel: grpc.Channel, address: str, metadata: Metadata, timeout: float
+    ) -> None:
+        self.channel, self.address, self.metadata, self.timeout = (
+            channel,
+            address,
+            metadata,
+            timeout,
+        )
 
     def __getattr__(self, shape: str) -> Callable[..., Any]:
-        wrapper = self._stream if shape.endswith("_stream") else self._call
-        return lambda *method, **options: partial(
-            wrapper, getattr(self.channel, shape)(*method, **options)
-        )
+        def make(path: str, *arguments: Any, **options: Any) -> Callable[..., Any]:
+            wrapper: Callable[..., Any] = self._stream if shape.endswith("_stream") else self._call
+            if self.timeout and path.startswith(_ANSWERS_EACH_REQUEST):
+                wrapper = self._watched_stream
+            method = getattr(self.channel, shape)(path, *arguments, **options)
+            if self.timeout and is_quick(path):
+                method = _with_deadline(method, self.timeout)
+            return partial(wrapper, method)
+
+        return make
 
     def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         try:
@@ -132,12 +171,35 @@ class _RaisingChannel:
         finally:
             call.cancel()
 
+    def _watched_stream(
+        self,
+        method: Callable[..., Any],
+        request_iterator: Iterator[Any],
+        *rest: Any,
+        **options: Any,
+    ) -> Iterator[Any]:
+        watchdog = Watchdog(self.timeout)
+        call = method(watchdog.requests(request_iterator), *rest, **self._with_key(options))
+        try:
+            yield from watchdog.replies(call)
+        except grpc.RpcError as error:
+            if watchdog.expired:
+                raise PolicyLensError.from_silence(self.address) from None
+            raise PolicyLensError.from_rpc(error, self.address) from None
+        finally:
+            call.cancel()
+
     def _with_key(self, options: dict[str, Any]) -> dict[str, Any]:
         return options | {"metadata": (*self.metadata, *(options.get("metadata") or ()))}
 
 
+def _with_deadline(method: Callable[..., Any], seconds: float) -> Callable[..., Any]:
+    """A stub's caller may still give a `timeout` of its own."""
+    return lambda request, timeout=seconds, **options: method(request, timeout, **options)
+
+
 def all_pages(method: Callable[[Any], Any], request: Any, field: str) -> list[Any]:
-    """Every item that a List call has in `field`."""
+    """Every item in `field` of the pages that the List call `method` gives for `request`."""
     items: list[Any] = []
     while True:
         reply = method(request)
@@ -148,7 +210,7 @@ def all_pages(method: Callable[[Any], Any], request: Any, field: str) -> list[An
 
 
 def upload_parts(kind: Callable[..., Request], path: FilePath, **header: Any) -> Iterator[Request]:
-    """The messages of an upload. The first has `header` and the file's size."""
+    """The messages, of type `kind`, that upload `path`. The first has `header` and the size."""
     file = Path(path).open("rb")  # noqa: SIM115 (here, so that a missing file fails in the caller)
 
     def parts() -> Iterator[Request]:

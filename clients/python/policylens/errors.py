@@ -22,11 +22,22 @@ class PolicyLensError(Exception):
         return cls(code, status.message)
 
     @classmethod
+    def from_silence(cls, address: str) -> "PolicyLensError":
+        """For a server at `address` that let a deadline pass."""
+        return cls(
+            grpc.StatusCode.DEADLINE_EXCEEDED,
+            f"the server at {address} did not answer in time; if it is only slow, raise the "
+            "client's `timeout` or POLICYLENS_TIMEOUT",
+        )
+
+    @classmethod
     def from_rpc(cls, error: grpc.RpcError, address: str) -> "PolicyLensError":
         code, message = error.code(), error.details() or ""
         pairs: Any = error.trailing_metadata() or ()
         trailers = dict(iter(pairs))
         request_id = str(trailers.get("x-request-id", ""))
+        if code == grpc.StatusCode.DEADLINE_EXCEEDED and "grpc-status-details-bin" not in trailers:
+            return cls.from_silence(address)
         if code == grpc.StatusCode.UNAVAILABLE and "grpc-status-details-bin" not in trailers:
             message = f"cannot reach a PolicyLens server at {address}: {message}"
         elif code == grpc.StatusCode.UNIMPLEMENTED:

@@ -22,6 +22,11 @@ from policylens_server.settings import Settings
 log = logging.getLogger(__name__)
 EXCLUSIVE = ("grpc.so_reuseport", 0)  # or two servers would share a port in silence
 PING_SECONDS = 60  # finds the callers that have vanished, whose streams would stay open for ever
+# By default, gRPC hangs up on a client that pings more often than every five minutes.
+ACCEPT_PINGS = [
+    ("grpc.http2.min_ping_interval_without_data_ms", 5000),
+    ("grpc.keepalive_permit_without_calls", 1),
+]
 
 
 class Listener:
@@ -29,6 +34,7 @@ class Listener:
         """A private one is on a socket that only its user can open, so it checks no keys."""
         self.settings, self.private = settings, private
         options = [EXCLUSIVE, ("grpc.max_receive_message_length", settings.max_message_bytes)]
+        options += ACCEPT_PINGS
         access, tracing, self._credentials = Access(), None, None
         if not private:
             access, self._credentials = access_for(settings), server_credentials(settings)
