@@ -8,7 +8,7 @@ from serving import in_process, record
 from policylens_server.configs.library import GAMES
 from policylens_server.errors import PreconditionError
 from policylens_server.explain.audit.cases import decide
-from policylens_server.runtime.engine import open_engine
+from policylens_server.runtime.engine import open_sct
 from policylens_server.runtime.sessions import Runtime, choose_runtime
 
 TOLERANCE = 1e-4
@@ -23,8 +23,8 @@ def main() -> None:
         model, graph, frames = record(game)
         histories = [np.stack(frames[start : start + model.history]) for start in range(300)]
         # Strict, so that it fails to open if any operator would run on the CPU.
-        cuda = open_engine(model, graph, Runtime("cuda", fixed_sizes=True, strict=True))
-        cpu = open_engine(model, graph, Runtime())
+        cuda = open_sct(model, graph, Runtime("cuda", fixed_sizes=True, strict=True))
+        cpu = open_sct(model, graph, Runtime())
         gap = max(
             np.abs(getattr(ours, name) - getattr(theirs, name)).max()
             for ours, theirs in zip(decide(cuda, histories), decide(cpu, histories), strict=True)

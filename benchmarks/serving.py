@@ -32,7 +32,7 @@ from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import StreamExplainRequest
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
-from policylens_server.runtime.engine import Engine, Turn, open_engine
+from policylens_server.runtime.engine import Engine, Turn, WholeEngine, open_sct
 from policylens_server.runtime.screen import screen_of
 from policylens_server.runtime.sessions import Runtime
 
@@ -249,8 +249,8 @@ def main() -> None:
     ) as echo:
         show_all("An empty gRPC echo", measure(echo_streams, *echo))
     for name, kind in (
-        ("In process, the whole graph", Engine),
-        ("In process, changed patches", open_engine),
+        ("In process, the whole graph", WholeEngine),
+        ("In process, changed patches", open_sct),
     ):
         engine = kind(model, graph, Runtime())
         show_all(name, [in_process(engine, frames, n, options.seconds / 2) for n in STREAMS])

@@ -9,7 +9,7 @@ from footage import BUNDLE, BUNDLED_GAMES, footage, png
 
 import policylens
 from policylens_server.explain.audit.cases import decide
-from policylens_server.runtime.engine import Engine, open_engine
+from policylens_server.runtime.engine import WholeEngine, open_sct
 from policylens_server.runtime.sessions import Runtime
 
 
@@ -95,7 +95,7 @@ def test_streams_that_share_batches_do_not_mix(address):
         assert_same(clip[1:], expected[2 * index + 1 : 2 * index + 10])
 
 
-@pytest.mark.parametrize("kind", [Engine, open_engine])
+@pytest.mark.parametrize("kind", [WholeEngine, open_sct])
 def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
     frames, graph = footage()[:70], BUNDLE.read("pong@1", "model.onnx")
     engine = kind(BUNDLE.get("pong@1"), graph, Runtime(fixed_sizes=True))

@@ -1,117 +1,161 @@
 """An explained action, as arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
+from typing import Any
 
+import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens.errors import PolicyLensError
 from policylens.v1 import inference_pb2 as api
 
 Floats = NDArray[np.float32]
+OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")  # on request
 
 
 class Explanation:
-    """`logits == bias + votes.sum((0, 1))`. The arrays are made when they are first read."""
+    """`logits == bias + concept_votes.sum(0)`. The arrays are made when they are first read.
 
-    def __init__(self, message: api.Explanation) -> None:
-        self.message = message
+    If the call gave `fields`, reading any other raises PolicyLensError.
+    """
+
+    def __init__(self, message: api.Explanation, fields: Collection[str] = ()) -> None:
+        self.message, self._fields = message, fields
 
     def __repr__(self) -> str:
-        return f"<Explanation: {self.sentence or self.action_name or self.action}>"
+        message = self.message
+        return f"<Explanation: {message.reasons.sentence or message.action_name or message.action}>"
 
     @property
-    def action(self) -> int:
-        return self.message.action
+    def action(self) -> Any:
+        """What `env.step` takes: an int, or an array [parts] of amounts or of several choices."""
+        action, parts = self._field("action"), self.message.action_parts
+        if not parts:
+            return action
+        return np.array(parts, np.float32 if self.message.outputs == "amounts" else np.int64)
 
     @property
     def action_name(self) -> str:
-        return self.message.action_name
+        return str(self._field("action_name"))
 
     @property
     def value(self) -> float:
-        return self.message.value
+        """The critic's estimate; NaN for an imported policy without one."""
+        return float(self._field("value"))
 
     @property
     def concepts(self) -> tuple[str, ...]:
-        return tuple(self.message.source.concepts)
+        """What casts the votes: concepts, or a vector policy's features."""
+        return tuple(self._field("source").concepts)
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return tuple(self.message.source.actions)
+        return tuple(self._field("source").actions)
 
     @property
     def model_version(self) -> int:
-        return self.message.source.model_version
+        return int(self._field("source").model_version)
 
     @property
     def device(self) -> str:
         """`cpu` or `cuda`."""
-        return self.message.source.device
+        return str(self._field("source").device)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Empty unless the input is unlike what the model knows."""
+        return list(self._field("warnings"))
 
     @cached_property
     def logits(self) -> Floats:
-        """[actions]."""
-        return np.array(self.message.logits, np.float32)
+        """[actions]. For an imported policy, its own outputs, whatever they are."""
+        return np.array(self._field("logits"), np.float32)
 
     @cached_property
     def probabilities(self) -> Floats:
-        """[actions]."""
-        odds = np.exp(self.logits - self.logits.max())
+        """[actions]. Q-values give 1 to the best action, and amounts have none."""
+        logits = self.logits
+        if self.message.outputs:
+            return np.array(self.message.probabilities, np.float32)
+        odds = np.exp(logits - logits.max())
         probabilities: Floats = odds / odds.sum()
         return probabilities
 
     @cached_property
     def bias(self) -> Floats:
         """[actions]."""
-        return np.array(self.message.bias, np.float32)
+        return np.array(self._field("bias"), np.float32)
 
     @cached_property
     def mask(self) -> Floats:
-        """[rows, cols], 0 where masked."""
-        return self._dense(self.message.patches.places, self.message.patches.gates)
+        """[rows, cols], 0 where masked. This and the next two are empty for feature vectors."""
+        patches = self._field("patches")
+        return self._dense(patches.places, patches.gates)
 
     @cached_property
     def attention(self) -> Floats:
         """[rows, cols, concepts]."""
-        patches = self.message.patches
+        patches = self._field("patches")
         return self._dense(patches.places, patches.attention, len(self.concepts))
 
     @cached_property
     def votes(self) -> Floats:
         """[rows, cols, actions]."""
-        patches = self.message.patches
+        patches = self._field("patches")
         return self._dense(patches.places, patches.votes, len(self.action_names))
 
     @cached_property
     def concept_votes(self) -> Floats:
-        """[concepts, actions]: the same votes, summed by concept."""
-        return np.array(self.message.concept_votes, np.float32).reshape(len(self.concepts), -1)
+        """[concepts, actions]."""
+        return np.array(self._field("concept_votes"), np.float32).reshape(len(self.concepts), -1)
+
+    @cached_property
+    def standard_errors(self) -> Floats:
+        """[concepts, actions], of `concept_votes`; 0 unless an imported policy's are sampled."""
+        errors = np.array(self.message.standard_errors or [0], np.float32)
+        return np.resize(errors, self.concept_votes.shape)
 
     @cached_property
     def earlier_masks(self) -> list[Floats]:
-        """With `earlier_masks=True`: the mask of each earlier frame, oldest first."""
-        return [self._dense(mask.places, mask.gates) for mask in self.message.earlier_masks]
+        """With `earlier_masks=True`: the mask [rows, cols] of each earlier frame, oldest first."""
+        return [self._dense(mask.places, mask.gates) for mask in self._field("earlier_masks")]
 
     @property
     def reasons(self) -> api.Reasons:
         """With `reasons=True`: why this action and not another, by concept and by object."""
-        return self.message.reasons
+        reasons: api.Reasons = self._field("reasons")
+        return reasons
 
     @property
     def sentence(self) -> str:
         """With `reasons=True`."""
-        return self.message.reasons.sentence
+        return self.reasons.sentence
+
+    @property
+    def smallest_change(self) -> api.FeatureChange | None:
+        """With `smallest_change=True`: the least change to one feature that flips the action."""
+        change: api.FeatureChange = self._field("smallest_change")
+        return change if self.message.HasField("smallest_change") else None
 
     @property
     def features(self) -> dict[str, float]:
         """With `features=True`: what the agent saw, as a row of a trace."""
-        return {feature.name: feature.value for feature in self.message.features}
+        return {feature.name: feature.value for feature in self._field("features")}
 
     @property
     def overlay(self) -> bytes:
         """With `overlay=True`: a PNG."""
-        return self.message.overlay
+        return bytes(self._field("overlay"))
+
+    def _field(self, name: str) -> Any:
+        if self._fields and name not in self._fields:
+            raise PolicyLensError(
+                grpc.StatusCode.FAILED_PRECONDITION,
+                f"{name!r} was not asked for: the call's `fields` gave {sorted(self._fields)}",
+            )
+        return getattr(self.message, name)
 
     def _dense(self, places: Sequence[int], values: Sequence[float], *depth: int) -> Floats:
         source = self.message.source

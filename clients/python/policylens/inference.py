@@ -1,16 +1,18 @@
 """Calls of InferenceService."""
 
 import queue
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from itertools import islice
 from typing import Self, TypedDict, Unpack
 
 import grpc
+from numpy.typing import ArrayLike
 
 from policylens.errors import PolicyLensError
-from policylens.explanation import Explanation
-from policylens.frames import MAX_HISTORY, DeltaEncoder, Frame, history
+from policylens.explanation import OPTIONAL, Explanation
+from policylens.frames import DeltaEncoder, Frame, history, masked
 from policylens.models import ModelCalls, pinned
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.audit_pb2 import AuditReport, AuditRequest
@@ -31,6 +33,7 @@ class Options(TypedDict, total=False):
     features: bool
     overlay: bool
     foil: int
+    smallest_change: bool
 
 
 class InferenceCalls(ModelCalls):
@@ -39,32 +42,55 @@ class InferenceCalls(ModelCalls):
         return InferenceServiceStub(self.channel)
 
     def explain(
-        self, model: str, frames: Frame | Iterable[Frame], **options: Unpack[Options]
+        self,
+        model: str,
+        frames: Frame | Iterable[Frame],
+        *,
+        action_mask: ArrayLike | None = None,
+        **options: Unpack[Options],
     ) -> Explanation:
-        """The decision on the last of `frames`, which are oldest first."""
+        """The decision of `model` on the last of `frames`, which are oldest first.
+
+        A frame is uint8 [H, W, 3] or a PNG's bytes. A policy on feature vectors takes a state
+        instead: [features], or a dictionary. One alone will do. `action_mask` [actions] says which
+        actions an imported policy may take.
+
+            e = client.explain("lander", state, reasons=True)
+        """
         request = api.ExplainRequest(
-            model=model, frames=history(frames), options=options_message(options)
+            model=model, frames=history(frames, action_mask), options=options_message(options)
         )
-        return Explanation(self._inference.Explain(request))
+        return Explanation(self._inference.Explain(request), asked_for(options))
 
     def stream(self, model: str, **options: Unpack[Options]) -> "Stream":
-        """For the frames of a game, one by one. The server keeps the history."""
+        """For the frames or states of a game, one by one. The server keeps the history.
+
+        with client.stream("pong") as stream:
+            action = stream.explain(frame).action
+        """
         return Stream(self._inference, model, options)
 
     def explain_episode(
         self, model: str, frames: Iterable[Frame], **options: Unpack[Options]
     ) -> list[Explanation]:
-        """A decision for each frame of a recorded game: quicker than a stream, and the same."""
+        """A decision for each frame or state of a recorded game, as a stream would give it."""
+        found = self.get_model(model)
+        if found.imported.recurrent:  # it remembers more than a batch can lead in with
+            with self.stream(pinned(found), **options) as stream:
+                return [stream.explain(frame) for frame in frames]
         explanations: list[Explanation] = []
         recent: list[Frame] = []
-        remaining, settings = iter(frames), options_message(options)
-        model = pinned(self.get_model(model))
+        # Copied as they come, since a generator may yield one buffer again and again.
+        remaining, settings = map(deepcopy, frames), options_message(options)
         while part := list(islice(remaining, BATCH)):
             encoder = DeltaEncoder()
-            request = api.BatchExplainRequest(model=model, lead_in=len(recent), options=settings)
+            request = api.BatchExplainRequest(
+                model=pinned(found), lead_in=len(recent), options=settings
+            )
             request.frames.extend(map(encoder.encode, recent + part))
-            explanations += map(Explanation, self._inference.BatchExplain(request).explanations)
-            recent = part[-MAX_HISTORY:]
+            replies = self._inference.BatchExplain(request).explanations
+            explanations += [Explanation(reply, asked_for(options)) for reply in replies]
+            recent = part[-found.history :]
             if settings.HasField("seed"):  # or every part would get the same draws
                 settings.seed ^= len(explanations) << 32
         return explanations
@@ -78,7 +104,11 @@ class InferenceCalls(ModelCalls):
         annotations: str = "",
         on_progress: Callable[[Progress], None] | None = None,
     ) -> AuditReport:
-        """Measures the model's explanations against labels, and against its own behaviour."""
+        """Measures a model's explanations against labels, and against its own behaviour.
+
+        It examines so many `decisions` of a game that starts from `seed`, or of the uploaded set
+        of frames that `annotations` names. `on_progress` is told of each stage.
+        """
         request = AuditRequest(
             model=model, decisions=decisions, seed=seed, annotation_set=annotations
         )
@@ -92,12 +122,21 @@ class InferenceCalls(ModelCalls):
         model: str,
         frames: Frame | Iterable[Frame],
         *,
-        hide: Iterable[str | tuple[int, int, int, int]],
+        hide: Iterable[str | tuple[int, int, int, int]] = (),
+        set: Mapping[str, float] | None = None,
+        action_mask: ArrayLike | None = None,
         **options: Unpack[Options],
     ) -> tuple[Explanation, Explanation]:
-        """The decision as it is, and with concepts or (left, top, width, height) painted out."""
+        """The decision on `frames` as `explain` gives it, and with part of them changed.
+
+        `hide` lists concepts, or regions as (left, top, width, height), to paint out. For a policy
+        on feature vectors, `set` gives features new values, and a hidden one gets its mean.
+        """
         request = api.WhatIfRequest(
-            model=model, frames=history(frames), options=options_message(options)
+            model=model,
+            frames=history(frames, action_mask),
+            set_features=set,
+            options=options_message(options),
         )
         for hidden in [hide] if isinstance(hide, str) else hide:
             if isinstance(hidden, str):
@@ -105,8 +144,8 @@ class InferenceCalls(ModelCalls):
             else:
                 left, top, width, height = hidden
                 request.hidden_regions.add(left=left, top=top, width=width, height=height)
-        reply = self._inference.WhatIf(request)
-        return Explanation(reply.actual), Explanation(reply.imagined)
+        reply, fields = self._inference.WhatIf(request), asked_for(options)
+        return Explanation(reply.actual, fields), Explanation(reply.imagined, fields)
 
     def render_episode(
         self,
@@ -139,14 +178,17 @@ class StreamState:
     def __init__(self, model: str, options: Options) -> None:
         self._opening = api.StreamExplainRequest(model=model, options=options_message(options))
         self._encoder, self._new_episode = DeltaEncoder(), False
+        self._fields = asked_for(options)
 
     def new_episode(self) -> None:
         """The next frame is the first of a game."""
         self._new_episode = True
 
-    def _request(self, frame: Frame) -> api.StreamExplainRequest:
+    def _request(
+        self, frame: Frame, action_mask: ArrayLike | None = None
+    ) -> api.StreamExplainRequest:
         request = api.StreamExplainRequest(
-            frame=self._encoder.encode(frame), new_episode=self._new_episode
+            frame=masked(self._encoder.encode(frame), action_mask), new_episode=self._new_episode
         )
         request.MergeFrom(self._opening)
         return request
@@ -159,7 +201,7 @@ class StreamState:
             raise PolicyLensError.from_status(reply.error)
         self._opening.Clear()
         self._new_episode = False
-        return Explanation(reply.explanation)
+        return Explanation(reply.explanation, self._fields)
 
 
 class Stream(StreamState):
@@ -170,11 +212,13 @@ class Stream(StreamState):
         self._requests: queue.SimpleQueue[api.StreamExplainRequest | None] = queue.SimpleQueue()
         self._replies = stub.StreamExplain(iter(self._requests.get, None))
 
-    def explain(self, frame: Frame) -> Explanation:
-        self._requests.put(self._request(frame))
+    def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
+        """The decision on the next frame, uint8 [H, W, 3], or state, [features]."""
+        self._requests.put(self._request(frame, action_mask))
         return self._accept(next(self._replies, None))
 
     def close(self) -> None:
+        """Ends the stream, and frees its history on the server."""
         self._requests.put(None)
         self._replies.close()  # type: ignore[attr-defined]
 
@@ -185,9 +229,18 @@ class Stream(StreamState):
         self.close()
 
 
+def asked_for(options: Options) -> frozenset[str]:
+    """The fields that a reply will have; none if the options do not narrow them."""
+    fields = set(options.get("fields") or ())
+    if fields:
+        fields |= {name for name in OPTIONAL if options.get(name)}
+    if fields & {"patches", "concept_votes", "earlier_masks"}:
+        fields.add("source")  # it has their sizes
+    return frozenset(fields)
+
+
 def options_message(options: Options) -> api.ExplainOptions:
-    settings = dict(options)
-    if fields := options.get("fields"):
-        settings["read_mask"] = {"paths": fields}
-    settings.pop("fields", None)
+    settings = {name: value for name, value in options.items() if name != "fields"}
+    if fields := asked_for(options):
+        settings["read_mask"] = {"paths": sorted(fields)}
     return api.ExplainOptions(**settings)  # type: ignore[arg-type]

@@ -1,17 +1,24 @@
-"""Paints concepts and regions out of frames, with the background of each line."""
+"""Paints concepts and regions out of frames, with scenery."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.patches import Indices, Pixels
+from policylens.patches import Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Region
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.models.contract import Patches, grid_of
+from policylens_server.models.contract import Patches
 
 MAX_REGIONS = 1000
+COLOUR_KEY = np.array([2**16, 2**8, 1])  # orders whole colours, so that a median is a real one
+
+
+def kept_places(patches: Patches) -> Indices:
+    """Of the newest frame."""
+    return np.asarray(patches.places[-1][patches.gates[-1] > 0])
 
 
 def places_of(patches: Patches, concepts: Sequence[int]) -> Indices:
@@ -20,13 +27,44 @@ def places_of(patches: Patches, concepts: Sequence[int]) -> Indices:
     return np.asarray(patches.places[-1][shown])
 
 
-def paint_out(model: Model, frames: Pixels, places: ArrayLike, pixels: ArrayLike = False) -> Pixels:
-    """Frames [..., H, W, 3] with the patches at `places`, and any `pixels` [H, W], painted."""
-    grid = grid_of(model)
+def scenery(grid: Grid, frame: Pixels, objects: ArrayLike) -> Pixels:
+    """A padded frame as it would be with nothing in view, given the places of its `objects`.
+
+    It comes from the frame itself, since a stored background would paint Enduro's grass over its
+    ice. Each line gets the median colour of its free patches, or else of the nearest line's that
+    has any. A wall that runs into a patch from above and from below is drawn through it.
+    """
+    free = ~np.isin(np.arange(grid.size), objects).reshape(grid.rows, grid.columns)
+    if not free.any():
+        free = ~free
+    middles = np.minimum(np.arange(grid.columns) * grid.side + grid.side // 2, grid.width - 1)
+    samples, usable = frame[:, middles], free.repeat(grid.side, 0)
+    order = np.where(usable, samples @ COLOUR_KEY, 2**24).argsort(1)
+    lines, counts = np.arange(len(frame)), usable.sum(1)
+    colours = samples[lines, order[lines, (counts - 1) // 2]]
+    known = np.flatnonzero(counts)
+    colours = colours[known[np.abs(lines[:, None] - known).argmin(1)]]
+    painted = np.repeat(colours, frame.shape[1], 0).reshape(frame.shape)
+
+    for column in np.flatnonzero(~free.all(0)):
+        across = slice(column * grid.side, (column + 1) * grid.side)
+        for top, bottom in pairwise(np.flatnonzero(free[:, column]).tolist()):
+            above, below = (top + 1) * grid.side - 1, bottom * grid.side
+            if below > above + 1:
+                ends = frame[[above, below], across]
+                unlike = (ends != colours[[above, below], None]).any((0, 2))
+                wall = unlike & (ends[0] == ends[1]).all(1)
+                painted[above + 1 : below, across][:, wall] = ends[0, wall]
+    return painted
+
+
+def paint_out(
+    grid: Grid, frame: Pixels, objects: ArrayLike, places: ArrayLike, pixels: ArrayLike = False
+) -> Pixels:
+    """A frame with scenery over the patches at `places`, and over any `pixels` [H, W]."""
     hidden = grid.spread(np.isin(np.arange(grid.size), places)) | np.asarray(pixels)
-    # The frame's own median, since the model's would paint Enduro's grass over its ice.
-    background = np.quantile(frames, 0.5, axis=-2, keepdims=True, method="lower")
-    return np.where(hidden[..., None], background, frames)
+    behind = grid.crop(scenery(grid, grid.pad(frame[None])[0], objects)[None])[0]
+    return np.where(hidden[..., None], behind, frame)
 
 
 def concept_index(model: Model, name: str) -> int:
@@ -34,7 +72,7 @@ def concept_index(model: Model, name: str) -> int:
         if concept.casefold() == name.casefold():
             return index
     raise InvalidInputError(
-        f"{model.name} has no concept {name!r}: use {', '.join(model.concepts)}"
+        f"{model.name} has no concept {name!r}: use {', '.join(model.concepts[:24])}"
     )
 
 

@@ -12,9 +12,10 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain.audit import saliency
-from policylens_server.explain.audit.cases import Case, own_play
+from policylens_server.explain.audit.cases import Case, own_play, still_case
 from policylens_server.explain.audit.report import JACOBIAN, Audit
 from policylens_server.inference.replies import Replier
+from policylens_server.models.contract import reads_frames
 from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
 from policylens_server.render.audit_figure import audit_figure
 from policylens_server.rpc.host import Host
@@ -27,6 +28,10 @@ PICTURED = 3
 
 def run_audit(host: Host, engine: Engine, request: api.AuditRequest) -> Iterator[api.AuditResponse]:
     model, count = engine.model, request.decisions or DEFAULT_CASES
+    if not reads_frames(model):
+        raise InvalidInputError(
+            f"an audit is of frames, but {model.name} reads feature vectors: see `reliance`"
+        )
     if not 0 < count <= MAX_CASES:
         raise InvalidInputError(f"decisions must be from 1 to {MAX_CASES:,}")
     report = api.AuditReport(model=f"models/{key_of(model)}")
@@ -38,7 +43,7 @@ def run_audit(host: Host, engine: Engine, request: api.AuditRequest) -> Iterator
         config, weights = (host.models.read(model, file) for file in (CONFIG, WEIGHTS))
         histories = [case.frames for case in cases]
         audit.maps[JACOBIAN] = list(saliency.from_jacobian(model, config, weights, histories))
-    else:
+    elif not model.HasField("imported"):
         report.notes.append(
             "The Jacobian baseline needs the `train` extra and the model's weights."
         )
@@ -58,22 +63,34 @@ def _gather(
         report.notes.append("The frames are the annotation set's, each its own history.")
         packed = AnnotationSets(host.store).labels(request.annotation_set, model.concepts, grid)
         arrays = np.load(io.BytesIO(packed))
-        pairs = zip(arrays["frames"][:count], grid.concepts(arrays["labels"][:count]), strict=True)
-        return [Case(np.stack([frame] * model.history), labels) for frame, labels in pairs]
-    histories = own_play(engine, count, request.seed)
+        cases = [still_case(engine, frame) for frame in arrays["frames"][:count]]
+        for case, labels in zip(cases, grid.concepts(arrays["labels"][:count]), strict=True):
+            case.labels = labels
+        return cases
+    cases = own_play(engine, count, request.seed)
     if CONFIG in model.files:
         concepts = parse_config(host.models.read(model, CONFIG).decode()).concepts
         if all(concept.rules for concept in concepts):
             report.notes.append("The labels are rule-labelled, by colour. No user study was run.")
-            return [Case(h, grid.concepts(label_pixels(h[-1:], concepts))[0]) for h in histories]
+            for case in cases:
+                case.labels = grid.concepts(label_pixels(case.frames[-1:], concepts))[0]
+            return cases
     report.notes.append("The model has no colour rules: give annotations to measure alignment.")
-    return [Case(history, None) for history in histories]
+    return cases
 
 
 def _figure(audit: Audit) -> bytes:
     rows = []
     for index in np.unique(np.linspace(0, len(audit.cases) - 1, PICTURED + 2).astype(int)[1:-1]):
-        frame, explanation = audit.cases[index].frames[-1], Explanation()
-        Replier(audit.engine, ExplainOptions()).fill(explanation, audit.decisions[index], frame)
-        rows.append((frame, explanation, {name: maps[index] for name, maps in audit.maps.items()}))
+        case, explanation = audit.cases[index], Explanation()
+        Replier(audit.engine, ExplainOptions()).fill(
+            explanation, case.screen, case.memory, case.decision
+        )
+        rows.append(
+            (
+                case.screen.frame,
+                explanation,
+                {name: maps[index] for name, maps in audit.maps.items()},
+            )
+        )
     return audit_figure(audit.engine.model, rows)

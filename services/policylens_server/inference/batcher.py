@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from policylens_server.errors import RefusedError
 from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.telemetry import metrics
@@ -55,7 +56,10 @@ class Batcher:
         try:
             memories = self.engine.remember(turns)
             outcomes = list(zip(memories, self.engine.decide(memories), strict=True))
-        except Exception as error:  # frames were checked, so this is no one caller's fault
-            return [error] * len(turns)
+        except Exception as error:
+            if len(turns) == 1 or not isinstance(error, RefusedError):
+                return [error] * len(turns)
+            # An imported policy can fail on one caller's input, which must not fail the others.
+            return [result for turn in turns for result in self._run([turn])]
         self._seconds_a_turn = (time.perf_counter() - started) / len(turns)
         return outcomes

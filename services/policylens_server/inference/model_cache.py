@@ -5,14 +5,15 @@ import logging
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakValueDictionary, finalize
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import NotFoundError, UnavailableError
+from policylens_server.explain.engines import open_engine
 from policylens_server.inference.batcher import Batcher
-from policylens_server.models.registry import GRAPH, MODELS_CHANGED, key_of
+from policylens_server.models.registry import MODELS_CHANGED, key_of
 from policylens_server.rpc.host import Host
-from policylens_server.runtime.engine import open_engine
 from policylens_server.runtime.sessions import choose_runtime
 from policylens_server.telemetry import metrics
 
@@ -80,8 +81,8 @@ class ModelCache:
             return batcher
         async with self._loading:
             if (batcher := self.loaded.get(key)) is None:
-                graph = await asyncio.to_thread(self.host.models.read, model, GRAPH)
-                engine = await asyncio.to_thread(open_engine, model, graph, self.runtime)
+                read = partial(self.host.models.read, model)
+                engine = await asyncio.to_thread(open_engine, model, read, self.runtime)
                 batcher = self.loaded[key] = Batcher(engine)
                 log.info("loaded model %s on %s", key[0], self.runtime.device)
                 finalize(engine, log.info, "unloaded model %s", key[0]).atexit = False

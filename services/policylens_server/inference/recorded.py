@@ -5,7 +5,7 @@ from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.inference.replies import Replier
 from policylens_server.runtime.engine import Engine, Turn
-from policylens_server.runtime.screen import read_screen
+from policylens_server.runtime.observations import read_observation
 
 MAX_FRAMES = 1024
 
@@ -17,19 +17,19 @@ def explain_recorded(engine: Engine, request: BatchExplainRequest) -> BatchExpla
     if not 0 <= request.lead_in < count:
         raise InvalidInputError("the request has no frames to explain after its lead_in")
     replier, reply = Replier(engine, request.options), BatchExplainResponse()
-    screen, memory, screens, memories = None, None, [], []
+    observation, memory, observations, memories = None, None, [], []
     for index, frame in enumerate(request.frames):
         check_cancelled()
         try:
-            screen = read_screen(frame, engine.grid, index, screen)
+            observation = read_observation(frame, engine.model, index, observation)
+            (memory,) = engine.remember([Turn(memory, observation)])
         except InvalidInputError as error:
             raise InvalidInputError(f"frames[{index}]: {error}") from None
-        (memory,) = engine.remember([Turn(memory, screen)])
         if index >= request.lead_in:
-            screens.append(screen)
+            observations.append(observation)
             memories.append(memory)
         if len(memories) == engine.largest_batch or index == count - 1:
-            for shown, decision in zip(screens, engine.decide(memories), strict=True):
-                replier.fill(reply.explanations.add(), decision, shown.frame)
-            screens, memories = [], []
+            for step in zip(observations, memories, engine.decide(memories), strict=True):
+                replier.fill(reply.explanations.add(), *step)
+            observations, memories = [], []
     return reply

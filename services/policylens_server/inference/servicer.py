@@ -26,7 +26,7 @@ from policylens_server.inference.replies import Replier
 from policylens_server.inference.what_if import what_if
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import next_message
-from policylens_server.runtime.screen import read_screen
+from policylens_server.runtime.observations import read_observation
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import metrics
 from policylens_server.threads import ThreadPool
@@ -58,9 +58,8 @@ class InferenceServicer(InferenceServiceServicer):
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
         with self.capacity:
             batcher = await self.cache.get(request.model)
-            return await explain_once(
-                batcher, read_history(request.frames, batcher.engine), request.options
-            )
+            history = read_history(request.frames, batcher.engine.model)
+            return await explain_once(batcher, history, request.options, len(request.frames))
 
     async def StreamExplain(self, _: object, context: Any) -> None:  # type: ignore[override]
         # Reading and writing through the context skips two layers of generators for each frame.
@@ -80,8 +79,10 @@ class InferenceServicer(InferenceServiceServicer):
                 try:
                     if request.HasField("options"):
                         replier = Replier(engine, request.options)
-                    screen = read_screen(request.frame, engine.grid, sequence, episode.screen)
-                    decision = await episode.advance(screen, request.new_episode)
+                    observation = read_observation(
+                        request.frame, engine.model, sequence, episode.observation
+                    )
+                    decision = await episode.advance(observation, request.new_episode)
                     await episode.explain(decision, replier, reply.explanation)
                 except RefusedError as error:
                     reply.error.CopyFrom(status_of(error))

@@ -18,6 +18,9 @@ Floats = NDArray[np.float32]
 # Served, it is NumPy and one decision. In training it is torch, with a batch axis in front.
 Array = TypeVar("Array", default=NDArray[Any])
 
+# A model's files. An uploaded one has only its graph.
+GRAPH, WEIGHTS, CONFIG, CURVE = "model.onnx", "weights.safetensors", "config.yaml", "curve.csv"
+STATES, CONCEPT_GRAPH = "states.npz", "concepts.onnx"  # an imported policy has one of these
 MAX_CONCEPTS = 12  # of a model that sees patches
 SPLITTING = ("sparse", "unguided")  # architectures whose graphs split at `tokens`
 OUTPUTS = (  # of an exported graph, in order
@@ -32,7 +35,7 @@ class Patches(NamedTuple, Generic[Array]):
     places: Array  # [history, K]
     gates: Array  # [history, K]
     attention: Array  # [K, concepts]; this and the rest are of the newest frame
-    votes: Array  # [K, actions], which sum to the same as `concept_votes`
+    votes: Array  # [K, actions], the concepts' votes, by the patches that show them
     centres: Array  # [K, 2], of the slot's object, as (x, y) in pixels
     motions: Array  # [K, 2]
     shares: Array  # [K], the part of its object that the patch holds
@@ -42,8 +45,10 @@ class Decision(NamedTuple, Generic[Array]):
     logits: Array  # [actions]
     bias: Array  # [actions]
     concept_votes: Array  # [concepts, actions]
-    value: Array  # a scalar
+    value: Array  # a scalar; NaN without a critic
     patches: Patches[Array] | None = None
+    standard_errors: Array | None = None  # of `concept_votes`, if they are sampled
+    warnings: tuple[str, ...] = ()
 
     @property
     def seen(self) -> Patches[Array]:
@@ -66,6 +71,10 @@ def from_outputs(outputs: Sequence[Array]) -> Decision[Array]:
 
 def grid_of(model: Model) -> Grid:
     return Grid(model.frame_height, model.frame_width, model.patch_size)
+
+
+def reads_frames(model: Model) -> bool:
+    return not model.imported.features
 
 
 def check_outputs(model: Model, outputs: Sequence[NDArray[Any]], count: int) -> None:

@@ -39,12 +39,22 @@ def to_metadata(model: Model) -> dict[str, str]:
 
 def from_metadata(metadata: Mapping[str, str]) -> Model:
     if METADATA not in metadata:
-        raise InvalidInputError(f"the model has no {METADATA!r} metadata: was it exported here?")
+        raise InvalidInputError(
+            f"the model has no {METADATA!r} metadata: import a policy that was trained "
+            "elsewhere, with `policylens models import`"
+        )
     try:
         model = json_format.Parse(metadata[METADATA], Model(), ignore_unknown_fields=True)
     except json_format.ParseError as error:
         raise InvalidInputError(f"the model's metadata: {error}") from None
-    for field in ("name", "version", "job", "bundled", "request_id"):  # the registry gives these
+    for field in (
+        "name",
+        "version",
+        "job",
+        "bundled",
+        "request_id",
+        "imported",
+    ):  # the registry gives these
         model.ClearField(field)
     return model
 

@@ -24,14 +24,16 @@ from policylens_server.errors import (
     UnavailableError,
 )
 from policylens_server.jobs.broker import Broker
+from policylens_server.models.contract import CONFIG as CONFIG
+from policylens_server.models.contract import CURVE as CURVE
+from policylens_server.models.contract import GRAPH as GRAPH
+from policylens_server.models.contract import WEIGHTS as WEIGHTS
 from policylens_server.storage.collection import Collection, check_id, checksum, checksums
 from policylens_server.storage.pages import page
 from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
 
 BUNDLED = Path(__file__).parents[1] / "bundled"  # laid out as a store
-# A model's files. An uploaded one has only its graph.
-GRAPH, WEIGHTS, CONFIG, CURVE = "model.onnx", "weights.safetensors", "config.yaml", "curve.csv"
 MODELS_CHANGED = "models"  # the topic of the notice
 TAKEN_BY_BUNDLED, DELETED = b"bundled", b""
 

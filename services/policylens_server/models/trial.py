@@ -1,26 +1,23 @@
 """Tries an uploaded model on made-up frames. It runs in the child that upload.py starts."""
 
 import numpy as np
-import onnx
 import onnxruntime
-from google.protobuf.message import DecodeError
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.envs.atari import resolve
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.models.contract import OUTPUTS, SPLITTING, check_outputs, grid_of, split
 from policylens_server.models.description import check_description, from_metadata
+from policylens_server.models.graph_checks import parse_graph
 
 
 def try_model(graph: bytes) -> bytes:
     """The Model in a sound file, serialized."""
-    try:
-        parsed = onnx.load_from_string(graph)
-    except DecodeError:
-        raise InvalidInputError("the file is not an ONNX model") from None
+    parsed = parse_graph(graph)
     model = from_metadata({entry.key: entry.value for entry in parsed.metadata_props})
     check_description(model, resolve(model.environment.id))
-    _check_graph(parsed)
+    if tuple(output.name for output in parsed.graph.output) != OUTPUTS:
+        raise InvalidInputError(f"the model's outputs are not {', '.join(OUTPUTS)}")
     try:
         _check_decisions(graph, model)
     except RefusedError:
@@ -28,20 +25,6 @@ def try_model(graph: bytes) -> bytes:
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise InvalidInputError(f"the model does not run: {error}") from None
     return model.SerializeToString()
-
-
-def _check_graph(parsed: onnx.ModelProto) -> None:
-    graph = parsed.graph
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
-    if parsed.functions or any(one.HasField("g") or one.graphs for one in attributes):
-        raise InvalidInputError("the model has loops, branches or functions, which are not served")
-    if tuple(output.name for output in graph.output) != OUTPUTS:
-        raise InvalidInputError(f"the model's outputs are not {', '.join(OUTPUTS)}")
-    sparse = [*graph.sparse_initializer, *(one.sparse_tensor for one in attributes)]
-    tensors = [*graph.initializer, *(one.t for one in attributes)]
-    tensors += [part for one in sparse for part in (one.values, one.indices)]
-    if any(tensor.external_data or tensor.data_location for tensor in tensors):
-        raise InvalidInputError("the model refers to other files: its weights must be inside it")
 
 
 def _check_decisions(graph: bytes, model: Model) -> None:

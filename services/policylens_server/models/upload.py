@@ -15,15 +15,13 @@ MAX_MEMORY_BYTES = 4 * 2**30
 
 
 def check_model(path: Path) -> Model:
-    return Model.FromString(run_trial("try_model", path.read_bytes()))
+    return Model.FromString(run_trial(f"{__package__}.trial:try_model", path.read_bytes()))
 
 
 def run_trial(function: str, request: bytes) -> bytes:
-    """Calls a function of trial.py."""
+    """Calls `function`, named as `module:name`, under those limits."""
     try:
-        return call_in_child(
-            f"{__package__}.trial:{function}", request, seconds=MAX_SECONDS, memory=MAX_MEMORY_BYTES
-        )
+        return call_in_child(function, request, seconds=MAX_SECONDS, memory=MAX_MEMORY_BYTES)
     except ChildTimeoutError:
         raise InvalidInputError(f"the model takes over {MAX_SECONDS} s to load and run") from None
     except ChildError:

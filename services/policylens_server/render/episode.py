@@ -74,6 +74,7 @@ class EpisodeRenderer:
             and len(patches.places) == len(patches.gates) <= model.keep
             and len(patches.attention) == len(patches.places) * len(model.concepts)
             and all(0 <= place < model.rows * model.columns for place in patches.places)
-            and np.isfinite([*numbers, explanation.value, step.reward]).all()
+            and np.isfinite([*numbers, step.reward]).all()
+            and not np.isinf(explanation.value)
         ):
             raise InvalidInputError(f"not an explanation by {model.name}, with its reasons")

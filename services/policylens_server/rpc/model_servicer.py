@@ -17,7 +17,8 @@ from policylens_server.threads import ThreadPool
 
 
 class ModelServicer(ModelServiceServicer):
-    def __init__(self, models: ModelRegistry) -> None:
+    def __init__(self, models: ModelRegistry, max_upload_bytes: int = 2**30) -> None:
+        self.max_upload_bytes = max_upload_bytes
         self.models, self.uploads = models, ThreadPool(MAX_CHILDREN)
 
     def GetModel(self, request: api.GetModelRequest, context: object) -> api.Model:
@@ -46,6 +47,18 @@ class ModelServicer(ModelServiceServicer):
         async with receive(request_iterator, MAX_MODEL_BYTES) as (first, path):
             check_id(first.model_id, "model")
             return await self.uploads.run(self._register, first, path)
+
+    async def ImportPolicy(
+        self, request_iterator: AsyncIterator[api.ImportPolicyRequest], context: object
+    ) -> api.Model:
+        from policylens_server.rpc.policy_import import import_policy  # slow to import
+
+        async with receive(request_iterator, MAX_MODEL_BYTES + self.max_upload_bytes) as (
+            first,
+            path,
+        ):
+            check_id(first.model_id, "model")
+            return await self.uploads.run(import_policy, self.models, first, path)
 
     def _register(self, request: api.UploadModelRequest, path: Path) -> api.Model:
         model = check_model(path)

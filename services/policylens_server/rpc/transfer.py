@@ -28,11 +28,13 @@ Message = TypeVar("Message")
 
 
 @asynccontextmanager
-async def receive(parts: AsyncIterator[First], limit: int) -> AsyncIterator[tuple[First, Path]]:
-    """An upload's first message, and a temporary file with all of its chunks."""
+async def receive(
+    parts: AsyncIterator[First], limit: int, optional: bool = False
+) -> AsyncIterator[tuple[First, Path]]:
+    """An upload's first message, and a temporary file with its chunks: empty only if `optional`."""
     parts = aiter(parts)
     first = await next_message(parts)
-    if first is None or first.size_bytes <= 0:
+    if first is None or first.size_bytes < (0 if optional else 1):
         raise InvalidInputError("the upload is empty, or its first message has no size_bytes")
     if first.size_bytes > limit:
         raise LimitError(f"the file has {first.size_bytes:,} bytes; the limit is {limit:,}")

@@ -1,8 +1,10 @@
 """Checks a caller's frame, and finds the patches in which it differs from the last."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Frame, FrameDelta
@@ -18,6 +20,7 @@ class Screen:
     sequence: int
     pixels: Pixels  # padded to whole patches
     changes: Changes  # since the screen before, if there was one
+    allowed: NDArray[np.bool_] | None = None  # [actions], if the caller masked any
 
     @property
     def frame(self) -> Pixels:
@@ -47,6 +50,14 @@ def screen_of(frame: Pixels, grid: Grid, sequence: int, before: Screen | None) -
     return Screen(grid, sequence, padded[0], (places, grid.cut(padded, 0 * places, places)))
 
 
+def screens_of(frames: Iterable[Pixels], grid: Grid) -> list[Screen]:
+    """Of consecutive frames."""
+    screens: list[Screen] = []
+    for frame in frames:
+        screens.append(screen_of(frame, grid, 0, screens[-1] if screens else None))
+    return screens
+
+
 def read_pixels(frame: Frame, grid: Grid) -> Pixels:
     kind = frame.WhichOneof("image")
     if kind == "png":
@@ -54,7 +65,7 @@ def read_pixels(frame: Frame, grid: Grid) -> Pixels:
         _check_size(pixels.shape[0], pixels.shape[1], grid)
         return pixels
     if kind != "raw":
-        raise InvalidInputError("a delta needs a stream" if kind else "the frame is empty")
+        raise InvalidInputError("the frame is empty")
     _check_size(frame.raw.height, frame.raw.width, grid)
     return _as_array(frame.raw.pixels, (grid.height, grid.width, 3))
 

@@ -391,16 +391,24 @@ class InferTensorContents(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     UINT_CONTENTS_FIELD_NUMBER: _builtins.int
+    FP32_CONTENTS_FIELD_NUMBER: _builtins.int
+    FP64_CONTENTS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def uint_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def fp32_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def fp64_contents(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
         uint_contents: _abc.Iterable[_builtins.int] | None = ...,
+        fp32_contents: _abc.Iterable[_builtins.float] | None = ...,
+        fp64_contents: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["uint_contents", b"uint_contents"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fp32_contents", b"fp32_contents", "fp64_contents", b"fp64_contents", "uint_contents", b"uint_contents"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -168,12 +168,15 @@ class MethodAudit(_message.Message):
     IOU_FIELD_NUMBER: _builtins.int
     PROBABILITIES_FIELD_NUMBER: _builtins.int
     FALL_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`votes`, `jacobian`, `perturbation`, `random kept` or `random`."""
     iou: _builtins.float
     """Alignment: of the labelled patches and as many of the method's strongest."""
     fall: _builtins.float
     """Faithfulness: the first of those less the mean of the rest. Higher is better."""
+    seconds: _builtins.float
+    """The mean processor time of one decision's map, for `votes` and `perturbation`."""
     @_builtins.property
     def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """The mean probability of the chosen action, with the top 0, 1, ... 8 patches painted out."""
@@ -185,13 +188,19 @@ class MethodAudit(_message.Message):
         iou: _builtins.float | None = ...,
         probabilities: _abc.Iterable[_builtins.float] | None = ...,
         fall: _builtins.float = ...,
+        seconds: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "iou", b"iou"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "_seconds", b"_seconds", "iou", b"iou", "seconds", b"seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "fall", b"fall", "iou", b"iou", "name", b"name", "probabilities", b"probabilities"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_iou", b"_iou", "_seconds", b"_seconds", "fall", b"fall", "iou", b"iou", "name", b"name", "probabilities", b"probabilities", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__iou: _TypeAlias = _typing.Literal["iou"]  # noqa: Y015
     _WhichOneofArgType__iou: _TypeAlias = _typing.Literal["_iou", b"_iou"]  # noqa: Y015
+    _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
+    _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__iou) -> _WhichOneofReturnType__iou | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
 
 Global___MethodAudit: _TypeAlias = MethodAudit  # noqa: Y015

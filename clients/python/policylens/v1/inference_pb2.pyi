@@ -24,11 +24,15 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Frame(_message.Message):
+    """One observation."""
+
     DESCRIPTOR: _descriptor.Descriptor
 
     RAW_FIELD_NUMBER: _builtins.int
     PNG_FIELD_NUMBER: _builtins.int
     DELTA_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    ACTION_MASK_FIELD_NUMBER: _builtins.int
     png: _builtins.bytes
     @_builtins.property
     def raw(self) -> Global___RawImage: ...
@@ -36,22 +40,81 @@ class Frame(_message.Message):
     def delta(self) -> Global___FrameDelta:
         """Not in Explain or WhatIf."""
 
+    @_builtins.property
+    def features(self) -> Global___FeatureVector:
+        """For a policy that was imported with states."""
+
+    @_builtins.property
+    def action_mask(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bool]:
+        """For an imported policy: which actions are allowed now. By default all are."""
+
     def __init__(
         self,
         *,
         raw: Global___RawImage | None = ...,
         png: _builtins.bytes = ...,
         delta: Global___FrameDelta | None = ...,
+        features: Global___FeatureVector | None = ...,
+        action_mask: _abc.Iterable[_builtins.bool] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "image", b"image", "png", b"png", "raw", b"raw"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "features", b"features", "image", b"image", "png", b"png", "raw", b"raw"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "image", b"image", "png", b"png", "raw", b"raw"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_mask", b"action_mask", "delta", b"delta", "features", b"features", "image", b"image", "png", b"png", "raw", b"raw"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_image: _TypeAlias = _typing.Literal["raw", "png", "delta"]  # noqa: Y015
+    _WhichOneofReturnType_image: _TypeAlias = _typing.Literal["raw", "png", "delta", "features"]  # noqa: Y015
     _WhichOneofArgType_image: _TypeAlias = _typing.Literal["image", b"image"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_image) -> _WhichOneofReturnType_image | None: ...
 
 Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
+class FeatureVector(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PartsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def value(self) -> Global___FeatureVector: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: Global___FeatureVector | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In the order of the model's features."""
+
+    @_builtins.property
+    def parts(self) -> _containers.MessageMap[_builtins.str, Global___FeatureVector]:
+        """Instead: by the model's `observation_keys`, or if it has none by the features' names."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        parts: _abc.Mapping[_builtins.str, Global___FeatureVector] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeatureVector: _TypeAlias = FeatureVector  # noqa: Y015
 
 @_typing.final
 class RawImage(_message.Message):
@@ -123,6 +186,7 @@ class ExplainOptions(_message.Message):
     FEATURES_FIELD_NUMBER: _builtins.int
     OVERLAY_FIELD_NUMBER: _builtins.int
     FOIL_FIELD_NUMBER: _builtins.int
+    SMALLEST_CHANGE_FIELD_NUMBER: _builtins.int
     sample: _builtins.bool
     """Draws the action from the policy, instead of taking the most probable."""
     seed: _builtins.int
@@ -136,6 +200,8 @@ class ExplainOptions(_message.Message):
     """The action that `reasons` and `overlay` compare with. By default, the most probable one
     that moves another way.
     """
+    smallest_change: _builtins.bool
+    """Adds the field of the same name."""
     @_builtins.property
     def read_mask(self) -> _field_mask_pb2.FieldMask:
         """The fields of Explanation to fill, such as `action`. By default, all that are not optional."""
@@ -151,10 +217,11 @@ class ExplainOptions(_message.Message):
         features: _builtins.bool = ...,
         overlay: _builtins.bool = ...,
         foil: _builtins.int | None = ...,
+        smallest_change: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_foil", b"_foil", "_seed", b"_seed", "foil", b"foil", "read_mask", b"read_mask", "seed", b"seed"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_foil", b"_foil", "_seed", b"_seed", "earlier_masks", b"earlier_masks", "features", b"features", "foil", b"foil", "overlay", b"overlay", "read_mask", b"read_mask", "reasons", b"reasons", "sample", b"sample", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_foil", b"_foil", "_seed", b"_seed", "earlier_masks", b"earlier_masks", "features", b"features", "foil", b"foil", "overlay", b"overlay", "read_mask", b"read_mask", "reasons", b"reasons", "sample", b"sample", "seed", b"seed", "smallest_change", b"smallest_change"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__foil: _TypeAlias = _typing.Literal["foil"]  # noqa: Y015
     _WhichOneofArgType__foil: _TypeAlias = _typing.Literal["_foil", b"_foil"]  # noqa: Y015
@@ -323,7 +390,7 @@ Global___StreamExplainResponse: _TypeAlias = StreamExplainResponse  # noqa: Y015
 
 @_typing.final
 class Explanation(_message.Message):
-    """`logits` equals `bias` plus the votes of the kept patches."""
+    """`logits` equals `bias` plus the sum of `concept_votes`."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -339,15 +406,25 @@ class Explanation(_message.Message):
     REASONS_FIELD_NUMBER: _builtins.int
     FEATURES_FIELD_NUMBER: _builtins.int
     OVERLAY_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    SMALLEST_CHANGE_FIELD_NUMBER: _builtins.int
+    STANDARD_ERRORS_FIELD_NUMBER: _builtins.int
+    ACTION_PARTS_FIELD_NUMBER: _builtins.int
+    PROBABILITIES_FIELD_NUMBER: _builtins.int
+    OUTPUTS_FIELD_NUMBER: _builtins.int
     action: _builtins.int
     action_name: _builtins.str
     value: _builtins.float
-    """The critic's estimate of the discounted rewards to come, as training counted them."""
+    """The critic's estimate of the discounted rewards to come, as training counted them. NaN for an
+    imported policy that has no critic.
+    """
     overlay: _builtins.bytes
     """Optional: a PNG of the frame with its concepts and their votes."""
+    outputs: _builtins.str
+    """Always: `logits`, `probabilities`, `q-values` or `amounts`."""
     @_builtins.property
     def logits(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """[actions]."""
+        """[actions]. For an imported policy, its own outputs, whatever they are."""
 
     @_builtins.property
     def bias(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -357,7 +434,7 @@ class Explanation(_message.Message):
     def patches(self) -> Global___KeptPatches: ...
     @_builtins.property
     def concept_votes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """[concepts, actions]: the same votes, summed by concept."""
+        """[concepts, actions]. For an SCT, the patches' votes, summed by concept."""
 
     @_builtins.property
     def source(self) -> Global___Source: ...
@@ -372,6 +449,28 @@ class Explanation(_message.Message):
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___FeatureValue]:
         """Optional: the concept features, as a row of a trace."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Empty unless the input is unlike what the model knows. Each gives the likely cause."""
+
+    @_builtins.property
+    def smallest_change(self) -> Global___FeatureChange:
+        """Optional, for a policy on feature vectors. Unset if no change to one feature flips the action."""
+
+    @_builtins.property
+    def standard_errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The rest are for imported policies, and come with the field that they qualify.
+        With `concept_votes`, if those are sampled: the standard error of each.
+        """
+
+    @_builtins.property
+    def action_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """With `action`, for amounts or an action of several parts: each part's amount or choice."""
+
+    @_builtins.property
+    def probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """With `logits`: the chance of each action, given the mask. None for amounts."""
 
     def __init__(
         self,
@@ -388,14 +487,55 @@ class Explanation(_message.Message):
         reasons: Global___Reasons | None = ...,
         features: _abc.Iterable[Global___FeatureValue] | None = ...,
         overlay: _builtins.bytes = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        smallest_change: Global___FeatureChange | None = ...,
+        standard_errors: _abc.Iterable[_builtins.float] | None = ...,
+        action_parts: _abc.Iterable[_builtins.float] | None = ...,
+        probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        outputs: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["patches", b"patches", "reasons", b"reasons", "source", b"source"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["patches", b"patches", "reasons", b"reasons", "smallest_change", b"smallest_change", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "action_name", b"action_name", "bias", b"bias", "concept_votes", b"concept_votes", "earlier_masks", b"earlier_masks", "features", b"features", "logits", b"logits", "overlay", b"overlay", "patches", b"patches", "reasons", b"reasons", "source", b"source", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "action_name", b"action_name", "action_parts", b"action_parts", "bias", b"bias", "concept_votes", b"concept_votes", "earlier_masks", b"earlier_masks", "features", b"features", "logits", b"logits", "outputs", b"outputs", "overlay", b"overlay", "patches", b"patches", "probabilities", b"probabilities", "reasons", b"reasons", "smallest_change", b"smallest_change", "source", b"source", "standard_errors", b"standard_errors", "value", b"value", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
+
+@_typing.final
+class FeatureChange(_message.Message):
+    """The least change to one feature, in its standard deviations, that makes another action the best."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FEATURE_FIELD_NUMBER: _builtins.int
+    VALUE_FIELD_NUMBER: _builtins.int
+    NEW_VALUE_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    SENTENCE_FIELD_NUMBER: _builtins.int
+    feature: _builtins.str
+    value: _builtins.float
+    new_value: _builtins.float
+    action: _builtins.int
+    """The action that is then the best."""
+    sentence: _builtins.str
+    """Such as "It would fire main engine if y_velocity were -0.31, not -0.12"."""
+    def __init__(
+        self,
+        *,
+        feature: _builtins.str = ...,
+        value: _builtins.float = ...,
+        new_value: _builtins.float = ...,
+        action: _builtins.int = ...,
+        sentence: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "feature", b"feature", "new_value", b"new_value", "sentence", b"sentence", "value", b"value"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeatureChange: _TypeAlias = FeatureChange  # noqa: Y015
 
 @_typing.final
 class Source(_message.Message):
@@ -524,6 +664,7 @@ class Reasons(_message.Message):
     BIAS_MARGIN_FIELD_NUMBER: _builtins.int
     CONCEPT_MARGINS_FIELD_NUMBER: _builtins.int
     OBJECTS_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     sentence: _builtins.str
     """Such as "UP rather than DOWN, mostly because of the Ball, above the Player and approaching"."""
     foil: _builtins.int
@@ -536,6 +677,12 @@ class Reasons(_message.Message):
     def objects(self) -> _containers.RepeatedCompositeFieldContainer[Global___SeenObject]:
         """The largest margin first."""
 
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reasons]:
+        """For an action of several parts, the reasons for each. The other fields then repeat those of
+        the part that the votes move most. An amount has no foil, and its margins add up to it.
+        """
+
     def __init__(
         self,
         *,
@@ -544,10 +691,11 @@ class Reasons(_message.Message):
         bias_margin: _builtins.float = ...,
         concept_margins: _abc.Iterable[_builtins.float] | None = ...,
         objects: _abc.Iterable[Global___SeenObject] | None = ...,
+        parts: _abc.Iterable[Global___Reasons] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias_margin", b"bias_margin", "concept_margins", b"concept_margins", "foil", b"foil", "objects", b"objects", "sentence", b"sentence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias_margin", b"bias_margin", "concept_margins", b"concept_margins", "foil", b"foil", "objects", b"objects", "parts", b"parts", "sentence", b"sentence"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -621,11 +769,32 @@ Global___FeatureValue: _TypeAlias = FeatureValue  # noqa: Y015
 class WhatIfRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class SetFeaturesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     MODEL_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
     HIDDEN_CONCEPTS_FIELD_NUMBER: _builtins.int
     HIDDEN_REGIONS_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    SET_FEATURES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
@@ -639,6 +808,10 @@ class WhatIfRequest(_message.Message):
     def hidden_regions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Region]: ...
     @_builtins.property
     def options(self) -> Global___ExplainOptions: ...
+    @_builtins.property
+    def set_features(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """For a policy on feature vectors: new values for the last state. A hidden feature gets its mean."""
+
     def __init__(
         self,
         *,
@@ -647,10 +820,11 @@ class WhatIfRequest(_message.Message):
         hidden_concepts: _abc.Iterable[_builtins.str] | None = ...,
         hidden_regions: _abc.Iterable[Global___Region] | None = ...,
         options: Global___ExplainOptions | None = ...,
+        set_features: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "hidden_concepts", b"hidden_concepts", "hidden_regions", b"hidden_regions", "model", b"model", "options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "hidden_concepts", b"hidden_concepts", "hidden_regions", b"hidden_regions", "model", b"model", "options", b"options", "set_features", b"set_features"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -696,7 +870,7 @@ class WhatIfResponse(_message.Message):
     def actual(self) -> Global___Explanation: ...
     @_builtins.property
     def imagined(self) -> Global___Explanation:
-        """On the painted frames."""
+        """On the painted frames, or the changed state."""
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from policylens.v1 import summarizer_pb2 as _summarizer_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -47,12 +48,13 @@ class Model(_message.Message):
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ACTION_LABELS_FIELD_NUMBER: _builtins.int
+    IMPORTED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`models/{id}`."""
     version: _builtins.int
     """Counts from 1. A deleted version's number is not used again."""
     architecture: _builtins.str
-    """`sparse`, or for comparison `paper`, `unguided` or `cnn`."""
+    """`sparse`, `imported`, or for comparison `paper`, `unguided` or `cnn`."""
     anchor: _builtins.str
     """The concept from which offsets are measured, if any."""
     history: _builtins.int
@@ -83,7 +85,9 @@ class Model(_message.Message):
     @_builtins.property
     def environment(self) -> Global___Environment: ...
     @_builtins.property
-    def concepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def concepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What casts the votes. For a policy on feature vectors, its features or their groups."""
+
     @_builtins.property
     def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The name of each action, by its number."""
@@ -97,6 +101,10 @@ class Model(_message.Message):
     @_builtins.property
     def action_labels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What a player would call each action. In Pong, `RIGHT` is `UP`."""
+
+    @_builtins.property
+    def imported(self) -> Global___ImportedPolicy:
+        """Only for an imported policy. One on feature vectors has no frame size, grid or environment."""
 
     def __init__(
         self,
@@ -125,14 +133,143 @@ class Model(_message.Message):
         create_time: _timestamp_pb2.Timestamp | None = ...,
         request_id: _builtins.str = ...,
         action_labels: _abc.Iterable[_builtins.str] | None = ...,
+        imported: Global___ImportedPolicy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment", "imported", b"imported"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_labels", b"action_labels", "actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "history", b"history", "job", b"job", "keep", b"keep", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_labels", b"action_labels", "actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "history", b"history", "imported", b"imported", "job", b"job", "keep", b"keep", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class ImportedPolicy(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    OBSERVATION_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    CONCEPT_MODEL_FIELD_NUMBER: _builtins.int
+    RECURRENT_FIELD_NUMBER: _builtins.int
+    HAS_VALUE_FIELD_NUMBER: _builtins.int
+    EXACT_FIELD_NUMBER: _builtins.int
+    BATCH_LIFTED_FIELD_NUMBER: _builtins.int
+    BATCH_SIZE_FIELD_NUMBER: _builtins.int
+    NOTES_FIELD_NUMBER: _builtins.int
+    ACTION_PARTS_FIELD_NUMBER: _builtins.int
+    OBSERVATION_KEYS_FIELD_NUMBER: _builtins.int
+    SAMPLES_ACTIONS_FIELD_NUMBER: _builtins.int
+    UNIT_PIXELS_FIELD_NUMBER: _builtins.int
+    outputs: _builtins.str
+    """What its first output is: `logits`, `probabilities`, `q-values` or `amounts`."""
+    observation: _builtins.str
+    """What its first input is: `features`, `frame`, `frames` or `grey-stack`."""
+    recurrent: _builtins.bool
+    """It carries state from one step to the next."""
+    has_value: _builtins.bool
+    """It has an output named `value`."""
+    exact: _builtins.bool
+    """Whether every subset of its concepts is run. If not, votes have standard errors."""
+    batch_lifted: _builtins.bool
+    """The file fixes its batch size, but gives the same outputs once that is lifted."""
+    batch_size: _builtins.int
+    """The only batch size at which it runs rightly; 0 if any will do."""
+    samples_actions: _builtins.bool
+    unit_pixels: _builtins.bool
+    @_builtins.property
+    def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyFeature]:
+        """For `features`, in the order in which it takes them."""
+
+    @_builtins.property
+    def concept_model(self) -> Global___Model:
+        """For frames: the SCT whose encoder finds the concepts. Its graph is the file `concepts.onnx`."""
+
+    @_builtins.property
+    def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What the import noticed, in sentences for the user."""
+
+    @_builtins.property
+    def action_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """These four are as in ImportSettings."""
+
+    @_builtins.property
+    def observation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        outputs: _builtins.str = ...,
+        observation: _builtins.str = ...,
+        features: _abc.Iterable[Global___PolicyFeature] | None = ...,
+        concept_model: Global___Model | None = ...,
+        recurrent: _builtins.bool = ...,
+        has_value: _builtins.bool = ...,
+        exact: _builtins.bool = ...,
+        batch_lifted: _builtins.bool = ...,
+        batch_size: _builtins.int = ...,
+        notes: _abc.Iterable[_builtins.str] | None = ...,
+        action_parts: _abc.Iterable[_builtins.int] | None = ...,
+        observation_keys: _abc.Iterable[_builtins.str] | None = ...,
+        samples_actions: _builtins.bool = ...,
+        unit_pixels: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["concept_model", b"concept_model"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_parts", b"action_parts", "batch_lifted", b"batch_lifted", "batch_size", b"batch_size", "concept_model", b"concept_model", "exact", b"exact", "features", b"features", "has_value", b"has_value", "notes", b"notes", "observation", b"observation", "observation_keys", b"observation_keys", "outputs", b"outputs", "recurrent", b"recurrent", "samples_actions", b"samples_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportedPolicy: _TypeAlias = ImportedPolicy  # noqa: Y015
+
+@_typing.final
+class PolicyFeature(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    CONCEPT_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    MEAN_FIELD_NUMBER: _builtins.int
+    STD_FIELD_NUMBER: _builtins.int
+    WHOLE_FIELD_NUMBER: _builtins.int
+    CATEGORIES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    label: _builtins.str
+    """What a sentence calls it, if not by its name."""
+    concept: _builtins.int
+    """Its place in the model's `concepts`, which the features of a group share."""
+    low: _builtins.float
+    """These describe it in the trace that the policy was imported with."""
+    high: _builtins.float
+    mean: _builtins.float
+    std: _builtins.float
+    whole: _builtins.bool
+    """It takes only whole numbers."""
+    @_builtins.property
+    def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If the trace has it as a category, the numbers that it takes, as text."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        label: _builtins.str = ...,
+        concept: _builtins.int = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+        mean: _builtins.float = ...,
+        std: _builtins.float = ...,
+        whole: _builtins.bool = ...,
+        categories: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["categories", b"categories", "concept", b"concept", "high", b"high", "label", b"label", "low", b"low", "mean", b"mean", "name", b"name", "std", b"std", "whole", b"whole"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PolicyFeature: _TypeAlias = PolicyFeature  # noqa: Y015
 
 @_typing.final
 class Environment(_message.Message):
@@ -326,3 +463,205 @@ class UploadModelRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UploadModelRequest: _TypeAlias = UploadModelRequest  # noqa: Y015
+
+@_typing.final
+class ImportPolicyRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_ID_FIELD_NUMBER: _builtins.int
+    SETTINGS_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    STATES_BYTES_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    model_id: _builtins.str
+    """These five are in the first message only."""
+    request_id: _builtins.str
+    """A retry with the same id registers no second version."""
+    size_bytes: _builtins.int
+    """Of all the chunks: the ONNX file, and then the trace's file if one is sent."""
+    states_bytes: _builtins.int
+    """How many of those, at the end, are the trace's."""
+    chunk: _builtins.bytes
+    @_builtins.property
+    def settings(self) -> Global___ImportSettings: ...
+    def __init__(
+        self,
+        *,
+        model_id: _builtins.str = ...,
+        settings: Global___ImportSettings | None = ...,
+        request_id: _builtins.str = ...,
+        size_bytes: _builtins.int = ...,
+        states_bytes: _builtins.int = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["settings", b"settings"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "model_id", b"model_id", "request_id", b"request_id", "settings", b"settings", "size_bytes", b"size_bytes", "states_bytes", b"states_bytes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ImportPolicyRequest: _TypeAlias = ImportPolicyRequest  # noqa: Y015
+
+@_typing.final
+class ImportSettings(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    OUTPUTS_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    CONCEPT_MODEL_FIELD_NUMBER: _builtins.int
+    CONCEPT_GAME_FIELD_NUMBER: _builtins.int
+    CONCEPT_CONFIG_FIELD_NUMBER: _builtins.int
+    ANNOTATION_SET_FIELD_NUMBER: _builtins.int
+    PREDICATES_FIELD_NUMBER: _builtins.int
+    ACTION_NAMES_FIELD_NUMBER: _builtins.int
+    ACTION_PARTS_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    OBSERVATION_KEYS_FIELD_NUMBER: _builtins.int
+    FRAME_SKIP_FIELD_NUMBER: _builtins.int
+    STICKY_ACTIONS_FIELD_NUMBER: _builtins.int
+    POOL_FRAMES_FIELD_NUMBER: _builtins.int
+    SAMPLES_ACTIONS_FIELD_NUMBER: _builtins.int
+    UNIT_PIXELS_FIELD_NUMBER: _builtins.int
+    outputs: _builtins.str
+    """What the first output is: `logits` (the default), `probabilities`, `q-values` or `amounts`."""
+    concept_model: _builtins.str
+    """For a policy on frames: a model of the same game, whose encoder finds the concepts."""
+    concept_game: _builtins.str
+    """Or else a built-in config or a config's YAML, for TrainingService.TrainConcepts."""
+    concept_config: _builtins.str
+    annotation_set: _builtins.str
+    """With a config, it guides the encoder in place of colour rules."""
+    predicates: _builtins.bytes
+    """A predicate spec as YAML, for sentences and graphs."""
+    frame_skip: _builtins.int
+    """The settings that a policy on frames expects. By default, those of its concepts' model."""
+    sticky_actions: _builtins.float
+    pool_frames: _builtins.bool
+    samples_actions: _builtins.bool
+    """`play`, `evaluate`, `audit` and `reliance` draw its actions, instead of taking the best."""
+    unit_pixels: _builtins.bool
+    """Its input is float, with pixels from 0 to 1 instead of 0 to 255."""
+    @_builtins.property
+    def states(self) -> Global___TraceInput:
+        """For a policy on feature vectors: states that it meets. They name its features, and stand in
+        for those that are hidden.
+        """
+
+    @_builtins.property
+    def action_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """A name for each output. By default they come from the predicates, the trace or the game."""
+
+    @_builtins.property
+    def action_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """For an action of several discrete parts, the number of choices in each. Their scores follow
+        one another in the first output.
+        """
+
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___FeatureGroup]:
+        """Features that are hidden together, and cast one vote."""
+
+    @_builtins.property
+    def observation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If observations are dictionaries, the order in which their values make the input."""
+
+    def __init__(
+        self,
+        *,
+        outputs: _builtins.str = ...,
+        states: Global___TraceInput | None = ...,
+        concept_model: _builtins.str = ...,
+        concept_game: _builtins.str = ...,
+        concept_config: _builtins.str = ...,
+        annotation_set: _builtins.str = ...,
+        predicates: _builtins.bytes = ...,
+        action_names: _abc.Iterable[_builtins.str] | None = ...,
+        action_parts: _abc.Iterable[_builtins.int] | None = ...,
+        groups: _abc.Iterable[Global___FeatureGroup] | None = ...,
+        observation_keys: _abc.Iterable[_builtins.str] | None = ...,
+        frame_skip: _builtins.int | None = ...,
+        sticky_actions: _builtins.float | None = ...,
+        pool_frames: _builtins.bool | None = ...,
+        samples_actions: _builtins.bool = ...,
+        unit_pixels: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "pool_frames", b"pool_frames", "states", b"states", "sticky_actions", b"sticky_actions"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "action_names", b"action_names", "action_parts", b"action_parts", "annotation_set", b"annotation_set", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "groups", b"groups", "observation_keys", b"observation_keys", "outputs", b"outputs", "pool_frames", b"pool_frames", "predicates", b"predicates", "samples_actions", b"samples_actions", "states", b"states", "sticky_actions", b"sticky_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__frame_skip: _TypeAlias = _typing.Literal["frame_skip"]  # noqa: Y015
+    _WhichOneofArgType__frame_skip: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip"]  # noqa: Y015
+    _WhichOneofReturnType__pool_frames: _TypeAlias = _typing.Literal["pool_frames"]  # noqa: Y015
+    _WhichOneofArgType__pool_frames: _TypeAlias = _typing.Literal["_pool_frames", b"_pool_frames"]  # noqa: Y015
+    _WhichOneofReturnType__sticky_actions: _TypeAlias = _typing.Literal["sticky_actions"]  # noqa: Y015
+    _WhichOneofArgType__sticky_actions: _TypeAlias = _typing.Literal["_sticky_actions", b"_sticky_actions"]  # noqa: Y015
+    _WhichOneofReturnType_basis: _TypeAlias = _typing.Literal["states", "concept_model", "concept_game", "concept_config"]  # noqa: Y015
+    _WhichOneofArgType_basis: _TypeAlias = _typing.Literal["basis", b"basis"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__frame_skip) -> _WhichOneofReturnType__frame_skip | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__pool_frames) -> _WhichOneofReturnType__pool_frames | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__sticky_actions) -> _WhichOneofReturnType__sticky_actions | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_basis) -> _WhichOneofReturnType_basis | None: ...
+
+Global___ImportSettings: _TypeAlias = ImportSettings  # noqa: Y015
+
+@_typing.final
+class FeatureGroup(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Features' names, in which `*` stands for any text."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        features: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["features", b"features", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FeatureGroup: _TypeAlias = FeatureGroup  # noqa: Y015
+
+@_typing.final
+class TraceInput(_message.Message):
+    """A trace that is stored, or whose file comes in the chunks of the same call."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FILENAME_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """`traces/{id}`. It needs the scope `summarize` too."""
+    filename: _builtins.str
+    """Its extension gives the format."""
+    @_builtins.property
+    def columns(self) -> _summarizer_pb2.TraceColumns: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        filename: _builtins.str = ...,
+        columns: _summarizer_pb2.TraceColumns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "filename", b"filename", "name", b"name", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "filename", b"filename", "name", b"name", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["name", "filename"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___TraceInput: _TypeAlias = TraceInput  # noqa: Y015

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class ModelServiceStub(object):
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -64,10 +64,15 @@ class ModelServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_models__pb2.UploadModelRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_models__pb2.Model.FromString,
                 _registered_method=True)
+        self.ImportPolicy = channel.stream_unary(
+                '/policylens.v1.ModelService/ImportPolicy',
+                request_serializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_models__pb2.Model.FromString,
+                _registered_method=True)
 
 
 class ModelServiceServicer(object):
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -106,6 +111,13 @@ class ModelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ImportPolicy(self, request_iterator, context):
+        """Checks a plain ONNX policy by running it, and registers it as a new version.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ModelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -134,6 +146,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     request_deserializer=policylens_dot_v1_dot_models__pb2.UploadModelRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_models__pb2.Model.SerializeToString,
             ),
+            'ImportPolicy': grpc.stream_unary_rpc_method_handler(
+                    servicer.ImportPolicy,
+                    request_deserializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_models__pb2.Model.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'policylens.v1.ModelService', rpc_method_handlers)
@@ -143,7 +160,7 @@ def add_ModelServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class ModelService(object):
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -273,6 +290,33 @@ class ModelService(object):
             target,
             '/policylens.v1.ModelService/UploadModel',
             policylens_dot_v1_dot_models__pb2.UploadModelRequest.SerializeToString,
+            policylens_dot_v1_dot_models__pb2.Model.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportPolicy(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/policylens.v1.ModelService/ImportPolicy',
+            policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
             policylens_dot_v1_dot_models__pb2.Model.FromString,
             options,
             channel_credentials,

@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class ModelServiceStub:
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -46,10 +46,12 @@ class ModelServiceStub:
     DownloadModel: _grpc.UnaryStreamMultiCallable[_models_pb2.DownloadModelRequest, _models_pb2.DownloadModelResponse]
     UploadModel: _grpc.StreamUnaryMultiCallable[_models_pb2.UploadModelRequest, _models_pb2.Model]
     """Checks an exported ONNX file by running it, and registers it as a new version."""
+    ImportPolicy: _grpc.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _models_pb2.Model]
+    """Checks a plain ONNX policy by running it, and registers it as a new version."""
 
 @_typing.type_check_only
 class ModelServiceAsyncStub(ModelServiceStub):
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -64,9 +66,11 @@ class ModelServiceAsyncStub(ModelServiceStub):
     DownloadModel: _aio.UnaryStreamMultiCallable[_models_pb2.DownloadModelRequest, _models_pb2.DownloadModelResponse]  # type: ignore[assignment]
     UploadModel: _aio.StreamUnaryMultiCallable[_models_pb2.UploadModelRequest, _models_pb2.Model]  # type: ignore[assignment]
     """Checks an exported ONNX file by running it, and registers it as a new version."""
+    ImportPolicy: _aio.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _models_pb2.Model]  # type: ignore[assignment]
+    """Checks a plain ONNX policy by running it, and registers it as a new version."""
 
 class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The trained agents. Every process serves it.
+    """The agents, trained here or imported. Every process serves it.
 
     Wherever a request names a model, `models/pong` means its newest version and
     `models/pong@2` pins one. The `models/` may be left out.
@@ -109,5 +113,13 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_models_pb2.Model, _abc.Awaitable[_models_pb2.Model]]:
         """Checks an exported ONNX file by running it, and registers it as a new version."""
+
+    @_abc_1.abstractmethod
+    def ImportPolicy(
+        self,
+        request_iterator: _MaybeAsyncIterator[_models_pb2.ImportPolicyRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_models_pb2.Model, _abc.Awaitable[_models_pb2.Model]]:
+        """Checks a plain ONNX policy by running it, and registers it as a new version."""
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

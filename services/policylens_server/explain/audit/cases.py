@@ -1,5 +1,6 @@
 """The decisions that an audit examines."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -7,62 +8,70 @@ import numpy as np
 
 from policylens.patches import Pixels
 from policylens_server.cancellation import check_cancelled
-from policylens_server.models.contract import Decision, Floats
+from policylens_server.explain.own_play import play_games
+from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Engine, Memory, Turn
-from policylens_server.runtime.screen import Screen, screen_of
+from policylens_server.runtime.screen import Screen, screens_of
 
 GAP = 37  # steps between cases; a prime, so as not to keep time with a game's own rhythms
 
 
-@dataclass(frozen=True)
+@dataclass
 class Case:
-    frames: Pixels  # [history, H, W, 3]
-    labels: Pixels | None  # [patches], of the newest frame; 0 where there is no concept
+    frames: Pixels  # [history, H, W, 3]; for a recurrent policy, only the newest
+    screen: Screen  # the newest
+    memory: Memory
+    decision: Decision  # with each object's own vote
+    seconds: float  # of processor time, that it took
+    start: Memory | None = None  # a recurrent policy's actor's, before `frames`
+    labels: Pixels | None = None  # [patches], of the newest frame; 0 where there is no concept
 
 
-def own_play(engine: Engine, count: int, seed: int) -> list[Pixels]:
-    """`count` histories from games that the model plays."""
-    from policylens.atari import make_environment  # slow to import
-
-    histories: list[Pixels] = []
-    with make_environment(engine.model.environment) as game:
-        frame, _ = game.reset(seed=seed)
-        screen: Screen | None = None
-        memory, recent, steps = None, [frame] * engine.model.history, 0
-        while len(histories) < count:
-            check_cancelled()
-            screen = screen_of(frame, engine.grid, 0, screen)
-            (memory,) = engine.remember([Turn(memory, screen)])
-            recent, steps = [*recent[1:], frame], steps + 1
-            if steps % GAP == 0:
-                histories.append(np.stack(recent))
-            frame, _, terminated, truncated, _ = game.step(
-                engine.decide([memory])[0].logits.argmax()
-            )
-            if terminated or truncated:
-                frame, _ = game.reset()
-                memory, recent = None, [frame] * len(recent)
-    return histories
+def own_play(engine: Engine, count: int, seed: int) -> list[Case]:
+    """`count` decisions from games that the model plays."""
+    recurrent, cases = engine.model.imported.recurrent, []
+    for steps, (number, step) in enumerate(play_games(engine, seed), 1):
+        if number == 0:
+            recent = [step.screen.frame] * (1 if recurrent else engine.history)
+            memory = start = None
+        recent = [*recent[1:], step.screen.frame]
+        if steps % GAP == 0:
+            cases.append(_case(engine, np.stack(recent), step.screen, memory, start))
+            if len(cases) == count:
+                break
+        memory = step.memory
+        if recurrent:
+            start, _ = engine.actor.step(start, step.screen)
+    return cases
 
 
-def decide(engine: Engine, histories: Sequence[Pixels]) -> list[Decision]:
-    """The model's decision on each of `histories`, which are [history, H, W, 3]."""
+def still_case(engine: Engine, frame: Pixels) -> Case:
+    """The decision on a frame that is its own history."""
+    frames = np.stack([frame] * (1 if engine.model.imported.recurrent else engine.history))
+    return _case(engine, frames, screens_of([frame], engine.grid)[0], None, None)
+
+
+def decide(
+    engine: Engine, histories: Sequence[Pixels], start: Memory | None = None
+) -> list[Decision]:
+    """The decision on each of `histories`, which are [history, H, W, 3] and follow `start`."""
     decisions = []
-    for start in range(0, len(histories), engine.largest_batch):
+    for first in range(0, len(histories), engine.largest_batch):
         check_cancelled()
-        batch = histories[start : start + engine.largest_batch]
-        screens: Sequence[Screen | None] = [None] * len(batch)
-        memories: Sequence[Memory | None] = [None] * len(batch)
-        for age in range(engine.model.history):
-            shown = [
-                screen_of(h[age], engine.grid, 0, s) for h, s in zip(batch, screens, strict=True)
-            ]
-            remembered = engine.remember([Turn(m, s) for m, s in zip(memories, shown, strict=True)])
-            screens, memories = shown, remembered
-        decisions += engine.decide(remembered)
+        batch = histories[first : first + engine.largest_batch]
+        memories = [start] * len(batch)
+        for screens in zip(
+            *(screens_of(h[-engine.history :], engine.grid) for h in batch), strict=True
+        ):
+            memories = engine.remember(list(map(Turn, memories, screens)))
+        decisions += engine.decide(memories)
     return decisions
 
 
-def probabilities(logits: Floats) -> Floats:
-    policy: Floats = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-    return policy
+def _case(
+    engine: Engine, frames: Pixels, screen: Screen, earlier: Memory | None, start: Memory | None
+) -> Case:
+    began = time.thread_time()
+    memory, decision = engine.step(earlier, screen)
+    decision = engine.by_object(memory, decision)
+    return Case(frames, screen, memory, decision, time.thread_time() - began, start)

@@ -6,8 +6,9 @@ import numpy as np
 
 from policylens.patches import Indices, Pixels
 from policylens.v1.audit_pb2 import ConceptAudit
-from policylens_server.explain.audit.cases import decide, probabilities
-from policylens_server.explain.what_if import paint_out
+from policylens_server.explain.actions import probabilities
+from policylens_server.explain.audit.cases import Case, decide
+from policylens_server.explain.what_if import kept_places, paint_out
 from policylens_server.models.contract import Floats, Patches
 from policylens_server.runtime.engine import Engine
 
@@ -47,7 +48,13 @@ def strongest(scores: Floats, count: int) -> np.ndarray:
     return marked
 
 
-def deletion_curve(engine: Engine, frames: Pixels, action: int, order: Indices) -> Floats:
-    """The action's probability with the first 0, 1, ... patches painted out of every frame."""
-    histories = [paint_out(engine.model, frames, order[:count]) for count in range(PAINTED + 1)]
-    return probabilities(np.array([d.logits for d in decide(engine, histories)]))[:, action]
+def deletion_curve(engine: Engine, case: Case, order: Indices) -> Floats:
+    """The best action's probability with the first 0, 1, ... patches painted out of every frame."""
+    grid, objects = engine.grid, kept_places(case.decision.seen)
+    histories = [
+        np.stack([paint_out(grid, frame, objects, order[:count]) for frame in case.frames])
+        for count in range(PAINTED + 1)
+    ]
+    decisions = decide(engine.actor, histories, case.start)
+    odds = np.array([probabilities(engine.model, one.logits) for one in decisions])
+    return odds[:, case.decision.logits.argmax()]

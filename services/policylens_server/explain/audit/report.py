@@ -1,5 +1,6 @@
 """Gathers an audit's measurements, case by case, into its report."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -8,7 +9,7 @@ import numpy as np
 from policylens.patches import Indices
 from policylens.v1.audit_pb2 import AuditReport
 from policylens_server.explain.audit import measures, saliency
-from policylens_server.explain.audit.cases import Case, decide
+from policylens_server.explain.audit.cases import Case
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.runtime.engine import Engine
 
@@ -20,26 +21,29 @@ class Audit:
 
     def __init__(self, engine: Engine, cases: Sequence[Case], seed: int) -> None:
         self.engine, self.cases, self.rng = engine, cases, np.random.default_rng(seed)
-        self.decisions = decide(engine, [case.frames for case in cases])
+        self.decisions = [case.decision for case in cases]
         self.maps = {VOTES: [saliency.from_votes(engine, one) for one in self.decisions]}
+        self._seconds = {VOTES: sum(case.seconds for case in cases), PERTURBATION: 0.0}
         self._curves: defaultdict[str, list[Floats]] = defaultdict(list)
 
     def probe(self, index: int) -> None:
         """Makes a case's perturbation map, and paints out each method's top patches."""
-        frames, decision = self.cases[index].frames, self.decisions[index]
-        perturbed = saliency.from_perturbation(self.engine, frames, decision)
+        case, began = self.cases[index], time.thread_time()
+        perturbed = saliency.from_perturbation(self.engine, case)
+        self._seconds[PERTURBATION] += time.thread_time() - began
         self.maps.setdefault(PERTURBATION, []).append(perturbed)
         orders = {name: np.argsort(-maps[index], kind="stable") for name, maps in self.maps.items()}
-        action = int(decision.logits.argmax())
-        for method, order in (orders | self._random_orders(decision)).items():
-            self._curves[method].append(measures.deletion_curve(self.engine, frames, action, order))
+        for method, order in (orders | self._random_orders(case.decision)).items():
+            self._curves[method].append(measures.deletion_curve(self.engine, case, order))
 
     def fill(self, report: AuditReport) -> None:
         report.decisions = len(self.cases)
         for method, curves in self._curves.items():
             mean = np.mean(curves, axis=0)
             fall = mean[0] - mean[1:].mean()
-            report.methods.add(name=method, probabilities=mean.tolist(), fall=fall)
+            added = report.methods.add(name=method, probabilities=mean.tolist(), fall=fall)
+            if method in self._seconds:
+                added.seconds = self._seconds[method] / len(self.cases)
         labels = np.array([case.labels for case in self.cases if case.labels is not None])
         if not len(labels):
             return

@@ -10,7 +10,8 @@ from PIL import Image, ImageFilter
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_server.child import call_in_child
-from policylens_server.explain.audit.cases import decide, probabilities
+from policylens_server.explain.actions import probabilities
+from policylens_server.explain.audit.cases import Case, decide
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.runtime.engine import Engine
 
@@ -21,18 +22,16 @@ JACOBIAN_SECONDS, JACOBIAN_BYTES = 600, 8 * 2**30
 def from_votes(engine: Engine, decision: Decision) -> Floats:
     """A patch's vote for the action, less its votes for the others, weighted by their odds."""
     action = decision.logits.argmax()
-    rivals = probabilities(
-        np.where(np.arange(len(decision.logits)) == action, -1e9, decision.logits)
-    )
+    rivals = probabilities(engine.model, decision.logits, np.arange(len(decision.logits)) != action)
     margins = np.zeros(engine.grid.size, np.float32)
     patches = decision.seen
     margins[patches.places[-1]] = patches.votes[:, action] - patches.votes @ rivals
     return margins
 
 
-def from_perturbation(engine: Engine, frames: Pixels, decision: Decision) -> Floats:
+def from_perturbation(engine: Engine, case: Case) -> Floats:
     """PSM: how far the logits move when a spot at the patch's centre is blurred."""
-    grid = engine.grid
+    grid, frames, decision = engine.grid, case.frames[-engine.actor.history :], case.decision
     blur = ImageFilter.GaussianBlur(BLUR)
     towards = (
         np.array([Image.fromarray(frame).filter(blur) for frame in frames], np.float32) - frames
@@ -47,7 +46,8 @@ def from_perturbation(engine: Engine, frames: Pixels, decision: Decision) -> Flo
             histories.append(frames.copy())
             histories[-1][:, lines] = (frames[:, lines] + spot * towards[:, lines]).round()
         scores += [
-            np.square(d.logits - decision.logits).sum() / 2 for d in decide(engine, histories)
+            np.square(d.logits - decision.logits).sum() / 2
+            for d in decide(engine.actor, histories, case.start)
         ]
     return np.array(scores, np.float32)
 

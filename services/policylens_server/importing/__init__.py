@@ -1,0 +1,1 @@
+"""Describes and checks a policy that was trained elsewhere."""
