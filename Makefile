@@ -4,8 +4,10 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 STUBS := clients/python
 PROTOC_VERSION := 1.71.0
 PROTOC := .tools/protoc-$(PROTOC_VERSION)
+UV_VERSION := 0.13.15
+UV := .tools/uv-$(UV_VERSION)
 
-.PHONY: demo test lint protos gpu-check
+.PHONY: demo test lint protos lock gpu-check
 
 demo: .venv/.serve
 	@$(BIN)/policylens demo
@@ -32,15 +34,25 @@ protos: .venv/.develop $(PROTOC)/installed
 # Stubs refuse a protobuf or gRPC older than their generator, so this sets the client's floors.
 $(PROTOC)/installed:
 	$(PYTHON) -m venv $(PROTOC)
-	$(PROTOC)/bin/pip install --quiet grpcio-tools==$(PROTOC_VERSION) protobuf==5.29.6 \
+	$(PROTOC)/bin/pip install --quiet --no-deps grpcio-tools==$(PROTOC_VERSION) \
 		googleapis-common-protos==1.75.0
+	touch $@
+
+# Pins every package of every extra, on every platform. A pin stays for as long as it fits.
+lock: $(UV)/installed
+	$(UV)/bin/uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make lock" --output-file constraints.txt $(UPGRADE)
+
+$(UV)/installed:
+	$(PYTHON) -m venv $(UV)
+	$(UV)/bin/pip install --quiet uv==$(UV_VERSION)
 	touch $@
 
 # ONNX Runtime's CPU and GPU builds overwrite each other, so this has a venv of its own.
 gpu-check:
 	@nvidia-smi --list-gpus || { echo "no GPU to check: nvidia-smi finds none"; exit 1; }
 	$(PYTHON) -m venv .tools/gpu
-	.tools/gpu/bin/pip install --quiet --editable ".[gpu]" psutil
+	.tools/gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu]" psutil
 	.tools/gpu/bin/python benchmarks/gpu_check.py
 
 $(BIN)/python:

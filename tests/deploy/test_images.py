@@ -5,7 +5,8 @@ import re
 
 import pytest
 from deploy.images import stages
-from deploy.tools import run
+from deploy.tools import ROOT, run
+from packaging.utils import canonicalize_name
 
 pytestmark = pytest.mark.ci
 
@@ -29,6 +30,13 @@ def test_an_image_has_only_its_own_runtime(images, target, expected):
     listed = run(images[target].venv / "bin/python", "-m", "pip", "list", "--format=json")
     names = {package["name"] for package in json.loads(listed)}
     assert names & {"onnxruntime", "onnxruntime-gpu", "torch"} == expected
+    lock = (ROOT / "constraints.txt").read_text().split()
+    installed = {
+        f"{canonicalize_name(package['name'])}=={package['version'].partition('+')[0]}"
+        for package in json.loads(listed)
+        if package["name"] not in ("pip", "policylens", "setuptools")  # a venv brings two of them
+    }
+    assert installed <= set(lock)
 
 
 def test_the_gpu_image_has_the_cuda_provider(images):

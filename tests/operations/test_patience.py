@@ -100,7 +100,7 @@ def test_the_server_accepts_frequent_pings(server):
     options = [("grpc.keepalive_time_ms", 6000), ("grpc.http2.max_pings_without_data", 0)]
 
     def requests():
-        time.sleep(27)  # by default, the fourth ping ends the connection
+        time.sleep(40)  # with the default settings, the server hangs up after about 33 s
         yield StreamExplainRequest(model="pong")
 
     with grpc.insecure_channel(server.address, options) as channel:

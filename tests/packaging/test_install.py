@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import sys
+import tomllib
 
 import pytest
 from deploy.images import PIP
@@ -15,6 +16,8 @@ from harness import serving
 pytestmark = pytest.mark.ci
 
 HEAVY = {"ale-py", "av", "gymnasium", "onnxruntime", "pyarrow", "redis", "torch"}
+# Only there does the command draw a progress bar.
+ON_A_TERMINAL = "import pty, sys; sys.exit(bool(pty.spawn(['venv/bin/policylens', *sys.argv[1:]])))"
 
 
 class Venv:
@@ -76,4 +79,26 @@ def test_an_install_from_git_runs_the_demo(venv):
     """Unlike the wheel, it has only the files that are committed."""
     url = ROOT.as_uri().replace("://", "://localhost")  # Python 3.11's pip needs a host here
     venv("pip", "install", f"policylens[cpu] @ git+{url}")
+    venv.check_demo()
+
+
+def test_the_client_works_at_its_floors_and_the_server_beside_other_packages(venv):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    floors = project["dependencies"] + project["optional-dependencies"]["atari"]
+    venv("pip", "install", f"{ROOT}[atari]", *(floor.replace(">=", "==") for floor in floors))
+    (venv.folder / "moves.csv").write_text("x,action\n" + "0,0\n1,1\n" * 50)
+    with serving() as server:
+        venv("python", ROOT / "tests/packaging/whole_client.py", server.address)
+        remote = ["--server", server.address]
+        assert "x is 0" in venv("policylens", "summarize", "moves.csv", *remote)
+        assert "pong" in venv("policylens", "models", "list", *remote)
+        venv("policylens", "frames", "pong", "--count", "2", "--out", "frames", *remote)
+        venv("python", "-c", ON_A_TERMINAL, "summarize", "moves.csv", *remote)
+    assert "--server" in venv("policylens", "summarize", "--help")
+
+    # RLlib pins this Gymnasium.
+    venv("pip", "install", f"{ROOT}[cpu]", "tritonclient[grpc]", "gymnasium==1.2.2")
+    stubs = ["tritonclient.grpc", "policylens.kserve.open_inference_pb2_grpc"]
+    for order in (stubs, stubs[::-1]):
+        venv("python", "-c", f"import {', '.join(order)}")
     venv.check_demo()
