@@ -29,3 +29,12 @@ STATES = np.array([[0, 1, 0], [1, 0, 1], [2, 0, 1], [-1, 1, 0]], float)
 )
 def test_a_feature_answers_to_each_of_its_spellings(source, expected):
     assert "".join(str(int(holds)) for holds in parse(source, FEATURES)(STATES)) == expected
+
+
+@pytest.mark.parametrize("mask", ["-1e8", "-inf"])
+def test_a_masked_action_makes_no_state_critical(client, tmp_path, mask):
+    rows = f"0,0,1.1,1,1,{mask}\n1,1,1,11,1,1\n2,2,1,1,1.1,1\n3,3,1,1,1,1.1\n"
+    (path := tmp_path / "masked.csv").write_text("x,action,q_0,q_1,q_2,q_3\n" + rows * 50)
+    nodes = client.summarize(path).message.nodes
+    assert [node.action for node in nodes if node.critical] == [1]
+    assert sorted(node.criticality for node in nodes) == pytest.approx([0.1, 0.1, 0.1, 10])

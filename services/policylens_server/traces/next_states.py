@@ -20,6 +20,7 @@ SAMPLE = 5_000  # transitions that are searched
 PROBES = 16  # changes of a feature at which every other column is compared with it
 AGREEMENT = 0.7  # below 1, since the file may not mark where its episodes end
 _PAST = re.compile(r"(?<![a-z])(prev|last|lag|past|old|before|ago|t[m-]\d)", re.IGNORECASE)
+_PART = re.compile(r"\d+\]?$|(?<![a-z])([xyzij]|row|col|column)$", re.IGNORECASE)
 _MARKS = {"episode", "step", "truncated", "start"}
 
 Rows = NDArray[np.intp]
@@ -68,7 +69,7 @@ def leave_out(table: Table, layout: Layout, found: list[NextValue]) -> None:
     if names := [column.name for column in layout.features if id(column) in doubtful]:
         layout.notes.append(
             f"These tell another feature's next value: {listing(names)}. If they are the next "
-            "state, and not part of a history, name them in `ignore`."
+            "state, and not part of this one, name them in `ignore`."
         )
     names = [column.name for column in layout.features if id(column) in sure]
     if 0 < len(names) < len(layout.features):
@@ -135,5 +136,5 @@ def _is_flag(column: Column) -> bool:
 
 
 def _stem(column: Column) -> str:
-    """Shared by `x1` and `x2`, but not by `s` and `s2`, nor by the parts of two arrays."""
-    return column.source or re.sub(r"\d+\]?$", "#", column.name)
+    """Shared by `x1` and `x2`, and by `x` and `y`, which follow each other on a diagonal path."""
+    return column.source or _PART.sub("#", column.name)
