@@ -56,6 +56,7 @@ class Settings(BaseSettings):
     # For runs over several machines: this worker's HOST:PORT, and how many processes join it there.
     training_meeting: str | None = None
     training_followers: int = Field(default=0, ge=0)
+    max_training_bytes: int | None = Field(default=None, ge=1)  # memory; by default, the machine's
     summary_workers: int = Field(default=2, ge=0)
     lease_seconds: float = Field(default=20, gt=0)  # of silence, before a job is taken over
     checkpoint_seconds: float = Field(default=60, ge=0)

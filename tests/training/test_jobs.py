@@ -3,7 +3,9 @@
 import csv
 import io
 import json
+import os
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import onnx
@@ -71,10 +73,15 @@ def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch
 @pytest.fixture(scope="module")
 def eager(tmp_path_factory):
     """A client of a server that saves a checkpoint at every update."""
-    with (
-        serving("--store", tmp_path_factory.mktemp("eager"), checkpoint_seconds=0) as server,
-        policylens.Client(server.address) as client,
-    ):
+    store, noise = tmp_path_factory.mktemp("eager"), tmp_path_factory.mktemp("noise")
+    # Libraries can print on a trainer's stdout at any time, as with NCCL_DEBUG or MKL_VERBOSE.
+    (noise / "sitecustomize.py").write_text("print('a stray line', flush=True)")
+    with ExitStack() as stack:
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PYTHONPATH", str(noise), prepend=os.pathsep)
+            server = stack.enter_context(serving("--store", store, checkpoint_seconds=0))
+        client = stack.enter_context(policylens.Client(server.address))
+        client.store = store
         yield client
 
 
@@ -85,8 +92,11 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_furthe
     with refused("CANCELLED", "cancelled"):
         eager.wait(first)
 
-    seen = []
-    assert eager.wait(eager.resume_training(first).name, seen.append) == "models/box@1"
+    seen, second = [], eager.resume_training(first).name
+    eager.delete_job(first)
+    assert eager.wait(second, seen.append) == "models/box@1"
+    assert not list((eager.store / second).rglob("*.safetensors"))
+    assert eager.curve(second) == eager.curve("box")
     assert min(job.progress.done for job in seen if job.progress.stage == "training") > 0
     assert curve_steps(eager, "box") == list(range(16, 1601, 16))
 

@@ -78,8 +78,6 @@ class Host:
         if self.settings.metrics_port is not None and not self.private:
             self.keep_running(partial(measure_queue, self.jobs, kind))
 
-    employ = add_workers
-
     async def serve(self, address: str, ready: Callable[[int], None], stop: asyncio.Event) -> None:
         """Serves until `stop` is set. `ready` gets the port."""
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))

@@ -3,10 +3,10 @@
 import asyncio
 import json
 import os
+import socket
 import sys
-import tempfile
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -19,12 +19,16 @@ from policylens_server.configs.library import parse_config
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.worker import Attempt
 from policylens_server.models.contract import grid_of
-from policylens_server.models.registry import CONFIG, CURVE, GRAPH, WEIGHTS, key_of
+from policylens_server.models.registry import CONFIG, CURVE, GRAPH, WEIGHTS
 from policylens_server.rpc.host import Host
+from policylens_server.scratch import scratch_folder
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.training import curves, files
-from policylens_server.training.checkpoints import Checkpoint, Checkpoints
+from policylens_server.training.checkpoints import Checkpoint, Checkpoints, starting_checkpoint
+from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import planned_model
+
+STDERR = 2
 
 
 class TrainingRun:
@@ -39,6 +43,14 @@ class TrainingRun:
         self.earlier_seconds = 0.0
 
     async def run(self) -> str:
+        version = await asyncio.to_thread(self.checkpoints.registered_version)
+        if not version:  # or else an earlier attempt died with only its outcome left to record
+            await self._train()
+            version = await asyncio.to_thread(self._register)
+        return f"models/{self.plan.model_id}@{version}"
+
+    async def _train(self) -> None:
+        check_memory(self.host.settings, self.config, self.model, runs_here=True)
         await asyncio.to_thread(self._lay_out_inputs)
         settings = self.host.settings
         spread = settings.training_meeting and self.config.processes > 1
@@ -47,33 +59,36 @@ class TrainingRun:
         )
         remote = settings.training_followers if spread else 0
         async with AsyncExitStack() as processes:
+            # Events have a socket of their own, since libraries print on stdout.
+            ours, theirs = map(processes.enter_context, socket.socketpair())
+            events, writer = await asyncio.open_connection(sock=ours)
+            processes.callback(writer.close)
             options = (
+                f"--events={theirs.fileno()}",
                 f"--lead={self.folder}",
                 f"--checkpoint-seconds={settings.checkpoint_seconds}",
             )
-            leader = await processes.enter_async_context(_trainer(meeting, *options))
+            leader = await processes.enter_async_context(
+                _trainer(meeting, *options, fds=[theirs.fileno()])
+            )
+            theirs.close()
             for _ in range(self.config.processes - 1 - remote):
                 await processes.enter_async_context(_trainer(meeting))
-            assert leader.stdout is not None
-            async for line in leader.stdout:
+            async for line in events:
                 await self._handle(json.loads(line))
             if status := await leader.wait():
                 raise PreconditionError(
-                    f"the trainer stopped with status {status}; the server's log has its last "
-                    "words, and the job can be resumed from its last checkpoint"
+                    f"the trainer stopped with status {status}; the server's log has its "
+                    "output, and the job can be resumed from its last checkpoint"
                 )
-        return await asyncio.to_thread(self._register)
 
     def _lay_out_inputs(self) -> None:
         start, annotations = b"", b""
         if self.plan.base_model:
-            base = self.host.models.get(self.plan.base_model)
-            start, self.model.steps = self.host.models.read(base, WEIGHTS), base.steps
-            self.curve = curves.from_csv(self.host.models.read(base, CURVE))
-        for job in (self.attempt.id, *self.plan.resumed_jobs):
-            if checkpoint := Checkpoints(self.host.store, job).latest():
-                start, self.curve = checkpoint.state, checkpoint.curve
-                break
+            base, (start, curve) = self.host.models.load(self.plan.base_model, WEIGHTS, CURVE)
+            self.model.steps, self.curve = base.steps, curves.from_csv(curve)
+        if checkpoint := starting_checkpoint(self.host.jobs, self.attempt.id, self.plan):
+            start, self.curve = checkpoint.state, checkpoint.curve
         if self.plan.annotation_set:
             annotations = AnnotationSets(self.host.store).labels(
                 self.plan.annotation_set, self.model.concepts, grid_of(self.model)
@@ -113,13 +128,13 @@ class TrainingRun:
     def _save_checkpoint(self, steps: int) -> None:
         path = self.folder / f"{steps}.checkpoint"
         if self.attempt.is_current():
-            checkpoint = Checkpoint(path.read_bytes(), self.curve)
-            self.checkpoints.save(self.attempt.number, steps, checkpoint)
+            checkpoint = Checkpoint(steps, path.read_bytes(), self.curve)
+            self.checkpoints.save(self.attempt.number, checkpoint)
         path.unlink()
 
-    def _register(self) -> str:
-        if not self.attempt.is_current():
-            raise PreconditionError("the job was cancelled or taken over")
+    def _register(self) -> int:
+        """Gives the model's version."""
+        self.attempt.check_current()
         model = Model.FromString((self.folder / files.DESCRIPTION).read_bytes())
         model.job = model.request_id = self.attempt.job.name
         contents = {name: (self.folder / name).read_bytes() for name in (GRAPH, WEIGHTS)}
@@ -127,17 +142,21 @@ class TrainingRun:
             CONFIG: self.plan.config.encode(),
             CURVE: curves.to_csv(self.curve),
         }
-        return f"models/{key_of(self.host.models.register(self.plan.model_id, model, contents))}"
+        version = self.host.models.register(self.plan.model_id, model, contents).version
+        self.checkpoints.finish(version, self.curve)
+        return version
 
 
 async def train(host: Host, attempt: Attempt) -> str:
-    with tempfile.TemporaryDirectory(prefix="policylens-") as folder:
-        run = await asyncio.to_thread(TrainingRun, host, attempt, Path(folder))
+    with scratch_folder() as folder:
+        run = await asyncio.to_thread(TrainingRun, host, attempt, folder)
         return await run.run()
 
 
 @asynccontextmanager
-async def _trainer(meeting: str, *options: str) -> AsyncIterator[asyncio.subprocess.Process]:
+async def _trainer(
+    meeting: str, *options: str, fds: Sequence[int] = ()
+) -> AsyncIterator[asyncio.subprocess.Process]:
     # Processes on one machine talk over loopback alone.
     local = (
         {"GLOO_SOCKET_IFNAME": "lo"}
@@ -148,7 +167,8 @@ async def _trainer(meeting: str, *options: str) -> AsyncIterator[asyncio.subproc
         *(sys.executable, "-m", "policylens_server.training.trainer", meeting, *options),
         f"--worker={os.getpid()}",
         stdin=asyncio.subprocess.DEVNULL,
-        stdout=asyncio.subprocess.PIPE,
+        stdout=STDERR,  # a command's stdout is for its result
+        pass_fds=fds,
         env=local | {"OMP_NUM_THREADS": "1"} | dict(os.environ),
         process_group=0,  # Ctrl-C is for the worker, which decides what becomes of the job
     )
@@ -157,4 +177,4 @@ async def _trainer(meeting: str, *options: str) -> AsyncIterator[asyncio.subproc
     finally:
         if process.returncode is None:
             process.kill()
-        await process.communicate()
+        await process.wait()

@@ -1,6 +1,5 @@
 """TrainingService."""
 
-import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
 
@@ -19,26 +18,38 @@ from policylens_server.render.curve import curve_events, curve_svg, curve_text
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import receive
 from policylens_server.storage.annotation_sets import AnnotationSets
+from policylens_server.threads import ThreadPool
 from policylens_server.training import curves
-from policylens_server.training.checkpoints import Checkpoints
+from policylens_server.training.checkpoints import (
+    Checkpoints,
+    starting_checkpoint,
+    sweep_checkpoints,
+)
+from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import make_plan
 from policylens_server.training.runner import train
+
+UPLOAD_THREADS = 2  # each may hold all the frames of an annotation set
 
 
 def mount(host: Host) -> None:
     host.mount(add_TrainingServiceServicer_to_server, TrainingServicer(host), api.DESCRIPTOR)
-    host.employ(Job.KIND_TRAINING, partial(train, host), host.settings.training_workers)
+    host.add_sweep(partial(sweep_checkpoints, host.jobs))
+    host.add_workers(Job.KIND_TRAINING, partial(train, host), host.settings.training_workers)
 
 
 class TrainingServicer(TrainingServiceServicer):
     def __init__(self, host: Host) -> None:
         self.host, self.jobs = host, host.jobs
         self.annotations = AnnotationSets(host.store)
+        self.uploads = ThreadPool(UPLOAD_THREADS)
 
     def CreateModel(self, request: api.CreateModelRequest, context: object) -> Job:
         plan, config = make_plan(self.host, request)
+        check_memory(self.host.settings, config, plan.model)
         description = f"{plan.model_id}: {config.steps:,} steps of {config.environment.id}"
-        return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id)
+        asked = request.SerializeToString(deterministic=True)
+        return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id, asked)
 
     def ResumeTraining(self, request: api.ResumeTrainingRequest, context: object) -> Job:
         identifier = self.jobs.collection.id(request.job)
@@ -48,9 +59,20 @@ class TrainingServicer(TrainingServiceServicer):
             Job.STATE_FAILED,
         ):
             raise PreconditionError(f"{job.name} is not a cancelled or failed training job")
+        if version := Checkpoints(self.host.store, identifier).registered_version():
+            raise PreconditionError(f"{job.name} had finished, and registered version {version}")
         plan = api.TrainingPlan.FromString(self.jobs.collection.read(identifier, "request"))
-        plan.resumed_jobs.insert(0, identifier)
-        return self.jobs.submit(Job.KIND_TRAINING, job.description, plan, request.request_id)
+        checkpoint = starting_checkpoint(self.jobs, identifier, plan)
+        plan.resumed_jobs[:] = [identifier, *plan.resumed_jobs] if checkpoint else []
+
+        def copy_checkpoint(new_job: str) -> None:  # so that the old job can be deleted
+            if checkpoint:
+                Checkpoints(self.host.store, new_job).save(0, checkpoint)
+
+        asked = f"resume {identifier}".encode()
+        return self.jobs.submit(
+            job.kind, job.description, plan, request.request_id, asked, copy_checkpoint
+        )
 
     def RenderCurve(
         self, request: api.RenderCurveRequest, context: object
@@ -58,13 +80,12 @@ class TrainingServicer(TrainingServiceServicer):
         if request.name.startswith("jobs/"):
             identifier = self.jobs.collection.id(request.name)
             self.jobs.get(identifier)
-            checkpoint = Checkpoints(self.host.store, identifier).latest()
-            if checkpoint is None:
+            curve = Checkpoints(self.host.store, identifier).curve()
+            if curve is None:
                 raise PreconditionError(f"{request.name} has no checkpoint yet, and so no curve")
-            curve = checkpoint.curve
         else:
-            model = self.host.models.get(request.name)
-            curve = curves.from_csv(self.host.models.read(model, CURVE))
+            _, (text,) = self.host.models.load(request.name, CURVE)
+            curve = curves.from_csv(text)
         formats = {
             request.FORMAT_UNSPECIFIED: curves.to_csv,
             request.FORMAT_CSV: curves.to_csv,
@@ -80,7 +101,7 @@ class TrainingServicer(TrainingServiceServicer):
         self, request_iterator: AsyncIterator[api.UploadAnnotationSetRequest], context: object
     ) -> api.AnnotationSet:
         async with receive(request_iterator, self.host.settings.max_upload_bytes) as (first, path):
-            return await asyncio.to_thread(
+            return await self.uploads.run(
                 lambda: self.annotations.add(read_coco(path), first.request_id)
             )
 

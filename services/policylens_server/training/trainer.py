@@ -1,7 +1,7 @@
 """The training subprocess, and the only entry to torch.
 
-The leader reads its inputs from a folder and writes its results there. Each line that it prints
-is a JSON event for the worker. Followers join it through torch.distributed.
+The leader reads its inputs from a folder and writes its results there. It sends the worker events,
+each a line of JSON. Followers join it through torch.distributed.
 """
 
 import argparse
@@ -10,12 +10,13 @@ import json
 import logging
 import os
 import shutil
+import sys
 import threading
 import time
 import warnings
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import numpy as np
 import torch
@@ -34,6 +35,7 @@ from policylens_server.training import files
 
 CURVE_POINTS = 500
 REPORT_SECONDS = 0.25
+_events: TextIO = sys.stdout  # until `main` connects it to the worker
 
 
 def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
@@ -105,7 +107,7 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
 
 
 def _emit(**event: Any) -> None:
-    print(json.dumps(event), flush=True)
+    print(json.dumps(event), file=_events, flush=True)
 
 
 def _end_with(worker: int, folder: Path | None) -> None:
@@ -118,6 +120,7 @@ def _end_with(worker: int, folder: Path | None) -> None:
 
 
 def main() -> None:
+    global _events
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "meeting", help="where a run's processes meet: file://PATH or tcp://HOST:PORT"
@@ -125,7 +128,10 @@ def main() -> None:
     parser.add_argument("--lead", type=Path, metavar="FOLDER")
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
     parser.add_argument("--worker", type=int, metavar="PID", help="the parent, to end with")
+    parser.add_argument("--events", type=int, metavar="FD", help="where the worker reads events")
     arguments = parser.parse_args()
+    if arguments.events:
+        _events = os.fdopen(arguments.events, "w")
     watch = threading.Thread(target=_end_with, args=(arguments.worker, arguments.lead), daemon=True)
     if arguments.worker:
         watch.start()

@@ -41,7 +41,7 @@ class CreateModelRequest(_message.Message):
     """A model to train further. With no source, its own config is used."""
     model_id: _builtins.str
     """If the id is in use, the model becomes its next version.
-    By default it is the game and the job's id, such as `pong-1a2b3c4d`.
+    By default it is the game and eight hex digits, such as `pong-1a2b3c4d`.
     """
     steps: _builtins.int
     """These replace the config's."""

@@ -87,6 +87,7 @@ class TrainingServiceServicer(object):
 
     def ResumeTraining(self, request, context):
         """Starts a new job from the last checkpoint of one that was cancelled or failed.
+        It takes a copy, so the old job can then be deleted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

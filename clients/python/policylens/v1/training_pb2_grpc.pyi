@@ -38,7 +38,9 @@ class TrainingServiceStub:
     CreateModel: _grpc.UnaryUnaryMultiCallable[_training_pb2.CreateModelRequest, _jobs_pb2.Job]
     """Checks the request and queues a job, whose result is the new model."""
     ResumeTraining: _grpc.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]
-    """Starts a new job from the last checkpoint of one that was cancelled or failed."""
+    """Starts a new job from the last checkpoint of one that was cancelled or failed.
+    It takes a copy, so the old job can then be deleted.
+    """
     RenderCurve: _grpc.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]
     """The learning curve of a model, or of a job up to its last checkpoint."""
     UploadAnnotationSet: _grpc.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]
@@ -55,7 +57,9 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     CreateModel: _aio.UnaryUnaryMultiCallable[_training_pb2.CreateModelRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Checks the request and queues a job, whose result is the new model."""
     ResumeTraining: _aio.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]  # type: ignore[assignment]
-    """Starts a new job from the last checkpoint of one that was cancelled or failed."""
+    """Starts a new job from the last checkpoint of one that was cancelled or failed.
+    It takes a copy, so the old job can then be deleted.
+    """
     RenderCurve: _aio.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]  # type: ignore[assignment]
     """The learning curve of a model, or of a job up to its last checkpoint."""
     UploadAnnotationSet: _aio.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]  # type: ignore[assignment]
@@ -81,7 +85,9 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _training_pb2.ResumeTrainingRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
-        """Starts a new job from the last checkpoint of one that was cancelled or failed."""
+        """Starts a new job from the last checkpoint of one that was cancelled or failed.
+        It takes a copy, so the old job can then be deleted.
+        """
 
     @_abc_1.abstractmethod
     def RenderCurve(
