@@ -5,6 +5,7 @@ import pytest
 from caps.made_up import corner_trace, make_spec, make_trace
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps import subset
 from policylens_server.caps.compare import compare
 from policylens_server.caps.expressions import parse
 from policylens_server.caps.locate import check_summary, locate
@@ -209,3 +210,15 @@ def test_compare_claims_nothing_of_chance_or_of_unshared_states():
 
     verdicts = [r.verdict for r in compare(wander(0, -1), wander(1, -2), make_spec()).regions]
     assert verdicts == [pb.ComparedRegion.VERDICT_ALIKE, pb.ComparedRegion.VERDICT_UNSHARED]
+
+
+def test_a_wide_trace_gives_the_same_summary_without_copies_of_its_rows(monkeypatch):
+    states = np.random.default_rng(0).normal(size=(200, 30)).round(1)
+    trace = make_trace({f"x{i}": x for i, x in enumerate(states.T)}, states[:, 7] > states[:, 20])
+    spec, options = make_spec({"ahead": "x7 > x3"}), SummaryOptions(nodes=3)
+    copied = summarize(trace, spec, options=options)
+    monkeypatch.setattr(subset, "MOST_COLUMNS_COPIED", 4)
+    assert summarize(trace, spec, options=options) == copied
+    rows = np.array([5, 2, 9])
+    for key in (np.s_[:, [3, 1]], np.s_[1:, 4], np.s_[[2, 0]]):
+        assert np.array_equal(subset.subset(states, rows)[key], states[rows][key])

@@ -91,12 +91,13 @@ def test_an_id_belongs_to_its_key_wherever_that_is_in_the_list(tmp_path, trace):
 
 def test_a_retry_of_what_the_first_release_stored_is_recognised(client, store, trace):
     # That release named a trace by its request_id alone.
-    name, old = client.upload_trace(trace()).name, f"traces/{checksum(b'old')[:16]}"
-    manifest = json.loads((store / f"{name}.json").read_text())
+    release = Path(__file__).parents[1] / "project/stores/0.1.0"
+    (stored,) = (release / "store/traces").glob("*.json")
+    manifest, old = json.loads(stored.read_text()), f"traces/{checksum(b'old')[:16]}"
     manifest["resource"]["name"] = old
     (store / f"{old}.json").write_text(json.dumps(manifest))
-    shutil.copytree(store / name, store / old)
-    assert client.upload_trace(trace(), request_id="old").name == old
+    shutil.copytree(stored.with_suffix(""), store / old)
+    assert client.upload_trace(release / "states.csv", request_id="old").name == old
     assert client.upload_trace(trace(30), request_id="old").step_count == 30
 
 

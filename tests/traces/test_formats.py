@@ -43,7 +43,7 @@ PANDAS_WRITERS = {
 @pytest.fixture
 def in_this_process(monkeypatch):
     """A child process for each of these files is slow; test_isolated.py covers that way in."""
-    monkeypatch.setattr(isolated, "read_trace", direct.read_trace)
+    monkeypatch.setattr(isolated, "convert", isolated.convert_here)
     monkeypatch.setattr(isolated, "read_states", direct.read_states)
 
 

@@ -3,6 +3,7 @@
 import errno
 import gzip
 import json
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -10,7 +11,7 @@ import pandas as pd
 import pytest
 
 from policylens_server.errors import UnavailableError
-from policylens_server.traces import direct, isolated
+from policylens_server.traces import isolated
 from policylens_server.traces.formats import delimited, packed
 from policylens_server.traces.read import read_states
 from policylens_server.traces.trace import Feature, masked
@@ -26,7 +27,7 @@ TERMINALS, LAST = np.isin(range(STEPS), ENDS[1::2]), np.isin(range(STEPS), ENDS)
 
 @pytest.fixture(autouse=True)
 def in_this_process(monkeypatch):
-    monkeypatch.setattr(isolated, "read_trace", direct.read_trace)
+    monkeypatch.setattr(isolated, "convert", isolated.convert_here)
 
 
 def check(trace):
@@ -258,7 +259,7 @@ def test_our_own_faults_are_not_blamed_on_the_file(read, refusal, monkeypatch):
     def full(*arguments, **options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(packed.tempfile, "TemporaryDirectory", full)
+    monkeypatch.setattr(packed, "tempfile", SimpleNamespace(TemporaryDirectory=full))
     assert "no room on its disk" in refusal(gzip.compress(b"x"), "a.csv.gz", kind=UnavailableError)
     monkeypatch.setattr(delimited, "_numbers", lambda text: int("a bug"))
     with pytest.raises(ValueError, match="a bug"):

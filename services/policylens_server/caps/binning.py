@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from policylens_server.caps.tree import Among, Below, Fork, Holds, Question, Row
 from policylens_server.traces.trace import Feature
 
 Floats = NDArray[np.float64]
+Bins = NDArray[np.integer[Any]]
 
 CUTS_PER_FEATURE = 128
 CATEGORIES_PER_FEATURE = 16
@@ -34,7 +35,7 @@ class BinnedSteps:
     a step answers yes to cut `c` when its bin in `column[c]` is at most `c`.
     """
 
-    bins: NDArray[np.intp]  # [columns, steps]
+    bins: Bins  # [columns, steps]
     questions: tuple[Question | None, ...]  # [cuts]; a column's last bin has none
     column: NDArray[np.intp]  # [cuts]
     price: Floats  # [cuts]
@@ -90,10 +91,10 @@ def bin_steps(
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
     measures = scene_measures(features)
     spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
-    columns: list[tuple[dict[Question, float], Rows]] = []
+    columns: list[tuple[dict[Question, float], Bins]] = []  # in small types: there can be thousands
 
     def add_yes_or_no(question: Question, price: float) -> None:
-        columns.append(({question: price}, (~question(states)).astype(np.intp)))
+        columns.append(({question: price}, (~question(states)).astype(np.uint8)))
 
     for predicate in predicates:
         edges = edges_of(predicate.condition, features)
@@ -124,13 +125,17 @@ def bin_steps(
         if spoken_only and not prices:
             continue
         thresholds = sorted(prices)
-        bins = np.searchsorted(thresholds, values, side="right")
+        bins = np.searchsorted(thresholds, values, side="right").astype(
+            np.min_scalar_type(len(thresholds))
+        )
         columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
 
     sizes = [len(cuts) + 1 for cuts, _ in columns]
     starts = np.cumsum(sizes) - sizes
     return BinnedSteps(
-        bins=np.array([bins for _, bins in columns]) + starts[:, None],
+        bins=np.add(
+            [bins for _, bins in columns], starts[:, None], dtype=np.int32, casting="unsafe"
+        ),
         questions=tuple(question for cuts, _ in columns for question in (*cuts, None)),
         column=np.repeat(np.arange(len(columns)), sizes),
         price=np.array([price for cuts, _ in columns for price in (*cuts.values(), math.inf)]),

@@ -13,6 +13,7 @@ from policylens_server.caps.fitting import Method, Sample, amounts_of
 from policylens_server.caps.labels import Label, Labeller
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.scores import tally
+from policylens_server.caps.subset import subset
 from policylens_server.caps.tree import Rows, Tree, place, size
 from policylens_server.traces.trace import Feature, Trace
 
@@ -33,7 +34,7 @@ class Trial:
     def of(
         cls, sample: Sample, trees: dict[Method, list[Tree]], test: Trace, rows: Rows | slice
     ) -> "Trial":
-        states, actions = np.asfortranarray(test.states[rows]), test.actions[rows]
+        states, actions = subset(test.states, rows), test.actions[rows]
         amounts = sample.targets.amounts, amounts_of(test)[rows]
         return cls(trees, sample.states, sample.actions, states, actions, *amounts)
 

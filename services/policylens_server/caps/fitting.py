@@ -12,6 +12,7 @@ from policylens_server.caps.cltree import grow_cltrees
 from policylens_server.caps.expressions import States
 from policylens_server.caps.policy_tree import Targets, best_gains, grow_policy_trees
 from policylens_server.caps.predicates import Group
+from policylens_server.caps.subset import subset
 from policylens_server.caps.tree import Rows, Tree
 from policylens_server.traces.trace import Trace
 
@@ -52,7 +53,7 @@ def draw(
     trace: Trace, rows: Rows, groups: Sequence[Group], predicates_only: bool = False
 ) -> Sample:
     rows = thin(rows)
-    states, actions = np.asfortranarray(trace.states[rows]), trace.actions[rows]
+    states, actions = subset(trace.states, rows), trace.actions[rows]
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
     targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows])
     predicates = [predicate for group in groups for predicate in group.predicates]

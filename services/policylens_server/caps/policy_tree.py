@@ -73,6 +73,7 @@ def best_gains(binned: BinnedSteps, targets: Targets, routes: int) -> Floats:
         np.maximum.at(best, binned.column, search.gains(route))
         leaves.remove(route)
         leaves += _sides(route, _best(search.gains(route)))
+    vars(search).clear()  # its caches refer back to it, which would keep every column in memory
     return best
 
 

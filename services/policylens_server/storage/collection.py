@@ -86,15 +86,23 @@ class Collection(Generic[Resource]):
         request_id: str = "",
         request: bytes | None = None,
         prepare: Callable[[str], None] = lambda identifier: None,
+        is_retry_of: Callable[[str], bool] = lambda identifier: False,
     ) -> Resource:
         """Stores `resource` under a new name, or gives what this `request_id` has made already.
 
-        A retry is known by its files, or else by `request`. `prepare` gets the new id before the
+        A retry is known by `request`, or else by its files. `prepare` gets the new id before the
         resource is visible.
+
+        Version 0.1.0 made the id from the request_id, and kept neither the request nor its owner.
+        So only the content shows a retry of one of its requests: the same files, or else what
+        `is_retry_of` says of that id.
         """
         sha256 = checksums(files) if request_id else {}
-        if request_id and (earlier := self._stored_without_receipt(request_id, sha256)):
-            return earlier
+        if request_id:
+            earlier = checksum(request_id.encode())[:16]
+            with suppress(NotFoundError, CorruptDataError):
+                if self.files(earlier) == sha256 or is_retry_of(earlier):
+                    return self.get(earlier)
         request = json.dumps(sha256).encode() if request is None else request
         while True:
             receipt = take_receipt(self.store, self.prefix, request_id, request)
@@ -214,16 +222,6 @@ class Collection(Generic[Resource]):
         if self.manifest(identifier) != manifest:  # deleted while we read, which is no damage
             raise self._missing(identifier)
         raise CorruptDataError(f"{file} of {self.noun} {identifier} is damaged in the store")
-
-    def _stored_without_receipt(self, request_id: str, sha256: dict[str, str]) -> Resource | None:
-        """Version 0.1.0 made the id from the request_id. It kept neither the request nor its
-        owner, so only the same files show that this call is a retry.
-        """
-        identifier = checksum(request_id.encode())[:16]
-        with suppress(NotFoundError, CorruptDataError):
-            if self.files(identifier) == sha256:
-                return self.get(identifier)
-        return None
 
     def _missing(self, identifier: str) -> NotFoundError:
         return NotFoundError(f"there is no {self.noun} {identifier!r}")

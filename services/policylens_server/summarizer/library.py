@@ -11,13 +11,14 @@ from policylens_server.caps.locate import check_summary
 from policylens_server.caps.messages import action_messages, feature_messages
 from policylens_server.caps.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from policylens_server.scratch import needing_room, scratch_folder
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.pages import MAX_PAGE_BYTES, page
 from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
 from policylens_server.traces import stored
-from policylens_server.traces.read import Columns, read_trace
-from policylens_server.traces.trace import Ending
+from policylens_server.traces.read import Columns, convert_trace
+from policylens_server.traces.trace import Ending, Trace
 
 STEPS, SUMMARY, REQUEST_ID = "steps.npz", "summary.pb", "request_id"
 SIGNALS = ("rewards", "values", "probabilities", "q_values")
@@ -31,18 +32,18 @@ class Library:
         self.summaries = Collection(store, "summaries", "summary", Summary)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
-        trace = read_trace(path, request.filename, _columns(request.columns))
-        resource = api.Trace(
-            display_name=PurePosixPath(request.filename).name[:MAX_DISPLAY_NAME],
-            step_count=len(trace.actions),
-            episode_count=int((trace.endings != Ending.CONTINUES).sum()),
-            features=feature_messages(trace.features),
-            actions=action_messages(trace.action_table),
-            signals=[name for name in SIGNALS if getattr(trace, name) is not None],
-            notes=trace.notes,
-        )
-        resource.create_time.GetCurrentTime()
-        return self.traces.add(resource, {STEPS: stored.to_bytes(trace)}, request.request_id)
+        with needing_room("keep the trace"), scratch_folder() as folder:
+            steps = folder / STEPS
+            convert_trace(path, request.filename, _columns(request.columns), steps)
+            resource = _describe(stored.load(steps, outline=True), request.filename)
+
+            def has_the_same_steps(identifier: str) -> bool:
+                self.traces.download(identifier, STEPS, folder / "earlier")
+                return stored.same_steps(steps, folder / "earlier")
+
+            return self.traces.add(
+                resource, {STEPS: steps}, request.request_id, is_retry_of=has_the_same_steps
+            )
 
     def trace(self, name: str) -> api.Trace:
         return self.traces.get(self.traces.id(name))
@@ -121,6 +122,20 @@ class Library:
         summary = request.summary if request.HasField("summary") else self.summary(request.name)
         check_summary(summary)
         return summary
+
+
+def _describe(trace: Trace, filename: str) -> api.Trace:
+    resource = api.Trace(
+        display_name=PurePosixPath(filename).name[:MAX_DISPLAY_NAME],
+        step_count=len(trace.endings),
+        episode_count=int((trace.endings != Ending.CONTINUES).sum()),
+        features=feature_messages(trace.features),
+        actions=action_messages(trace.action_table),
+        signals=[name for name in SIGNALS if getattr(trace, name) is not None],
+        notes=trace.notes,
+    )
+    resource.create_time.GetCurrentTime()
+    return resource
 
 
 def _columns(message: api.TraceColumns) -> Columns:

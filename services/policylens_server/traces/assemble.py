@@ -36,7 +36,7 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
     check_lengths(names)
 
     features = []
-    states = np.empty((table.steps, len(names)))
+    states = np.empty((table.steps, len(names)), order="F")  # it is written and read by column
     for i, (name, column) in enumerate(zip(names, layout.features, strict=True)):
         categories, values = _feature(table, layout, column)
         features.append(Feature(name, categories, "" if mapping.feature_names else column.label))
@@ -76,7 +76,7 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
 
 def assemble_states(table: Table, features: Sequence[Feature]) -> NDArray[np.float64]:
     known = [(c, feature_name(c), plain(feature_name(c))) for c in table.columns]
-    states = np.empty((table.steps, len(features)))
+    states = np.empty((table.steps, len(features)), order="F")
     for i, feature in enumerate(features):
         column = _column_of(known, feature.name)
         if feature.categories:

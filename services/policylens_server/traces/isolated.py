@@ -5,7 +5,6 @@ can lie about its size. None of that may take the server with it.
 """
 
 import dataclasses
-import io
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,25 +15,37 @@ from numpy.typing import NDArray
 
 from policylens_server.child import ChildKilledError, ChildTimeoutError, call_in_child
 from policylens_server.errors import InvalidInputError
+from policylens_server.scratch import needing_room, scratch_folder
 from policylens_server.traces import direct, limits, stored
 from policylens_server.traces.columns import Columns
-from policylens_server.traces.trace import Feature, Trace
+from policylens_server.traces.trace import Feature
 
 
-def read_trace(path: Path, filename: str, columns: Columns) -> Trace:
-    return stored.from_bytes(_ask(path, filename, columns=vars(columns)))
+def convert(path: Path, filename: str, columns: Columns, out: Path) -> None:
+    _ask(path, filename, out, columns=vars(columns))
+
+
+def convert_here(path: Path, filename: str, columns: Columns, out: Path) -> None:
+    trace = direct.read_trace(path, filename, columns)
+    with needing_room("keep the trace"), out.open("wb") as file:
+        stored.save(trace, file)
 
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:
-    result = _ask(path, filename, features=list(map(dataclasses.asdict, features)))
-    return np.asarray(np.load(io.BytesIO(result), allow_pickle=False))
+    """They are mapped from a file, so only the columns that are read take memory."""
+    with scratch_folder() as folder:
+        out = folder / "states.npy"
+        _ask(path, filename, out, features=list(map(dataclasses.asdict, features)))
+        return np.asarray(np.load(out, mmap_mode="r", allow_pickle=False))
 
 
-def _ask(path: Path, filename: str, **wanted: Any) -> bytes:
+def _ask(path: Path, filename: str, out: Path, **wanted: Any) -> None:
     seconds = limits.cpu_seconds(path.stat().st_size)
-    request = json.dumps(wanted | {"path": str(path), "filename": filename}, default=list)
+    request = json.dumps(
+        wanted | {"path": str(path), "filename": filename, "out": str(out)}, default=list
+    )
     try:
-        return call_in_child(
+        call_in_child(
             f"{__name__}:_answer",
             request.encode(),
             seconds=10 * seconds,  # the bound where the system offers none on processor time
@@ -49,10 +60,12 @@ def _ask(path: Path, filename: str, **wanted: Any) -> bytes:
 
 def _answer(encoded: bytes) -> bytes:
     request = json.loads(encoded)
-    source = Path(request["path"]), request["filename"]
+    path, filename, out = Path(request["path"]), request["filename"], Path(request["out"])
     if "columns" in request:
-        return stored.to_bytes(direct.read_trace(*source, Columns(**request["columns"])))
-    features = [Feature(f["name"], tuple(f["categories"])) for f in request["features"]]
-    result = io.BytesIO()
-    np.save(result, direct.read_states(*source, features))
-    return result.getvalue()
+        convert_here(path, filename, Columns(**request["columns"]), out)
+    else:
+        features = [Feature(f["name"], tuple(f["categories"])) for f in request["features"]]
+        states = direct.read_states(path, filename, features)
+        with needing_room("keep the states"):
+            np.save(out, states)
+    return b""

@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def save(trace: Trace, file: BinaryIO) -> None:
     np.savez(file, allow_pickle=False, **arrays)
 
 
-def load(file: Path | BinaryIO) -> Trace:
+def load(file: Path | BinaryIO, outline: bool = False) -> Trace:
+    """An outline has the endings, but no rows of any other array, and so takes little memory."""
     try:
         with np.load(file, allow_pickle=False) as stored:
             header = json.loads(stored["header"].tobytes())
@@ -52,9 +53,14 @@ def load(file: Path | BinaryIO) -> Trace:
                 raise PreconditionError(
                     f"the trace is stored in format {version}, which needs a later PolicyLens"
                 )
-            arrays = {name: stored[name] for name in _ARRAYS if name in stored}
+            arrays: dict[str, Any] = {
+                name: np.empty(0) if outline and name != "endings" else stored[name]
+                for name in _ARRAYS
+                if name in stored
+            }
     except (zipfile.BadZipFile, EOFError, KeyError, ValueError) as error:
         raise CorruptDataError("the stored trace is damaged; upload it again") from error
+    arrays["states"] = np.asfortranarray(arrays["states"])  # version 0.1.0 stored them by row
     ranges = header["action_ranges"]
     return Trace(
         features=tuple(
@@ -67,3 +73,11 @@ def load(file: Path | BinaryIO) -> Trace:
         notes=tuple(header["notes"]),
         **arrays,
     )
+
+
+def same_steps(first: Path, second: Path) -> bool:
+    """Whether two stored traces have the same features and numbers, however they are laid out."""
+    one, other = load(first), load(second)
+    names = [[feature.name for feature in trace.features] for trace in (one, other)]
+    arrays = ((getattr(one, name), getattr(other, name)) for name in _ARRAYS)
+    return names[0] == names[1] and all(np.array_equal(*pair) for pair in arrays)

@@ -12,6 +12,7 @@ from policylens.v1.training_pb2_grpc import (
     add_TrainingServiceServicer_to_server,
 )
 from policylens_server.concepts.coco import read_coco
+from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.models.registry import CURVE
 from policylens_server.render.curve import curve_events, curve_svg, curve_text
@@ -49,7 +50,21 @@ class TrainingServicer(TrainingServiceServicer):
         check_memory(self.host.settings, config, plan.model)
         description = f"{plan.model_id}: {config.steps:,} steps of {config.environment.id}"
         asked = request.SerializeToString(deterministic=True)
-        return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id, asked)
+
+        def has_the_same_plan(job: str) -> bool:
+            earlier = api.TrainingPlan.FromString(self.jobs.collection.read(job, "request"))
+            inputs = [(one.base_model, one.annotation_set) for one in (earlier, plan)]
+            named = request.model_id in ("", earlier.model_id)
+            return named and inputs[0] == inputs[1] and parse_config(earlier.config) == config
+
+        return self.jobs.submit(
+            Job.KIND_TRAINING,
+            description,
+            plan,
+            request.request_id,
+            asked,
+            is_retry_of=has_the_same_plan,
+        )
 
     def ResumeTraining(self, request: api.ResumeTrainingRequest, context: object) -> Job:
         identifier = self.jobs.collection.id(request.job)
