@@ -70,16 +70,19 @@ def test_both_agents_are_judged_by_one_definition_of_failure():
     assert not compare(gridded(0), gridded(1), make_spec()).first_results.HasField("failure_rate")
 
 
-def test_a_narrow_box_is_found_among_states_that_never_repeat():
+@pytest.mark.parametrize("swap", [False, True])
+def test_a_narrow_box_is_found_among_states_that_never_repeat(swap):
     def agent(seed, flawed):
         x, y, noise = np.random.default_rng(seed).uniform(-1, 1, (3, 12_000))
         wrong = flawed & (x > 0.3) & (x < 0.32) & (y > 0.5)
-        return make_trace({"x": x, "y": y, "noise": noise}, np.where(wrong, 2, x + y > 0))
+        actions = np.where(wrong, noise <= 0 if swap else 2, noise > 0)
+        return make_trace({"x": x, "y": y, "noise": noise}, actions)
 
     sound = agent(1, False)
     region = compare(agent(0, True), sound, make_spec()).regions[0]
     x, y, _ = sound.states[parse(region.rule, sound.features)(sound.states)].T
     assert region.verdict == region.VERDICT_DIFFERENT and len(x) > 20
+    assert "noise" not in region.label or not swap
     assert np.mean((x > 0.3) & (x < 0.32) & (y > 0.5)) > 0.8
 
 

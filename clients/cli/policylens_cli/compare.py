@@ -54,6 +54,12 @@ def _percent(share: float) -> str:
     return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
 
 
+def _gap(first: RegionVisits, second: RegionVisits) -> float:
+    """The share of their actions that two agents do not have in common."""
+    shares = {s.action: s.share for s in first.action_shares}
+    return 1 - sum(min(s.share, shares.get(s.action, 0)) for s in second.action_shares)
+
+
 def _results(results: AgentResults, within_episodes: bool) -> str:
     episodes, count = results.episode_count, results.failure_count
     facts = [f"{episodes:,} episode{'s' * (episodes != 1)} of {results.mean_length:,.0f} steps"]
@@ -90,4 +96,6 @@ def _print_comparison(comparison: Comparison) -> None:
             lines.append(f"  {region.label}")
             if verdict != region.VERDICT_ALIKE:
                 lines += [f"    A: {habit(region.first)}", f"    B: {habit(region.second)}"]
+            if verdict == region.VERDICT_DIFFERENT and _gap(region.first, region.second) < 0.3:
+                lines.append("    These totals hide how much they differ from state to state.")
     print_table(lines[:1], ([line] for line in lines[1:]))  # which disarms control characters

@@ -26,16 +26,24 @@ def state_ids(states: States) -> Rows:
     return ids
 
 
-def find_cells(states: States, ids: Rows, agents: Rows, actions: Rows) -> Rows:
-    """A state that both agents visit is a cell. Elsewhere, a cell is where a leaf of one agent's
-    deep tree meets a leaf of the other's.
+def find_cells(states: States, ids: Rows, agents: Rows, actions: Rows) -> tuple[Rows, Mask]:
+    """Each step's cell, and whether a deep tree of the other agent's would have acted otherwise.
+
+    A state that both agents visit is a cell. Elsewhere, a cell is where their trees' leaves meet.
     """
     shared = tally(ids, agents, ids.max() + 1, 2).min(axis=1)[ids] > 0
+    unexpected, meeting = np.zeros(len(ids), bool), np.zeros(len(ids), np.intp)
     if shared.mean() > MOSTLY:
-        return ids
-    first, second = (_leaves(states, actions, agents == agent) for agent in (0, 1))
-    cells = np.where(shared, ids, len(ids) + first * MOST_LEAVES + second)
-    return np.unique(cells, return_inverse=True)[1]
+        return ids, unexpected
+    for own in (agents == 0, agents == 1):
+        leaves = _leaves(states, actions, own)
+        usual = tally(leaves[own], actions[own], MOST_LEAVES, actions.max() + 1).argmax(axis=1)
+        unexpected |= ~own & (actions != usual[leaves])
+        meeting = meeting * MOST_LEAVES + leaves
+    # A flaw that swaps two actions is hard for its own agent's tree to find, but is one patch of
+    # unexpected steps.
+    meeting = meeting * MOST_LEAVES + _leaves(states, unexpected.astype(np.intp), agents >= 0)
+    return np.unique(np.where(shared, ids, len(ids) + meeting), return_inverse=True)[1], unexpected
 
 
 def _leaves(states: States, actions: Rows, own: Mask) -> Rows:

@@ -21,7 +21,10 @@ COMPLETE_GAP = 0.8  # the share of their actions that the two agents do not have
 LEAST_EVIDENCE = 22.0  # in bits
 ALIKE_COST = 4.0  # of a step where the agents agree, against 1 for a step where they differ
 WORTH_KEPT = 0.95  # a side is not worth its words if the box keeps this much without it
-MOST_SEEDS = 30
+MIXED_CELL_TRUST = 0.6
+SWAP_GAIN = 1.1  # times the evidence, for a box of swapped actions to be preferred
+MOST_LOPSIDED = 10
+MOST_SEEDS, MOST_MISSES = 30, 6  # the search stops after so many misses in a row
 
 Answer = tuple[Question, bool]
 
@@ -46,28 +49,77 @@ class PooledSteps:
 
 def find_pockets(steps: PooledSteps, columns: Rows) -> Iterator[Path]:
     """The best attested first. Only the features `columns` are cut to make the cells."""
-    cells = find_cells(steps.states[:, columns], steps.ids, steps.agents, steps.actions)
-    counts = steps.counts(cells)
-    gaps, usual = _gaps(counts), counts.argmax(axis=2)
-    shared, differs = counts.sum(axis=2).min(axis=1) > 0, gaps >= COMPLETE_GAP
-    certain = _certain_differences(steps)
-    promise = np.where(differs, _evidence(counts), 0) + np.bincount(cells, certain)
-    free, tried = np.ones(len(cells), bool), np.zeros(len(cells), bool)
+    search, misses = _PocketSearch(steps, columns), 0
     for _ in range(MOST_SEEDS):
-        untried = np.bincount(cells, ~tried) > np.bincount(cells) / 2
-        seed = int((promise * untried).argmax())
-        if not promise[seed] * untried[seed]:
+        if misses == MOST_MISSES or (seed := search.next_seed()) is None:
             return
-        same = differs & (usual == usual[seed]).all(axis=1)
-        worth = np.where(same, 1.0, -ALIKE_COST * shared * (1 - gaps / 2))[cells] * free
-        path = _widen(steps, (cells == seed) & ~tried, worth)
-        inside = follows(path, steps.states) & free
-        tried |= (cells == seed) | inside
-        within = steps.counts(cells, inside)
-        attested = _evidence(within).sum() >= LEAST_EVIDENCE or certain[inside].any()
-        if attested and _gaps(within.sum(axis=0, keepdims=True))[0] >= COMPLETE_GAP:
-            free &= ~inside
-            yield path
+        pocket = search.grow(seed)
+        misses = 0 if pocket is not None else misses + 1
+        if pocket is not None:
+            yield pocket
+
+
+class _PocketSearch:
+    def __init__(self, steps: PooledSteps, columns: Rows) -> None:
+        self.steps = steps
+        cells, self.unexpected = find_cells(
+            steps.states[:, columns], steps.ids, steps.agents, steps.actions
+        )
+        self.cells, counts = cells, steps.counts(cells)
+        self.gaps, self.usual = _gaps(counts), counts.argmax(axis=2)
+        self.shared, self.differs = counts.sum(axis=2).min(axis=1) > 0, self.gaps >= COMPLETE_GAP
+        self.certain = _certain_differences(steps)
+        self.promise = self.differs * _evidence(counts) + np.bincount(cells, self.certain)
+        # A cell of several states may straddle a boundary, with one agent's steps on each side.
+        some_id = np.zeros(len(counts), np.intp)
+        some_id[cells] = steps.ids
+        mixed = np.bincount(cells, some_id[cells] != steps.ids) > 0
+        self.trust = np.where(mixed, MIXED_CELL_TRUST, 1.0)
+        self.free, self.tried = np.ones(len(cells), bool), np.zeros(len(cells), bool)
+
+    def next_seed(self) -> int | None:
+        untried = np.bincount(self.cells, ~self.tried) > np.bincount(self.cells) / 2
+        seed = int((self.promise * untried).argmax())
+        return seed if self.promise[seed] * untried[seed] else None
+
+    def grow(self, seed: int) -> Path | None:
+        """The pocket around a cell, if there is one. Its steps are then no longer free."""
+        start = (self.cells == seed) & ~self.tried
+        best, found = self._one_pair(seed, start)
+        self.tried |= (self.cells == seed) | follows(found, self.steps.states)
+        for own in (self.steps.agents == 0, self.steps.agents == 1):
+            if (self.unexpected & own & start).any():
+                evidence, path = self._swapped(own, start)
+                if evidence > SWAP_GAIN * best:
+                    best, found = evidence, path
+        if best < LEAST_EVIDENCE:
+            return None
+        self.free &= ~follows(found, self.steps.states)
+        self.tried |= ~self.free
+        return found
+
+    def _one_pair(self, seed: int, start: Mask) -> tuple[float, Path]:
+        """A box in which each agent keeps to its action in the seed, and the evidence for it."""
+        same = self.differs & (self.usual == self.usual[seed]).all(axis=1)
+        worth = np.where(same, 1.0, -ALIKE_COST * self.shared * (1 - self.gaps / 2))[self.cells]
+        path = _widen(self.steps, start, worth * self.free)
+        inside = follows(path, self.steps.states) & self.free
+        complete = _gaps(self.steps.counts(0 * self.cells, inside))[0] >= COMPLETE_GAP
+        return self._evidence(inside) if complete else 0.0, path
+
+    def _swapped(self, own: Mask, start: Mask) -> tuple[float, Path]:
+        """A box in which one agent's steps are unexpected, though its shares may be the other's."""
+        worth = np.where(self.unexpected, 1, -ALIKE_COST / 2) * (own & self.free)
+        path = _widen(self.steps, start, worth)
+        inside = follows(path, self.steps.states) & self.free
+        complete = self.unexpected[inside & own].sum() >= COMPLETE_GAP * (inside & own).sum()
+        # Far more of the other's steps mean that the box has spread to where only that one goes.
+        shared = inside[~own].mean() <= MOST_LOPSIDED * inside[own].mean()
+        return self._evidence(inside) if complete and shared else 0.0, path
+
+    def _evidence(self, inside: Mask) -> float:
+        bits = _evidence(self.steps.counts(self.cells, inside)) @ self.trust
+        return float(bits) + LEAST_EVIDENCE * bool(self.certain[inside].any())
 
 
 def _gaps(counts: Rows) -> Floats:

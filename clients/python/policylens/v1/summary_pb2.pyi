@@ -1076,7 +1076,9 @@ class ComparedRegion(_message.Message):
         DESCRIPTOR: _descriptor.EnumDescriptor
         VERDICT_UNSPECIFIED: ComparedRegion._Verdict.ValueType  # 0
         VERDICT_DIFFERENT: ComparedRegion._Verdict.ValueType  # 1
-        """In most of the region, and in the region as a whole, beyond what chance explains."""
+        """In most of the region, beyond what chance explains. If they swap actions there, the
+        agents' shares of them may still be alike.
+        """
         VERDICT_PARTLY_DIFFERENT: ComparedRegion._Verdict.ValueType  # 2
         """In at least a fifth of it, or completely in a small part that is not listed."""
         VERDICT_ALIKE: ComparedRegion._Verdict.ValueType  # 3
@@ -1086,7 +1088,9 @@ class ComparedRegion(_message.Message):
     class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
     VERDICT_UNSPECIFIED: ComparedRegion.Verdict.ValueType  # 0
     VERDICT_DIFFERENT: ComparedRegion.Verdict.ValueType  # 1
-    """In most of the region, and in the region as a whole, beyond what chance explains."""
+    """In most of the region, beyond what chance explains. If they swap actions there, the
+    agents' shares of them may still be alike.
+    """
     VERDICT_PARTLY_DIFFERENT: ComparedRegion.Verdict.ValueType  # 2
     """In at least a fifth of it, or completely in a small part that is not listed."""
     VERDICT_ALIKE: ComparedRegion.Verdict.ValueType  # 3
