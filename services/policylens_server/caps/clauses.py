@@ -76,9 +76,8 @@ class Vocabulary:
                 clauses.append(_some([question]) if part[1] else self._absent(question))
             else:
                 test = question if part[1] else opposite(question)
-                text = categories_in_words(
-                    self.features[question.feature], question.categories, part[1]
-                )
+                feature, values = self.features[question.feature], self.states[:, question.feature]
+                text = categories_in_words(feature, values, question.categories, part[1])
                 clauses.append(Clause(text, test, cost, question.feature))
         return clauses
 

@@ -171,9 +171,14 @@ def yes_or_no(name: str, value: str) -> str | None:
     return f"{name}: {'yes' if answer else 'no'}"
 
 
-def categories_in_words(feature: Feature, codes: Sequence[int], inside: bool) -> str:
-    """That the feature is one of these categories or, if not `inside`, none of them."""
-    name, rest = spoken(feature), sorted({*range(len(feature.categories))} - {*codes})
+def categories_in_words(
+    feature: Feature, values: Floats, codes: Sequence[int], inside: bool
+) -> str:
+    """That the feature is one of these categories or, if not `inside`, none of them.
+
+    The others are named instead if fewer of them occur among its `values`.
+    """
+    name, rest = spoken(feature), sorted({*np.unique(values).astype(int).tolist()} - {-1, *codes})
     if not inside and 0 < len(rest) <= max(len(codes), 2):
         codes, inside = rest, True
     if len(feature.categories) == 2 and len(codes) == 1:
