@@ -9,6 +9,7 @@ import typer
 from policylens_cli import (
     audit,
     compare,
+    diagnose,
     doctor,
     evaluate,
     explain,
@@ -39,6 +40,7 @@ for module in (
     summarize,
     predicates,
     compare,
+    diagnose,
     train,
     frames,
     serve,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from policylens.aio import AsyncClient as AsyncClient
     from policylens.client import Client as Client
+    from policylens.diagnosis import Diagnosis as Diagnosis
     from policylens.errors import PolicyLensError as PolicyLensError
     from policylens.explanation import Explanation as Explanation
     from policylens.recorder import Recorder as Recorder
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "AsyncClient": "aio",
     "Client": "client",
+    "Diagnosis": "diagnosis",
     "Explanation": "explanation",
     "PolicyLensError": "errors",
     "Recorder": "recorder",

@@ -45,10 +45,13 @@ def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedStep
     penalties = rewards < min(0, 3 * np.quantile(rewards, 0.25))
     counts = np.add.reduceat(penalties, episodes.first_rows, dtype=np.intp)
     sparse = np.mean(rewards == np.median(rewards)) > 0.5
-    if sparse and counts.max() > 1 and (len(counts) < FEW_EPISODES or np.mean(counts > 0) > 0.75):
+    bad = failed_episodes(trace)
+    # Episodes are compared if there are enough, and the penalties are theirs alone.
+    unclear = len(counts) < FEW_EPISODES or np.mean((counts > 0) & ~bad.failed) > 0.2
+    if sparse and counts.max() > 1 and unclear:
         bound = roundest(rewards[penalties].max(), rewards[~penalties].min())[0]
         return FailedSteps(penalties, f"A failure is a reward below {bound:g}.")
-    return failed_episodes(trace)
+    return bad
 
 
 def failed_episodes(trace: Trace) -> FailedEpisodes:
@@ -106,9 +109,7 @@ def _as_defined(trace: Trace, source: str) -> FailedEpisodes | FailedSteps:
 
 
 def _rewards(trace: Trace) -> Floats:
-    if trace.rewards is None:
-        return np.zeros(len(trace.actions))
-    return np.clip(trace.rewards, -1e100, 1e100)  # so that squares of their sums are finite
+    return np.zeros(len(trace.actions)) if trace.rewards is None else trace.rewards
 
 
 def _lost_lives(trace: Trace) -> Mask:

@@ -14,7 +14,11 @@ from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import ADMIN, SUMMARIZE, TRAIN
 from policylens_server.storage.pages import page
 
-SCOPE_OF_KIND = {api.Job.KIND_TRAINING: TRAIN, api.Job.KIND_SUMMARY: SUMMARIZE}
+SCOPE_OF_KIND = {
+    api.Job.KIND_TRAINING: TRAIN,
+    api.Job.KIND_SUMMARY: SUMMARIZE,
+    api.Job.KIND_DIAGNOSIS: SUMMARIZE,
+}
 
 
 class JobServicer(JobServiceServicer):

@@ -13,6 +13,7 @@ _GRANTS = {
     ("policylens.v1.SummarizerService", SUMMARIZE): (
         "UploadTrace GetTrace ListTraces DeleteTrace CompareTraces "
         "CreateSummary GetSummary ListSummaries DeleteSummary RenderSummary Locate "
+        "CreateDiagnosis GetDiagnosis ListDiagnoses DeleteDiagnosis RenderDiagnosis "
         "CreatePredicateSpec GetPredicateSpec ListPredicateSpecs DeletePredicateSpec "
         "SuggestPredicateSpec CheckPredicateSpec"
     ),

@@ -1,4 +1,4 @@
-"""The traces, specs and summaries in the store. Every method blocks."""
+"""The traces, specs, summaries and diagnoses in the store. Every method blocks."""
 
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 from google.protobuf.message import Message
 
 from policylens.v1 import summarizer_pb2 as api
+from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
 from policylens_server.caps.locate import check_summary
 from policylens_server.caps.messages import action_messages, feature_messages
@@ -30,6 +31,7 @@ class Library:
         self.traces = Collection(store, "traces", "trace", api.Trace)
         self.specs = Collection(store, "predicateSpecs", "predicate spec", PredicateSpec)
         self.summaries = Collection(store, "summaries", "summary", Summary)
+        self.diagnoses = Collection(store, "diagnoses", "diagnosis", Diagnosis)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         with needing_room("keep the trace"), scratch_folder() as folder:
@@ -136,6 +138,11 @@ def _describe(trace: Trace, filename: str) -> api.Trace:
     )
     resource.create_time.GetCurrentTime()
     return resource
+
+
+def check_display_name(name: str) -> None:
+    if len(name) > MAX_DISPLAY_NAME:
+        raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
 
 
 def _columns(message: api.TraceColumns) -> Columns:

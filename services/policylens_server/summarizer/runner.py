@@ -7,18 +7,16 @@ from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Summary
 from policylens_server.caps.messages import features_of
 from policylens_server.caps.summarize import check_request
-from policylens_server.errors import InvalidInputError
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.library import MAX_DISPLAY_NAME
+from policylens_server.summarizer.library import check_display_name
 
 
 def submit_summary(jobs: Jobs, analyzer: Analyzer, request: api.CreateSummaryRequest) -> Job:
     """Refuses what the job would refuse, and fills in what the request only names."""
-    if len(request.display_name) > MAX_DISPLAY_NAME:
-        raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
+    check_display_name(request.display_name)
     library = analyzer.library
     trace = library.trace(request.trace)
     spec = library.spec(request.predicates)

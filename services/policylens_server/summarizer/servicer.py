@@ -17,6 +17,7 @@ from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
+from policylens_server.summarizer.diagnoses import DiagnosisMethods, run_diagnosis
 from policylens_server.summarizer.formats import render
 from policylens_server.summarizer.library import Library
 from policylens_server.summarizer.runner import run_summary, submit_summary
@@ -32,11 +33,11 @@ def mount(host: Host) -> None:
     servicer = SummarizerServicer(analyzer, host)
     host.mount(stubs.add_SummarizerServiceServicer_to_server, servicer, api.DESCRIPTOR)
     workers = host.settings.summary_workers
-    runner = in_threads(partial(run_summary, analyzer), workers)
-    host.add_workers(Job.KIND_SUMMARY, runner, workers)
+    for kind, run in ((Job.KIND_SUMMARY, run_summary), (Job.KIND_DIAGNOSIS, run_diagnosis)):
+        host.add_workers(kind, in_threads(partial(run, analyzer), workers), workers)
 
 
-class SummarizerServicer(stubs.SummarizerServiceServicer):
+class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
     def __init__(self, analyzer: Analyzer, host: Host) -> None:
         self.analyzer, self.library, self.jobs = analyzer, analyzer.library, host.jobs
         self.max_bytes = host.settings.max_upload_bytes

@@ -35,11 +35,13 @@ class Job(_message.Message):
         KIND_UNSPECIFIED: Job._Kind.ValueType  # 0
         KIND_TRAINING: Job._Kind.ValueType  # 1
         KIND_SUMMARY: Job._Kind.ValueType  # 2
+        KIND_DIAGNOSIS: Job._Kind.ValueType  # 3
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Job.Kind.ValueType  # 0
     KIND_TRAINING: Job.Kind.ValueType  # 1
     KIND_SUMMARY: Job.Kind.ValueType  # 2
+    KIND_DIAGNOSIS: Job.Kind.ValueType  # 3
 
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class JobServiceStub(object):
-    """Follows long work: training a model or making a summary. Every process serves it.
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it.
     """
 
     def __init__(self, channel):
@@ -64,7 +64,7 @@ class JobServiceStub(object):
 
 
 class JobServiceServicer(object):
-    """Follows long work: training a model or making a summary. Every process serves it.
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it.
     """
 
     def GetJob(self, request, context):
@@ -139,7 +139,7 @@ def add_JobServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class JobService(object):
-    """Follows long work: training a model or making a summary. Every process serves it.
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it.
     """
 
     @staticmethod

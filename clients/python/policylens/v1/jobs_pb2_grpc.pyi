@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class JobServiceStub:
-    """Follows long work: training a model or making a summary. Every process serves it."""
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -48,7 +48,7 @@ class JobServiceStub:
 
 @_typing.type_check_only
 class JobServiceAsyncStub(JobServiceStub):
-    """Follows long work: training a model or making a summary. Every process serves it."""
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     GetJob: _aio.UnaryUnaryMultiCallable[_jobs_pb2.GetJobRequest, _jobs_pb2.Job]  # type: ignore[assignment]
@@ -64,7 +64,7 @@ class JobServiceAsyncStub(JobServiceStub):
     """Deletes a job that has ended, and its checkpoints. What it made stays."""
 
 class JobServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Follows long work: training a model or making a summary. Every process serves it."""
+    """Follows long work: training a model, or making a summary or a diagnosis. Every process serves it."""
 
     @_abc_1.abstractmethod
     def GetJob(

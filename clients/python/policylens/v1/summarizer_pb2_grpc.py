@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from policylens.v1 import diagnosis_pb2 as policylens_dot_v1_dot_diagnosis__pb2
 from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
 from policylens.v1 import summarizer_pb2 as policylens_dot_v1_dot_summarizer__pb2
 from policylens.v1 import summary_pb2 as policylens_dot_v1_dot_summary__pb2
@@ -29,7 +30,7 @@ if _version_not_supported:
 
 
 class SummarizerServiceStub(object):
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -95,6 +96,31 @@ class SummarizerServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.LocateRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_summarizer__pb2.LocateResponse.FromString,
                 _registered_method=True)
+        self.CreateDiagnosis = channel.unary_unary(
+                '/policylens.v1.SummarizerService/CreateDiagnosis',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreateDiagnosisRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetDiagnosis = channel.unary_unary(
+                '/policylens.v1.SummarizerService/GetDiagnosis',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.GetDiagnosisRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_diagnosis__pb2.Diagnosis.FromString,
+                _registered_method=True)
+        self.ListDiagnoses = channel.unary_unary(
+                '/policylens.v1.SummarizerService/ListDiagnoses',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesResponse.FromString,
+                _registered_method=True)
+        self.DeleteDiagnosis = channel.unary_unary(
+                '/policylens.v1.SummarizerService/DeleteDiagnosis',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.DeleteDiagnosisRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RenderDiagnosis = channel.unary_stream(
+                '/policylens.v1.SummarizerService/RenderDiagnosis',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.FromString,
+                _registered_method=True)
         self.CreatePredicateSpec = channel.unary_unary(
                 '/policylens.v1.SummarizerService/CreatePredicateSpec',
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreatePredicateSpecRequest.SerializeToString,
@@ -128,7 +154,7 @@ class SummarizerServiceStub(object):
 
 
 class SummarizerServiceServicer(object):
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -153,7 +179,7 @@ class SummarizerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTrace(self, request, context):
-        """Summaries made from it stay.
+        """Summaries and diagnoses made from it stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -201,6 +227,39 @@ class SummarizerServiceServicer(object):
 
     def Locate(self, request_iterator, context):
         """Takes a file of states in chunks, and once it is whole, sends each state's node in order.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateDiagnosis(self, request, context):
+        """Checks the request and queues a job, whose result is the new diagnosis.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDiagnosis(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListDiagnoses(self, request, context):
+        """Leaves out each one's features, actions and graph. Findings have only a label and a role.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteDiagnosis(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderDiagnosis(self, request, context):
+        """Sends an account or a report in chunks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -303,6 +362,31 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.LocateRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_summarizer__pb2.LocateResponse.SerializeToString,
             ),
+            'CreateDiagnosis': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateDiagnosis,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.CreateDiagnosisRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
+            'GetDiagnosis': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDiagnosis,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.GetDiagnosisRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_diagnosis__pb2.Diagnosis.SerializeToString,
+            ),
+            'ListDiagnoses': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListDiagnoses,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesResponse.SerializeToString,
+            ),
+            'DeleteDiagnosis': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteDiagnosis,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.DeleteDiagnosisRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RenderDiagnosis': grpc.unary_stream_rpc_method_handler(
+                    servicer.RenderDiagnosis,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.SerializeToString,
+            ),
             'CreatePredicateSpec': grpc.unary_unary_rpc_method_handler(
                     servicer.CreatePredicateSpec,
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.CreatePredicateSpecRequest.FromString,
@@ -342,7 +426,7 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class SummarizerService(object):
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -634,6 +718,141 @@ class SummarizerService(object):
             '/policylens.v1.SummarizerService/Locate',
             policylens_dot_v1_dot_summarizer__pb2.LocateRequest.SerializeToString,
             policylens_dot_v1_dot_summarizer__pb2.LocateResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateDiagnosis(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/CreateDiagnosis',
+            policylens_dot_v1_dot_summarizer__pb2.CreateDiagnosisRequest.SerializeToString,
+            policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDiagnosis(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/GetDiagnosis',
+            policylens_dot_v1_dot_summarizer__pb2.GetDiagnosisRequest.SerializeToString,
+            policylens_dot_v1_dot_diagnosis__pb2.Diagnosis.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListDiagnoses(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/ListDiagnoses',
+            policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.ListDiagnosesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteDiagnosis(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/DeleteDiagnosis',
+            policylens_dot_v1_dot_summarizer__pb2.DeleteDiagnosisRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderDiagnosis(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/RenderDiagnosis',
+            policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
+from policylens.v1 import diagnosis_pb2 as _diagnosis_pb2
 from policylens.v1 import jobs_pb2 as _jobs_pb2
 from policylens.v1 import summarizer_pb2 as _summarizer_pb2
 from policylens.v1 import summary_pb2 as _summary_pb2
@@ -30,7 +31,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class SummarizerServiceStub:
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -44,7 +45,7 @@ class SummarizerServiceStub:
     GetTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]
     ListTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]
     DeleteTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]
-    """Summaries made from it stay."""
+    """Summaries and diagnoses made from it stay."""
     CompareTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]
     """Finds the states in which two agents act differently."""
     CreateSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]
@@ -57,6 +58,14 @@ class SummarizerServiceStub:
     """Sends a picture, report or export in chunks."""
     Locate: _grpc.StreamStreamMultiCallable[_summarizer_pb2.LocateRequest, _summarizer_pb2.LocateResponse]
     """Takes a file of states in chunks, and once it is whole, sends each state's node in order."""
+    CreateDiagnosis: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateDiagnosisRequest, _jobs_pb2.Job]
+    """Checks the request and queues a job, whose result is the new diagnosis."""
+    GetDiagnosis: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetDiagnosisRequest, _diagnosis_pb2.Diagnosis]
+    ListDiagnoses: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListDiagnosesRequest, _summarizer_pb2.ListDiagnosesResponse]
+    """Leaves out each one's features, actions and graph. Findings have only a label and a role."""
+    DeleteDiagnosis: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteDiagnosisRequest, _empty_pb2.Empty]
+    RenderDiagnosis: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderDiagnosisRequest, _summarizer_pb2.RenderDiagnosisResponse]
+    """Sends an account or a report in chunks."""
     CreatePredicateSpec: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]
     """Stores a spec under a name that is not yet taken."""
     GetPredicateSpec: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetPredicateSpecRequest, _summary_pb2.PredicateSpec]
@@ -69,7 +78,7 @@ class SummarizerServiceStub:
 
 @_typing.type_check_only
 class SummarizerServiceAsyncStub(SummarizerServiceStub):
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -80,7 +89,7 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     GetTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
     ListTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]  # type: ignore[assignment]
     DeleteTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Summaries made from it stay."""
+    """Summaries and diagnoses made from it stay."""
     CompareTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]  # type: ignore[assignment]
     """Finds the states in which two agents act differently."""
     CreateSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]  # type: ignore[assignment]
@@ -93,6 +102,14 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     """Sends a picture, report or export in chunks."""
     Locate: _aio.StreamStreamMultiCallable[_summarizer_pb2.LocateRequest, _summarizer_pb2.LocateResponse]  # type: ignore[assignment]
     """Takes a file of states in chunks, and once it is whole, sends each state's node in order."""
+    CreateDiagnosis: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateDiagnosisRequest, _jobs_pb2.Job]  # type: ignore[assignment]
+    """Checks the request and queues a job, whose result is the new diagnosis."""
+    GetDiagnosis: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetDiagnosisRequest, _diagnosis_pb2.Diagnosis]  # type: ignore[assignment]
+    ListDiagnoses: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListDiagnosesRequest, _summarizer_pb2.ListDiagnosesResponse]  # type: ignore[assignment]
+    """Leaves out each one's features, actions and graph. Findings have only a label and a role."""
+    DeleteDiagnosis: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteDiagnosisRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    RenderDiagnosis: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderDiagnosisRequest, _summarizer_pb2.RenderDiagnosisResponse]  # type: ignore[assignment]
+    """Sends an account or a report in chunks."""
     CreatePredicateSpec: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]  # type: ignore[assignment]
     """Stores a spec under a name that is not yet taken."""
     GetPredicateSpec: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetPredicateSpecRequest, _summary_pb2.PredicateSpec]  # type: ignore[assignment]
@@ -104,7 +121,7 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     """Counts the steps that each predicate is true of, and those that a group misses."""
 
 class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Turns an agent's recorded steps into a small graph of its policy.
+    """Turns an agent's recorded steps into a small graph of its policy, and finds why it fails.
 
     Wherever a request names a resource, the collection (`traces/`) may be left out.
     """
@@ -137,7 +154,7 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.DeleteTraceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Summaries made from it stay."""
+        """Summaries and diagnoses made from it stay."""
 
     @_abc_1.abstractmethod
     def CompareTraces(
@@ -192,6 +209,44 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.LocateResponse], _abc.AsyncIterator[_summarizer_pb2.LocateResponse]]:
         """Takes a file of states in chunks, and once it is whole, sends each state's node in order."""
+
+    @_abc_1.abstractmethod
+    def CreateDiagnosis(
+        self,
+        request: _summarizer_pb2.CreateDiagnosisRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
+        """Checks the request and queues a job, whose result is the new diagnosis."""
+
+    @_abc_1.abstractmethod
+    def GetDiagnosis(
+        self,
+        request: _summarizer_pb2.GetDiagnosisRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_diagnosis_pb2.Diagnosis, _abc.Awaitable[_diagnosis_pb2.Diagnosis]]: ...
+
+    @_abc_1.abstractmethod
+    def ListDiagnoses(
+        self,
+        request: _summarizer_pb2.ListDiagnosesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.ListDiagnosesResponse, _abc.Awaitable[_summarizer_pb2.ListDiagnosesResponse]]:
+        """Leaves out each one's features, actions and graph. Findings have only a label and a role."""
+
+    @_abc_1.abstractmethod
+    def DeleteDiagnosis(
+        self,
+        request: _summarizer_pb2.DeleteDiagnosisRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def RenderDiagnosis(
+        self,
+        request: _summarizer_pb2.RenderDiagnosisRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.RenderDiagnosisResponse], _abc.AsyncIterator[_summarizer_pb2.RenderDiagnosisResponse]]:
+        """Sends an account or a report in chunks."""
 
     @_abc_1.abstractmethod
     def CreatePredicateSpec(

@@ -1,0 +1,71 @@
+"""A small policy graph, and how often failure follows each of its nodes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from policylens.v1.diagnosis_pb2 import Diagnosis
+from policylens.v1.summary_pb2 import SUMMARY_METHOD_POLICY_TREE, Summary
+from policylens_server.caps.fitting import draw
+from policylens_server.caps.graph import GraphMaker
+from policylens_server.caps.labels import Labeller
+from policylens_server.caps.locate import FORMAT_VERSION, locate
+from policylens_server.caps.predicates import Group
+from policylens_server.caps.summarize import SummaryOptions
+from policylens_server.diagnosis.chance import FAR_MORE
+from policylens_server.diagnosis.inquiry import SURE, Inquiry, Suspect
+from policylens_server.traces.trace import Trace
+
+NODES = 8
+STEPS = 4000  # of failed spells, and of good ones, that the tree is grown on
+
+
+def add_graph(
+    diagnosis: Diagnosis,
+    trace: Trace,
+    groups: Sequence[Group],
+    inquiry: Inquiry,
+    suspects: Sequence[Suspect],
+) -> None:
+    """Fills in `graph`, `node_risks` and each finding's `node`."""
+    spells = inquiry.spells
+    # Failed spells may be few, so they get half the say in where the nodes lie.
+    failed = spells.failed[spells.of_step]
+    rng = np.random.default_rng(0)
+    rows = np.sort(np.r_[*(rng.choice(spells.rows[side], STEPS) for side in (failed, ~failed))])
+    trace = replace(trace, values=None, q_values=None, probabilities=None)
+    risks = np.zeros(len(trace.actions))
+    risks[spells.rows] = failed
+    sample = draw(replace(trace, values=risks), rows, groups)
+    tree = sample.grow(SUMMARY_METHOD_POLICY_TREE, NODES, NODES)[-1]
+    labeller = Labeller(trace.features, trace.states, groups)
+    maker = GraphMaker(trace, labeller, SummaryOptions.discount)
+    graph = maker.graph(tree)
+    diagnosis.graph.CopyFrom(
+        Summary(
+            format_version=FORMAT_VERSION,
+            method=SUMMARY_METHOD_POLICY_TREE,
+            step_count=diagnosis.step_count,
+            episode_count=diagnosis.episode_count,
+            features=diagnosis.features,
+            actions=diagnosis.actions,
+            outcomes=maker.outcomes,
+            nodes=graph.nodes,
+            edges=graph.edges,
+            tree=graph.tree,
+        )
+    )
+    nodes = locate(diagnosis.graph, trace.states)[0][spells.rows]
+    for node in graph.nodes:
+        entries = spells.entries(nodes == node.id)
+        count = int(failed[entries].sum())
+        sure = inquiry.chance.evidence(entries) > SURE + math.log(NODES)
+        diagnosis.node_risks.add(
+            failed_count=count,
+            good_count=len(entries) - count,
+            failure_likely=bool(sure and count > FAR_MORE * spells.failed.mean() * len(entries)),
+        )
+    for finding, suspect in zip(diagnosis.findings, suspects, strict=True):
+        finding.node = int(np.bincount(nodes[suspect.failing]).argmax())
