@@ -103,6 +103,8 @@ def test_a_history_or_a_coincidence_is_no_next_state(read, state):
 def test_columns_that_may_be_either_are_kept_with_a_note(read):
     trace = read(csv(x1=X, x2=LATER, action=ACTIONS))
     assert names(trace) == ["x1", "x2"] and "next value: 'x2'" in trace.notes[0]
+    stairs = np.arange(STEPS)
+    assert names(read(csv(row=stairs // 2, col=(stairs + 1) // 2, action=0))) == ["row", "col"]
 
 
 def test_d4rl_time_limits_that_only_the_next_observations_show(read, tmp_path):

@@ -221,6 +221,16 @@ def test_recorders_that_are_open_together_share_a_file(read, tmp_path, name):
     assert set(tmp_path.iterdir()) == {path, other}
 
 
+def test_a_run_that_was_left_open_stays_apart_from_the_next(read, tmp_path):
+    env = Recorder(Countdown(2), path := tmp_path / "trace.csv")
+    env.reset()
+    env.step(0)
+    with pytest.warns(UserWarning, match="opened again"):
+        env = Recorder(Countdown(3), path)
+    play(env, 3)
+    assert (len(read(path).actions), len(read(path.with_stem("trace-2")).actions)) == (3, 1)
+
+
 # Workers as Stable-Baselines3 has them, which do not close their environment when terminated.
 WORKERS = """
 import multiprocessing, sys, time, gymnasium, policylens.recorder

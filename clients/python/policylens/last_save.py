@@ -14,8 +14,11 @@ _logs: weakref.WeakKeyDictionary[StepLog, int] = weakref.WeakKeyDictionary()  # 
 
 def save_after(recorder: object, log: StepLog) -> None:
     """Save `log` when `recorder` is dropped or the process ends."""
+    for earlier in list(_logs):
+        if earlier.file.path == log.file.path and not log.file.appends:
+            earlier.superseded = True
     # Unlike atexit, this also runs in a worker process, and not in a fork of its own process.
-    multiprocessing.util.Finalize(recorder, log.save, exitpriority=0)
+    multiprocessing.util.Finalize(recorder, _save, [log], exitpriority=0)
     _logs[log] = os.getpid()
     # A vector environment that is left open terminates its workers.
     if (
@@ -29,10 +32,15 @@ def save_after(recorder: object, log: StepLog) -> None:
         )
 
 
+def _save(log: StepLog) -> None:
+    """A notebook's cell that is run again must not mix the last run's steps with the new ones."""
+    log.save(apart=log.superseded)
+
+
 def _end() -> None:
     try:
         for log, process in list(_logs.items()):
             if process == os.getpid():
-                log.save()
+                _save(log)
     finally:
         os._exit(128 + signal.SIGTERM)

@@ -10,7 +10,7 @@ from gymnasium.vector.utils import iterate
 from numpy.typing import ArrayLike
 
 from policylens.last_save import save_after
-from policylens.step_log import Recording, StepLog
+from policylens.step_log import RecorderOptions, StepLog
 
 if TYPE_CHECKING:
     _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
@@ -47,7 +47,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         return super().__new__(cls)
 
     def __init__(
-        self, env: Any, path: str | os.PathLike[str], **options: Unpack[Recording]
+        self, env: Any, path: str | os.PathLike[str], **options: Unpack[RecorderOptions]
     ) -> None:
         if not isinstance(env, gym.Env):
             raise TypeError(
@@ -103,7 +103,7 @@ class VectorRecorder(_VectorWrapper):
         self,
         env: "VectorEnv[Any, Any, Any]",
         path: str | os.PathLike[str],
-        **options: Unpack[Recording],
+        **options: Unpack[RecorderOptions],
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space

@@ -20,7 +20,7 @@ _SAVING = threading.RLock()  # a worker that is terminated saves from a second t
 _Row = dict[str, float | str]
 
 
-class Recording(TypedDict, total=False):
+class RecorderOptions(TypedDict, total=False):
     """The keywords of `Recorder`, which describes them."""
 
     features: Callable[[Any], Any] | None
@@ -63,7 +63,8 @@ class StepLog:
                 n.strip() and n.isprintable() for n in names
             ):
                 raise ValueError(f"names must differ, and each be a line of text: {names!r}")
-        self._file = TraceFile(Path(path), append)
+        self.file = TraceFile(Path(path), append)
+        self.superseded = False  # a later Recorder has opened the file, and no step has come since
         self._observation_space, self._action_space = observation_space, action_space
         self._features, self._feature_names = features, feature_names
         self._action_names = dict(zip(self._numbers, action_names, strict=False))
@@ -131,10 +132,10 @@ class StepLog:
         row: _Row = {"episode": episode, "step": step, **state, **decision}
         with _SAVING:
             self._append(row | {name: float(number) for name, number in outcome.items()})
-        self._positions[copy] = (episode, step + 1)
+        self._positions[copy], self.superseded = (episode, step + 1), False
         self._states[copy] = None if terminated or truncated else self._state(observation)
 
-    def save(self) -> None:
+    def save(self, *, apart: bool = False) -> None:
         with _SAVING:
             if not self._columns:
                 return
@@ -142,7 +143,7 @@ class StepLog:
             order = np.argsort(episodes, kind="stable")
             columns = {name: np.array(cells)[order] for name, cells in self._columns.items()}
             columns["episode"] = episodes[order].astype(np.float64)
-            self._file.add(columns, json.dumps(self._spaces) if self._spaces else "")
+            self.file.add(columns, json.dumps(self._spaces) if self._spaces else "", apart=apart)
             self._columns = {}
 
     def _state(self, observation: Any) -> _Row:

@@ -30,24 +30,25 @@ class TraceFile:
         if path.suffix.lower() not in SUFFIXES:
             raise ValueError(f"the trace's name must end in .csv, .tsv or .npz: {path}")
         path.parent.mkdir(parents=True, exist_ok=True)
-        self._path = path.parent.resolve() / path.name
-        self._replaces = None if append else _version(self._path)
+        self.path, self.appends = path.parent.resolve() / path.name, append
+        self._replaces = None if append else _version(self.path)
 
-    def add(self, columns: _Columns, spaces: str = "") -> None:
-        """The steps appear whole, or not at all."""
-        path, columns = self._path, {name: _narrow(cells) for name, cells in columns.items()}
+    def add(self, columns: _Columns, spaces: str = "", *, apart: bool = False) -> None:
+        """The steps appear whole, or not at all. Those that are `apart` get a file of their own."""
+        path, columns = self.path, {name: _narrow(cells) for name, cells in columns.items()}
         lock = f"policylens-{hashlib.sha256(os.fsencode(path)).hexdigest()[:32]}.lock"
         write = _write_npz if path.suffix.lower() == ".npz" else _write_text
         partial = path.with_name(f".{path.name}.{os.getpid()}.part{path.suffix}")
         with FileLock(Path(tempfile.gettempdir(), lock)):
             earlier = None if _version(path) in (None, self._replaces) else path
-            if write(partial, columns, spaces, earlier):
+            if not apart and write(partial, columns, spaces, earlier):
                 partial.replace(path)
                 return
             write(partial, columns, spaces, None)
             others = (path.with_stem(f"{path.stem}-{n}") for n in itertools.count(2))
             other = partial.replace(next(other for other in others if not other.exists()))
-        warnings.warn(f"{path} has other columns, so these steps are in {other}", stacklevel=2)
+        cause = "was opened again by a later Recorder" if apart else "has other columns"
+        warnings.warn(f"{path} {cause}, so these steps are in {other}", stacklevel=2)
 
 
 def _version(path: Path) -> tuple[int, int, int] | None:

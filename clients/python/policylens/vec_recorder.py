@@ -9,14 +9,14 @@ from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from policylens.last_save import save_after
-from policylens.step_log import Recording, StepLog
+from policylens.step_log import RecorderOptions, StepLog
 
 
 class VecRecorder(VecEnvWrapper):
     """What `Recorder` gives for a VecEnv. Inside `VecNormalize`, it records the raw numbers."""
 
     def __init__(
-        self, env: VecEnv, path: str | os.PathLike[str], **options: Unpack[Recording]
+        self, env: VecEnv, path: str | os.PathLike[str], **options: Unpack[RecorderOptions]
     ) -> None:
         super().__init__(env)
         self._log = StepLog(path, env.num_envs, env.observation_space, env.action_space, **options)
