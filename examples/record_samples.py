@@ -23,7 +23,9 @@ from stable_baselines3 import DQN, PPO
 from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 
+from policylens.export import export_policy
 from policylens.recorder import Recorder
+from policylens.v1.models_pb2 import ImportSettings
 
 SEED = 0
 PPO_DEFAULTS = {
@@ -197,6 +199,17 @@ def shorten(task, recording, sample):
             writer.writerow(f"{round(float(cell), places) + 0.0:g}" for cell, places in cells)
 
 
+def export(task, model, path):
+    """As an ONNX file that takes the sample's own features, which `encode` only scales."""
+    scale = torch.tensor(task.encode(np.ones(len(task.features))), dtype=torch.float32)
+    networks = model.policy.mlp_extractor
+    for network in (networks.policy_net, networks.value_net):
+        network[0].weight.data *= scale
+    for parameter in model.policy.value_net.parameters():
+        parameter.data /= task.reward_scale
+    path.write_bytes(export_policy(model, ImportSettings(), False, None, None))
+
+
 def main():
     everyone = [f"{task}-{algorithm}" for task in TASKS for algorithm in ("ppo", "dqn")]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
@@ -215,6 +228,8 @@ def main():
             recording = Path(folder, "all.csv")
             returns = record(task, model, recording)
             shorten(task, recording, arguments.out / f"{name}.csv")
+        if name == "lunarlander-ppo":  # the demo imports it
+            export(task, model, arguments.out / f"{name}.onnx")
         print(
             f"{name}: mean return {returns.mean():.3f} (standard deviation {returns.std():.2f}), "
             f"{time.process_time() - start:.0f} s of CPU",

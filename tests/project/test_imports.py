@@ -42,14 +42,19 @@ IMPORTS = list(imports())
 @pytest.mark.parametrize(
     ("importers", "forbidden", "allowed"),
     [
-        (["policylens"], [SERVER, "policylens_cli", "torch", "onnxruntime", "redis"], []),
+        (["policylens"], [SERVER, "policylens_cli", "onnxruntime", "redis"], []),
+        (["policylens"], ["torch"], ["policylens.export", "policylens.sb3"]),
         ([SERVER], ["policylens_cli"], []),
         *(([SERVER], [service], [service]) for service in SERVICES),
         (PURE, ["grpc", "obstore", "redis", *PLUMBING, f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),
         ([SERVER], ["ale_py"], [f"{SERVER}.envs.atari"]),
-        ([SERVER], [f"{SERVER}.envs.atari"], [f"{SERVER}.training", f"{SERVER}.models.trial"]),
+        (
+            [SERVER],
+            [f"{SERVER}.envs.atari"],
+            [f"{SERVER}.training", f"{SERVER}.models.trial", f"{SERVER}.importing.examples"],
+        ),
     ],
 )
 def test_imports_run_one_way(importers, forbidden, allowed):

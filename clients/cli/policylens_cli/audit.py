@@ -7,8 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from policylens_cli.connect import Server, connect
-from policylens_cli.explain import check_png_name
-from policylens_cli.output import Json, as_dict, note, print_table, progress_bar
+from policylens_cli.output import Json, as_dict, check_suffix, note, print_table, progress_bar
 from policylens_cli.train import Annotations, uploaded
 
 app = typer.Typer()
@@ -25,7 +24,7 @@ def audit(
     server: Server = None,
 ) -> None:
     """Measure whether a model's explanations match the labels, and are true of its decisions."""
-    check_png_name(out)
+    check_suffix(out, ".png")
     with connect(server, "inference", "training") as client, progress_bar() as advance:
         report = client.audit(
             model,
@@ -51,12 +50,13 @@ def audit(
         )
         print()
     print_table(
-        ("METHOD", "ALIGNMENT", "FALL", "PROBABILITY WITH 0-8 PATCHES PAINTED OUT"),
+        ("METHOD", "ALIGNMENT", "FALL", "MS", "PROBABILITY WITH 0-8 PATCHES PAINTED OUT"),
         [
             (
                 m.name,
                 _share(m, "iou"),
                 f"{m.fall:.3f}",
+                f"{1000 * m.seconds:,.1f}" if m.HasField("seconds") else "-",
                 " ".join(f"{p:.2f}" for p in m.probabilities),
             )
             for m in report.methods

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from policylens_cli.connect import Server, connect
+from policylens_cli.importing import import_policy
 from policylens_cli.resources import resource_commands
 
 app = typer.Typer()
@@ -18,13 +19,20 @@ models = resource_commands(
     columns={
         "NAME": lambda model: model.name.removeprefix("models/"),
         "VERSION": lambda model: model.version,
-        "ENVIRONMENT": lambda model: model.environment.id,
+        "ENVIRONMENT": lambda model: model.environment.id or "-",
         "ARCHITECTURE": lambda model: model.architecture,
         "STEPS": lambda model: f"{model.steps:,}",
-        "FROM": lambda model: "bundled" if model.bundled else model.job or "uploaded",
+        "FROM": lambda model: (
+            "bundled"
+            if model.bundled
+            else "imported"
+            if model.HasField("imported")
+            else model.job or "uploaded"
+        ),
     },
 )
-app.add_typer(models, name="models", help="List, download and upload models.")
+app.add_typer(models, name="models", help="List, download, upload and import models.")
+models.command("import")(import_policy)
 
 
 @models.command()

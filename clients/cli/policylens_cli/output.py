@@ -7,9 +7,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from policylens_cli.failures import CommandError
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -106,3 +109,9 @@ def _shown(job: Job) -> list[str]:
 
 def _rounded(metric: float) -> float:
     return round(metric, 4 if abs(metric) < 2 else 1)
+
+
+def check_suffix(out: Path | None, suffix: str) -> None:
+    """Before any work is done."""
+    if out and out.suffix.lower() != suffix:
+        raise CommandError(f"{out}: the name must end in {suffix}")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+import policylens
 from policylens_cli.connect import Server, connect
 from policylens_cli.output import note, progress_bar
 
@@ -23,14 +25,36 @@ SAMPLES = Path(__file__).with_name("samples")
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("demo"), server: Server = None
 ) -> None:
-    """Explain a game of Pong and a MountainCar agent, in one report.html."""
+    """Explain a game of Pong, a MountainCar trace and an imported LunarLander agent."""
     with connect(server, "inference", "summarizer") as client:
         mountain_car = client.summarize(
             SAMPLES / "mountaincar-ppo.csv",
             predicates=SAMPLES / "mountaincar.yaml",
             title="Any agent's trace: a PPO agent on MountainCar",
         )
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            _show_imported(client, out / "lander.html")
+        except policylens.PolicyLensError as error:
+            if error.code.name not in ("PERMISSION_DENIED", "UNIMPLEMENTED"):
+                raise
+            note(f"leaving out the imported agent: {error}")
         _play(client, client.get_model("pong"), out, others=[mountain_car])
+
+
+def _show_imported(client: Client, page: Path) -> None:
+    trace = SAMPLES / "lunarlander-ppo.csv"
+    spec = SAMPLES / "lunarlander.yaml"
+    model = client.import_policy(
+        trace.with_suffix(".onnx"), "demo-lander", states=trace, predicates=spec
+    )
+    name = f"demo-lander@{model.version}"
+    try:
+        client.write_episode_page(name, trace, 40, page)
+    finally:
+        with suppress(policylens.PolicyLensError):  # deleting needs the scope `admin`
+            client.delete_model(name)
+    note(f"an imported agent, step by step: {page.resolve()}")
 
 
 @app.command()

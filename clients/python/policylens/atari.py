@@ -15,6 +15,7 @@ from policylens.explanation import Explanation
 from policylens.inference import Options
 from policylens.models import pinned
 from policylens.patches import Grid, Pixels
+from policylens.summary import invalid
 from policylens.v1.models_pb2 import Environment, Model
 
 
@@ -55,6 +56,10 @@ def play(
 
     `alter` changes each uint8 [H, W, 3] frame before the agent is shown it.
     """
+    if not model.environment.id:
+        raise invalid(f"{model.name} reads feature vectors, and has no game: explain a trace of it")
+    if model.imported.samples_actions:
+        options |= {"sample": True, "seed": options.get("seed", game_seed)}
     with (
         make_environment(model.environment) as game,
         client.stream(pinned(model), **options) as stream,

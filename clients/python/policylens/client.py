@@ -1,11 +1,9 @@
 """One client for the whole API."""
 
 from policylens.diagnosis import DiagnosisCalls
-from policylens.inference import InferenceCalls
-from policylens.jobs import JobCalls
-from policylens.models import ModelCalls
-from policylens.training import TrainingCalls
+from policylens.importing import ImportCalls
+from policylens.reliance import RelianceCalls
 
 
-class Client(InferenceCalls, DiagnosisCalls, JobCalls, ModelCalls, TrainingCalls):
+class Client(RelianceCalls, DiagnosisCalls, ImportCalls):
     """A connection to a PolicyLens server. Threads may share it."""

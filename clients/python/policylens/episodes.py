@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -166,7 +167,9 @@ def frames_at(
 def _row(episode: int, index: int, step: Step) -> dict[str, float]:
     seen = step.explanation
     row = {"episode": episode, "step": index, **seen.features, "lives": step.lives}
-    row |= {"action": seen.action, "reward": step.reward, "value": round(seen.value, 4)}
+    row |= {"action": seen.action, "reward": step.reward}
+    if not math.isnan(seen.value):
+        row["value"] = round(seen.value, 4)
     row |= {f"prob_{a}": round(p, 6) for a, p in enumerate(seen.probabilities.tolist())}
     return row | {"terminated": int(step.terminated), "truncated": int(step.truncated)}
 

@@ -146,7 +146,7 @@ class SummarizerCalls(JobCalls):
         Its columns are matched to the features of `summary` by name.
         """
         located = Located([], [])
-        with _as_file(states) as (path, filename):
+        with as_file(states) as (path, filename):
             header = _summary_field(summary)
             parts = upload_parts(api.LocateRequest, path, filename=filename, **header)
             for reply in self._summarizer.Locate(parts):
@@ -187,7 +187,7 @@ class SummarizerCalls(JobCalls):
         """
         if isinstance(columns, Mapping):
             columns = api.TraceColumns(**columns)
-        with _as_file(path) as (file, filename):
+        with as_file(path) as (file, filename):
             header = {"filename": filename, "columns": columns, "request_id": request_id}
             return self._summarizer.UploadTrace(
                 upload_parts(api.UploadTraceRequest, file, **header)
@@ -249,7 +249,7 @@ class SummarizerCalls(JobCalls):
         """The stored trace's name. A file is uploaded, and deleted when `uploads` closes."""
         if isinstance(trace, api.Trace):
             return trace.name
-        if name := _stored_name(trace, "traces/"):
+        if name := stored_name(trace, "traces/"):
             if columns:
                 raise invalid(f"the columns of {name} were chosen when it was uploaded")
             return name
@@ -262,7 +262,7 @@ class SummarizerCalls(JobCalls):
             return given.message.trace
         if isinstance(given, api.Trace):
             return given
-        if name := _stored_name(given, "summaries/"):
+        if name := stored_name(given, "summaries/"):
             return self.get_summary(name).message.trace
         if Path(given).suffix.lower() == ".json":
             with suppress(PolicyLensError):  # then it is a trace in JSON
@@ -274,7 +274,7 @@ class SummarizerCalls(JobCalls):
             self.delete_trace(trace)
 
 
-def _stored_name(given: FilePath, collection: str) -> str | None:
+def stored_name(given: FilePath, collection: str) -> str | None:
     """`traces/run.csv` is a file, and so is anything else that exists."""
     text = os.fspath(given)
     bare = text.removeprefix(collection)
@@ -289,7 +289,7 @@ def predicate_source(predicates: AnySpec | None) -> api.PredicateSource:
         return api.PredicateSource(spec=predicates)
     if isinstance(predicates, bytes):
         return api.PredicateSource(yaml=predicates)
-    if name := _stored_name(predicates, "predicateSpecs/"):
+    if name := stored_name(predicates, "predicateSpecs/"):
         return api.PredicateSource(name=name)
     with Path(predicates).open("rb") as file:
         return api.PredicateSource(yaml=file.read(MAX_SPEC_BYTES))
@@ -300,13 +300,13 @@ def _summary_field(summary: AnySummary) -> dict[str, Any]:
         return {"summary": summary.message}
     if isinstance(summary, summary_pb2.Summary):
         return {"summary": summary}
-    if name := _stored_name(summary, "summaries/"):
+    if name := stored_name(summary, "summaries/"):
         return {"name": name}
     return {"summary": read_summary(summary)}
 
 
 @contextmanager
-def _as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
+def as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
     """The file to upload and its name. A Minari folder travels as a zip of its data files."""
     path = Path(given)
     name = (path.name or path.resolve().name).encode(errors="replace").decode()

@@ -14,18 +14,27 @@ from policylens.v1.inference_pb2_grpc import (
     InferenceServiceServicer,
     add_InferenceServiceServicer_to_server,
 )
+from policylens.v1.reliance_pb2 import (
+    RelianceRequest,
+    RelianceResponse,
+    RenderRelianceRequest,
+    RenderRelianceResponse,
+)
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.audit import run_audit
 from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.inference.kserve import KServeServicer
 from policylens_server.inference.model_cache import ModelCache
+from policylens_server.inference.read_episode import read_episode
 from policylens_server.inference.recorded import explain_recorded
+from policylens_server.inference.reliance import run_reliance
 from policylens_server.inference.render_episode import render_episode
 from policylens_server.inference.replies import Replier
 from policylens_server.inference.what_if import what_if
+from policylens_server.render.reliance_page import reliance_page
 from policylens_server.rpc.host import Host
-from policylens_server.rpc.transfer import next_message
+from policylens_server.rpc.transfer import next_message, receive
 from policylens_server.runtime.observations import read_observation
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import metrics
@@ -52,7 +61,7 @@ class InferenceServicer(InferenceServiceServicer):
         self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
         self.threads = ThreadPool(LONG_CALL_THREADS)
         self.batches = Capacity(MAX_BATCHES, "batches at once")
-        self.audits = Capacity(MAX_AUDITS, "audits at once")
+        self.audits = Capacity(MAX_AUDITS, "audits and reliance reports at once")
         self.videos = Capacity(MAX_VIDEOS, "videos at once")
 
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
@@ -106,6 +115,29 @@ class InferenceServicer(InferenceServiceServicer):
             news = run_audit(self.host, (await self.cache.get(request.model)).engine, request)
             while (reply := await self.threads.run(lambda: next(news, None))) is not None:
                 yield reply
+
+    async def Reliance(
+        self, request_iterator: AsyncIterator[RelianceRequest], context: object
+    ) -> AsyncIterator[RelianceResponse]:
+        limit = self.host.settings.max_upload_bytes
+        async with receive(request_iterator, limit, optional=True) as (request, upload):
+            with self.audits:
+                engine = (await self.cache.get(request.model)).engine
+                news = run_reliance(self.host, engine, request, upload)
+                while (reply := await self.threads.run(lambda: next(news, None))) is not None:
+                    yield reply
+
+    def RenderReliance(
+        self, request: RenderRelianceRequest, context: object
+    ) -> RenderRelianceResponse:
+        return RenderRelianceResponse(html=reliance_page(request.report).encode())
+
+    async def ReadEpisode(
+        self, request_iterator: AsyncIterator[api.ReadEpisodeRequest], context: object
+    ) -> api.ReadEpisodeResponse:
+        limit = self.host.settings.max_upload_bytes
+        async with receive(request_iterator, limit, optional=True) as (request, upload):
+            return await self.threads.run(read_episode, self.host, request, upload)
 
     async def RenderEpisode(
         self, request_iterator: AsyncIterator[api.RenderEpisodeRequest], context: object

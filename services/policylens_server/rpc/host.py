@@ -53,7 +53,7 @@ class Host:
         )
         self.mount(
             models_pb2_grpc.add_ModelServiceServicer_to_server,
-            ModelServicer(self.models),
+            ModelServicer(self.models, settings.max_upload_bytes),
             models_pb2.DESCRIPTOR,
         )
 

@@ -17,7 +17,7 @@ from policylens_server.threads import ThreadPool
 
 
 class ModelServicer(ModelServiceServicer):
-    def __init__(self, models: ModelRegistry, max_upload_bytes: int = 2**30) -> None:
+    def __init__(self, models: ModelRegistry, max_upload_bytes: int) -> None:
         self.max_upload_bytes = max_upload_bytes
         self.models, self.uploads = models, ThreadPool(MAX_CHILDREN)
 

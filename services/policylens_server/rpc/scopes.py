@@ -5,7 +5,8 @@ OPEN = "grpc.health.v1.Health/"  # the one service that needs no key
 
 _GRANTS = {
     ("policylens.v1.InferenceService", EXPLAIN): (
-        "Explain StreamExplain BatchExplain WhatIf RenderEpisode Audit"
+        "Explain StreamExplain BatchExplain WhatIf RenderEpisode ReadEpisode Audit "
+        "Reliance RenderReliance"
     ),
     ("inference.GRPCInferenceService", EXPLAIN): (
         "ServerLive ServerReady ServerMetadata ModelReady ModelMetadata ModelInfer"
@@ -18,11 +19,11 @@ _GRANTS = {
         "SuggestPredicateSpec CheckPredicateSpec"
     ),
     ("policylens.v1.TrainingService", TRAIN): (
-        "CreateModel ResumeTraining RenderCurve "
+        "CreateModel TrainConcepts ResumeTraining RenderCurve "
         "UploadAnnotationSet GetAnnotationSet ListAnnotationSets DeleteAnnotationSet"
     ),
     ("policylens.v1.ModelService", EXPLAIN, TRAIN): "GetModel ListModels",
-    ("policylens.v1.ModelService", TRAIN): "UploadModel DownloadModel",
+    ("policylens.v1.ModelService", TRAIN): "UploadModel ImportPolicy DownloadModel",
     # The servicer then keeps each of the two to its own kind of job.
     ("policylens.v1.JobService", SUMMARIZE, TRAIN): "GetJob ListJobs WatchJob CancelJob DeleteJob",
     ("grpc.reflection.v1alpha.ServerReflection", EXPLAIN, SUMMARIZE, TRAIN): "ServerReflectionInfo",

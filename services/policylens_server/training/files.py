@@ -5,4 +5,5 @@ SETTINGS = "settings.json"
 ANNOTATIONS = "annotations.npz"
 START = "start.safetensors"  # a checkpoint, or the weights of a base model
 DESCRIPTION = "model.binpb"  # with its base model's steps; the trainer writes it back, completed
-INPUTS = (SETTINGS, ANNOTATIONS, START, DESCRIPTION)
+ENCODER_ONLY = "encoder-only"  # not empty if the run ends after its warm-up
+INPUTS = (SETTINGS, ANNOTATIONS, START, DESCRIPTION, ENCODER_ONLY)

@@ -25,6 +25,7 @@ from policylens_server.scratch import scratch_folder
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.training import curves, files
 from policylens_server.training.checkpoints import Checkpoint, Checkpoints, starting_checkpoint
+from policylens_server.training.concepts import annotate_play, with_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import planned_model
 
@@ -93,15 +94,22 @@ class TrainingRun:
             annotations = AnnotationSets(self.host.store).labels(
                 self.plan.annotation_set, self.model.concepts, grid_of(self.model)
             )
+        elif self.plan.imported_graph:
+            annotations = annotate_play(self.plan, self._report_share)
         self.earlier_seconds = self.curve[-1]["seconds"] if self.curve else 0
         inputs = {
             files.SETTINGS: self.config.model_dump_json().encode(),
             files.ANNOTATIONS: annotations,
             files.START: start,
             files.DESCRIPTION: self.model.SerializeToString(),
+            files.ENCODER_ONLY: b"yes" if self.plan.imported_graph else b"",
         }
         for name, data in inputs.items():
             (self.folder / name).write_bytes(data)
+
+    def _report_share(self, done: float, stage: str) -> None:
+        self.attempt.check_current()
+        self.attempt.report(Progress(stage=stage, done=round(100 * done), total=100))
 
     async def _handle(self, event: dict[str, Any]) -> None:
         if "error" in event:
@@ -136,12 +144,14 @@ class TrainingRun:
         """Gives the model's version."""
         self.attempt.check_current()
         model = Model.FromString((self.folder / files.DESCRIPTION).read_bytes())
-        model.job = model.request_id = self.attempt.job.name
         contents = {name: (self.folder / name).read_bytes() for name in (GRAPH, WEIGHTS)}
         contents |= {
             CONFIG: self.plan.config.encode(),
             CURVE: curves.to_csv(self.curve),
         }
+        if self.plan.imported_graph:
+            model, contents = with_concepts(self.plan, model, contents)
+        model.job = model.request_id = self.attempt.job.name
         version = self.host.models.register(self.plan.model_id, model, contents).version
         self.checkpoints.finish(version, self.curve)
         return version

@@ -2,19 +2,23 @@
 
 from collections.abc import AsyncIterator
 from functools import partial
+from pathlib import Path
 
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import training_pb2 as api
 from policylens.v1.jobs_pb2 import Job
+from policylens.v1.models_pb2 import ImportPolicyRequest
 from policylens.v1.training_pb2_grpc import (
     TrainingServiceServicer,
     add_TrainingServiceServicer_to_server,
 )
+from policylens_server.child import MAX_CHILDREN
 from policylens_server.concepts.coco import read_coco
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.models.registry import CURVE
+from policylens_server.models.upload import MAX_MODEL_BYTES
 from policylens_server.render.curve import curve_events, curve_svg, curve_text
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import receive
@@ -26,6 +30,7 @@ from policylens_server.training.checkpoints import (
     starting_checkpoint,
     sweep_checkpoints,
 )
+from policylens_server.training.concepts import plan_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import make_plan
 from policylens_server.training.runner import train
@@ -42,7 +47,7 @@ def mount(host: Host) -> None:
 class TrainingServicer(TrainingServiceServicer):
     def __init__(self, host: Host) -> None:
         self.host, self.jobs = host, host.jobs
-        self.annotations = AnnotationSets(host.store)
+        self.annotations, self.imports = AnnotationSets(host.store), ThreadPool(MAX_CHILDREN)
         self.uploads = ThreadPool(UPLOAD_THREADS)
 
     def CreateModel(self, request: api.CreateModelRequest, context: object) -> Job:
@@ -65,6 +70,17 @@ class TrainingServicer(TrainingServiceServicer):
             asked,
             is_retry_of=has_the_same_plan,
         )
+
+    async def TrainConcepts(
+        self, request_iterator: AsyncIterator[ImportPolicyRequest], context: object
+    ) -> Job:
+        def submit(request: ImportPolicyRequest, upload: Path) -> Job:
+            plan = plan_concepts(self.host, request, upload)
+            description = f"{plan.model_id}: the concepts of {plan.model.environment.id}"
+            return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id)
+
+        async with receive(request_iterator, MAX_MODEL_BYTES) as (first, path):
+            return await self.imports.run(submit, first, path)
 
     def ResumeTraining(self, request: api.ResumeTrainingRequest, context: object) -> Job:
         identifier = self.jobs.collection.id(request.job)

@@ -10,6 +10,7 @@ from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.rpc import status_pb2 as _status_pb2
+from policylens.v1 import models_pb2 as _models_pb2
 from policylens.v1 import summary_pb2 as _summary_pb2
 import builtins as _builtins
 import sys
@@ -920,8 +921,13 @@ class EpisodeHeader(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     SUMMARY_FIELD_NUMBER: _builtins.int
     OTHER_SUMMARIES_FIELD_NUMBER: _builtins.int
+    FIRST_ROW_FIELD_NUMBER: _builtins.int
+    OPENING_STEP_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     title: _builtins.str
+    first_row: _builtins.int
+    """For feature vectors: the trace's row of the first step, and the step that the page opens on."""
+    opening_step: _builtins.int
     @_builtins.property
     def summary(self) -> _summary_pb2.Summary:
         """Of this episode's trace, with a row for each step."""
@@ -937,10 +943,12 @@ class EpisodeHeader(_message.Message):
         title: _builtins.str = ...,
         summary: _summary_pb2.Summary | None = ...,
         other_summaries: _abc.Iterable[_summary_pb2.Summary] | None = ...,
+        first_row: _builtins.int = ...,
+        opening_step: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model", b"model", "other_summaries", b"other_summaries", "summary", b"summary", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_row", b"first_row", "model", b"model", "opening_step", b"opening_step", "other_summaries", b"other_summaries", "summary", b"summary", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -954,10 +962,13 @@ class EpisodeStep(_message.Message):
     EXPLANATION_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    RECORDED_ACTION_FIELD_NUMBER: _builtins.int
     reward: _builtins.float
     """That followed the action."""
     node: _builtins.int
     """The id of the step's node in the summary."""
+    recorded_action: _builtins.int
+    """What the trace says was done, if that may differ from the explanation's action."""
     @_builtins.property
     def frame(self) -> Global___Frame:
         """A delta's base is the step before, counting from 0."""
@@ -973,14 +984,86 @@ class EpisodeStep(_message.Message):
         explanation: Global___Explanation | None = ...,
         reward: _builtins.float = ...,
         node: _builtins.int = ...,
+        recorded_action: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "frame", b"frame"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action", "explanation", b"explanation", "frame", b"frame", "recorded_action", b"recorded_action"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["explanation", b"explanation", "frame", b"frame", "node", b"node", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action", "explanation", b"explanation", "frame", b"frame", "node", b"node", "recorded_action", b"recorded_action", "reward", b"reward"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__recorded_action: _TypeAlias = _typing.Literal["recorded_action"]  # noqa: Y015
+    _WhichOneofArgType__recorded_action: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__recorded_action) -> _WhichOneofReturnType__recorded_action | None: ...
+
+Global___EpisodeStep: _TypeAlias = EpisodeStep  # noqa: Y015
+
+@_typing.final
+class ReadEpisodeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    SUMMARY_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """All but `chunk` are in the first message only."""
+    row: _builtins.int
+    """From 0."""
+    size_bytes: _builtins.int
+    """Of the trace's file, if one is sent."""
+    chunk: _builtins.bytes
+    @_builtins.property
+    def trace(self) -> _models_pb2.TraceInput: ...
+    @_builtins.property
+    def summary(self) -> _summary_pb2.Summary:
+        """Of that trace. If it is given, each step gets its node."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        trace: _models_pb2.TraceInput | None = ...,
+        row: _builtins.int = ...,
+        summary: _summary_pb2.Summary | None = ...,
+        size_bytes: _builtins.int = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["summary", b"summary", "trace", b"trace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "model", b"model", "row", b"row", "size_bytes", b"size_bytes", "summary", b"summary", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
-Global___EpisodeStep: _TypeAlias = EpisodeStep  # noqa: Y015
+Global___ReadEpisodeRequest: _TypeAlias = ReadEpisodeRequest  # noqa: Y015
+
+@_typing.final
+class ReadEpisodeResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    FIRST_ROW_FIELD_NUMBER: _builtins.int
+    first_row: _builtins.int
+    """The trace's row of the first."""
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[Global___EpisodeStep]:
+        """With no explanations. They end at most 1,000 after the row. They begin at most 1,000 before
+        it, but always at the episode's start for a recurrent policy.
+        """
+
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[Global___EpisodeStep] | None = ...,
+        first_row: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first_row", b"first_row", "steps", b"steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadEpisodeResponse: _TypeAlias = ReadEpisodeResponse  # noqa: Y015
 
 @_typing.final
 class RenderEpisodeResponse(_message.Message):

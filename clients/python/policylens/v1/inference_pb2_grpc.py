@@ -5,6 +5,7 @@ import warnings
 
 from policylens.v1 import audit_pb2 as policylens_dot_v1_dot_audit__pb2
 from policylens.v1 import inference_pb2 as policylens_dot_v1_dot_inference__pb2
+from policylens.v1 import reliance_pb2 as policylens_dot_v1_dot_reliance__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
 GRPC_VERSION = grpc.__version__
@@ -66,6 +67,21 @@ class InferenceServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_inference__pb2.RenderEpisodeRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_inference__pb2.RenderEpisodeResponse.FromString,
                 _registered_method=True)
+        self.ReadEpisode = channel.stream_unary(
+                '/policylens.v1.InferenceService/ReadEpisode',
+                request_serializer=policylens_dot_v1_dot_inference__pb2.ReadEpisodeRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_inference__pb2.ReadEpisodeResponse.FromString,
+                _registered_method=True)
+        self.Reliance = channel.stream_stream(
+                '/policylens.v1.InferenceService/Reliance',
+                request_serializer=policylens_dot_v1_dot_reliance__pb2.RelianceRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_reliance__pb2.RelianceResponse.FromString,
+                _registered_method=True)
+        self.RenderReliance = channel.unary_unary(
+                '/policylens.v1.InferenceService/RenderReliance',
+                request_serializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.FromString,
+                _registered_method=True)
 
 
 class InferenceServiceServicer(object):
@@ -110,6 +126,28 @@ class InferenceServiceServicer(object):
 
     def RenderEpisode(self, request_iterator, context):
         """Makes an explained video of an episode, and pages that show it with its policy graph.
+        For a policy on feature vectors it makes only the report.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadEpisode(self, request_iterator, context):
+        """The episode around one row of a trace, as the states that a policy on feature vectors takes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Reliance(self, request_iterator, context):
+        """Which features or concepts the model uses, over many decisions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderReliance(self, request, context):
+        """A report of Reliance, as a page.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -147,6 +185,21 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.RenderEpisode,
                     request_deserializer=policylens_dot_v1_dot_inference__pb2.RenderEpisodeRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_inference__pb2.RenderEpisodeResponse.SerializeToString,
+            ),
+            'ReadEpisode': grpc.stream_unary_rpc_method_handler(
+                    servicer.ReadEpisode,
+                    request_deserializer=policylens_dot_v1_dot_inference__pb2.ReadEpisodeRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_inference__pb2.ReadEpisodeResponse.SerializeToString,
+            ),
+            'Reliance': grpc.stream_stream_rpc_method_handler(
+                    servicer.Reliance,
+                    request_deserializer=policylens_dot_v1_dot_reliance__pb2.RelianceRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_reliance__pb2.RelianceResponse.SerializeToString,
+            ),
+            'RenderReliance': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenderReliance,
+                    request_deserializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -312,6 +365,87 @@ class InferenceService(object):
             '/policylens.v1.InferenceService/RenderEpisode',
             policylens_dot_v1_dot_inference__pb2.RenderEpisodeRequest.SerializeToString,
             policylens_dot_v1_dot_inference__pb2.RenderEpisodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadEpisode(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/policylens.v1.InferenceService/ReadEpisode',
+            policylens_dot_v1_dot_inference__pb2.ReadEpisodeRequest.SerializeToString,
+            policylens_dot_v1_dot_inference__pb2.ReadEpisodeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reliance(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/policylens.v1.InferenceService/Reliance',
+            policylens_dot_v1_dot_reliance__pb2.RelianceRequest.SerializeToString,
+            policylens_dot_v1_dot_reliance__pb2.RelianceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderReliance(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.InferenceService/RenderReliance',
+            policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.SerializeToString,
+            policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from grpc import aio as _aio
 from policylens.v1 import audit_pb2 as _audit_pb2
 from policylens.v1 import inference_pb2 as _inference_pb2
+from policylens.v1 import reliance_pb2 as _reliance_pb2
 import abc as _abc_1
 import grpc as _grpc
 import sys
@@ -47,7 +48,15 @@ class InferenceServiceStub:
     Audit: _grpc.UnaryStreamMultiCallable[_audit_pb2.AuditRequest, _audit_pb2.AuditResponse]
     """Measures the model's explanations against labels, and against its own behaviour."""
     RenderEpisode: _grpc.StreamStreamMultiCallable[_inference_pb2.RenderEpisodeRequest, _inference_pb2.RenderEpisodeResponse]
-    """Makes an explained video of an episode, and pages that show it with its policy graph."""
+    """Makes an explained video of an episode, and pages that show it with its policy graph.
+    For a policy on feature vectors it makes only the report.
+    """
+    ReadEpisode: _grpc.StreamUnaryMultiCallable[_inference_pb2.ReadEpisodeRequest, _inference_pb2.ReadEpisodeResponse]
+    """The episode around one row of a trace, as the states that a policy on feature vectors takes."""
+    Reliance: _grpc.StreamStreamMultiCallable[_reliance_pb2.RelianceRequest, _reliance_pb2.RelianceResponse]
+    """Which features or concepts the model uses, over many decisions."""
+    RenderReliance: _grpc.UnaryUnaryMultiCallable[_reliance_pb2.RenderRelianceRequest, _reliance_pb2.RenderRelianceResponse]
+    """A report of Reliance, as a page."""
 
 @_typing.type_check_only
 class InferenceServiceAsyncStub(InferenceServiceStub):
@@ -67,7 +76,15 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     Audit: _aio.UnaryStreamMultiCallable[_audit_pb2.AuditRequest, _audit_pb2.AuditResponse]  # type: ignore[assignment]
     """Measures the model's explanations against labels, and against its own behaviour."""
     RenderEpisode: _aio.StreamStreamMultiCallable[_inference_pb2.RenderEpisodeRequest, _inference_pb2.RenderEpisodeResponse]  # type: ignore[assignment]
-    """Makes an explained video of an episode, and pages that show it with its policy graph."""
+    """Makes an explained video of an episode, and pages that show it with its policy graph.
+    For a policy on feature vectors it makes only the report.
+    """
+    ReadEpisode: _aio.StreamUnaryMultiCallable[_inference_pb2.ReadEpisodeRequest, _inference_pb2.ReadEpisodeResponse]  # type: ignore[assignment]
+    """The episode around one row of a trace, as the states that a policy on feature vectors takes."""
+    Reliance: _aio.StreamStreamMultiCallable[_reliance_pb2.RelianceRequest, _reliance_pb2.RelianceResponse]  # type: ignore[assignment]
+    """Which features or concepts the model uses, over many decisions."""
+    RenderReliance: _aio.UnaryUnaryMultiCallable[_reliance_pb2.RenderRelianceRequest, _reliance_pb2.RenderRelianceResponse]  # type: ignore[assignment]
+    """A report of Reliance, as a page."""
 
 class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Says what an agent does on a frame, and why."""
@@ -120,6 +137,32 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_inference_pb2.RenderEpisodeRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_inference_pb2.RenderEpisodeResponse], _abc.AsyncIterator[_inference_pb2.RenderEpisodeResponse]]:
-        """Makes an explained video of an episode, and pages that show it with its policy graph."""
+        """Makes an explained video of an episode, and pages that show it with its policy graph.
+        For a policy on feature vectors it makes only the report.
+        """
+
+    @_abc_1.abstractmethod
+    def ReadEpisode(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inference_pb2.ReadEpisodeRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_inference_pb2.ReadEpisodeResponse, _abc.Awaitable[_inference_pb2.ReadEpisodeResponse]]:
+        """The episode around one row of a trace, as the states that a policy on feature vectors takes."""
+
+    @_abc_1.abstractmethod
+    def Reliance(
+        self,
+        request_iterator: _MaybeAsyncIterator[_reliance_pb2.RelianceRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_reliance_pb2.RelianceResponse], _abc.AsyncIterator[_reliance_pb2.RelianceResponse]]:
+        """Which features or concepts the model uses, over many decisions."""
+
+    @_abc_1.abstractmethod
+    def RenderReliance(
+        self,
+        request: _reliance_pb2.RenderRelianceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reliance_pb2.RenderRelianceResponse, _abc.Awaitable[_reliance_pb2.RenderRelianceResponse]]:
+        """A report of Reliance, as a page."""
 
 def add_InferenceServiceServicer_to_server(servicer: InferenceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -340,12 +340,15 @@ class TrainingPlan(_message.Message):
     ANNOTATION_SET_FIELD_NUMBER: _builtins.int
     RESUMED_JOBS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    IMPORTED_MODEL_FIELD_NUMBER: _builtins.int
+    IMPORTED_GRAPH_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """YAML, with every setting spelled out."""
     model_id: _builtins.str
     base_model: _builtins.str
     """Pinned to a version."""
     annotation_set: _builtins.str
+    imported_graph: _builtins.bytes
     @_builtins.property
     def resumed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs whose checkpoints this one may start from, the latest first."""
@@ -353,6 +356,10 @@ class TrainingPlan(_message.Message):
     @_builtins.property
     def model(self) -> _models_pb2.Model:
         """The model to be, with its environment's frame size and actions. A job of release 0.1.0 has none."""
+
+    @_builtins.property
+    def imported_model(self) -> _models_pb2.Model:
+        """For TrainConcepts: the policy, to which `model` then lends its encoder."""
 
     def __init__(
         self,
@@ -363,10 +370,12 @@ class TrainingPlan(_message.Message):
         annotation_set: _builtins.str = ...,
         resumed_jobs: _abc.Iterable[_builtins.str] | None = ...,
         model: _models_pb2.Model | None = ...,
+        imported_model: _models_pb2.Model | None = ...,
+        imported_graph: _builtins.bytes = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["model", b"model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["imported_model", b"imported_model", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "imported_graph", b"imported_graph", "imported_model", b"imported_model", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

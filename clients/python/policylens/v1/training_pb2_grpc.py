@@ -5,6 +5,7 @@ import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
+from policylens.v1 import models_pb2 as policylens_dot_v1_dot_models__pb2
 from policylens.v1 import training_pb2 as policylens_dot_v1_dot_training__pb2
 
 GRPC_GENERATED_VERSION = '1.71.0'
@@ -40,6 +41,11 @@ class TrainingServiceStub(object):
         self.CreateModel = channel.unary_unary(
                 '/policylens.v1.TrainingService/CreateModel',
                 request_serializer=policylens_dot_v1_dot_training__pb2.CreateModelRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+                _registered_method=True)
+        self.TrainConcepts = channel.stream_unary(
+                '/policylens.v1.TrainingService/TrainConcepts',
+                request_serializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_jobs__pb2.Job.FromString,
                 _registered_method=True)
         self.ResumeTraining = channel.unary_unary(
@@ -80,6 +86,14 @@ class TrainingServiceServicer(object):
 
     def CreateModel(self, request, context):
         """Checks the request and queues a job, whose result is the new model.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TrainConcepts(self, request_iterator, context):
+        """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
+        on frames of the policy's own play, and its result is the imported model.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -131,6 +145,11 @@ def add_TrainingServiceServicer_to_server(servicer, server):
             'CreateModel': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateModel,
                     request_deserializer=policylens_dot_v1_dot_training__pb2.CreateModelRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
+            'TrainConcepts': grpc.stream_unary_rpc_method_handler(
+                    servicer.TrainConcepts,
+                    request_deserializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_jobs__pb2.Job.SerializeToString,
             ),
             'ResumeTraining': grpc.unary_unary_rpc_method_handler(
@@ -191,6 +210,33 @@ class TrainingService(object):
             target,
             '/policylens.v1.TrainingService/CreateModel',
             policylens_dot_v1_dot_training__pb2.CreateModelRequest.SerializeToString,
+            policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TrainConcepts(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/policylens.v1.TrainingService/TrainConcepts',
+            policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
             policylens_dot_v1_dot_jobs__pb2.Job.FromString,
             options,
             channel_credentials,

@@ -7,6 +7,7 @@ from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from policylens.v1 import jobs_pb2 as _jobs_pb2
+from policylens.v1 import models_pb2 as _models_pb2
 from policylens.v1 import training_pb2 as _training_pb2
 import abc as _abc_1
 import grpc as _grpc
@@ -37,6 +38,10 @@ class TrainingServiceStub:
     def __new__(cls, channel: _aio.Channel) -> TrainingServiceAsyncStub: ...
     CreateModel: _grpc.UnaryUnaryMultiCallable[_training_pb2.CreateModelRequest, _jobs_pb2.Job]
     """Checks the request and queues a job, whose result is the new model."""
+    TrainConcepts: _grpc.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _jobs_pb2.Job]
+    """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
+    on frames of the policy's own play, and its result is the imported model.
+    """
     ResumeTraining: _grpc.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
     It takes a copy, so the old job can then be deleted.
@@ -56,6 +61,10 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateModel: _aio.UnaryUnaryMultiCallable[_training_pb2.CreateModelRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Checks the request and queues a job, whose result is the new model."""
+    TrainConcepts: _aio.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _jobs_pb2.Job]  # type: ignore[assignment]
+    """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
+    on frames of the policy's own play, and its result is the imported model.
+    """
     ResumeTraining: _aio.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
     It takes a copy, so the old job can then be deleted.
@@ -78,6 +87,16 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
         """Checks the request and queues a job, whose result is the new model."""
+
+    @_abc_1.abstractmethod
+    def TrainConcepts(
+        self,
+        request_iterator: _MaybeAsyncIterator[_models_pb2.ImportPolicyRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
+        """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
+        on frames of the policy's own play, and its result is the imported model.
+        """
 
     @_abc_1.abstractmethod
     def ResumeTraining(
