@@ -25,6 +25,7 @@ QUICK: list[Scenario] = [
     kills.kill_mid_summary,
     kills.kill_analysis,
     kills.sigterm_under_load,
+    kills.sigterm_after_timeouts,
     kills.sigterm_mid_job,
     outages.redis_stopped_and_wiped,
     outages.store_full,

@@ -19,6 +19,8 @@ from work import TRACE, Streams, frames, freeze_mid_summary
 
 import policylens
 from policylens.v1 import models_pb2, summarizer_pb2, training_pb2
+from policylens.v1.audit_pb2 import AuditRequest
+from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 
 UPLOADS = {
     "summarizer": ("SummarizerService/UploadTrace", summarizer_pb2.UploadTraceRequest),
@@ -206,6 +208,28 @@ def sigterm_under_load(rig: Rig) -> str:
         with refused("UNAVAILABLE"):
             endless.explain(frames()[1])
     return f"16 streams got {drained} more replies, with no error; one past the grace is cut"
+
+
+def sigterm_after_timeouts(rig: Rig) -> str:
+    server = rig.serve("inference", shutdown_grace_seconds=1)
+    stub, process = InferenceServiceStub(server.client.channel), psutil.Process(server.pid)
+    server.client.explain("pong", frames()[:4])
+    audit = AuditRequest(model="pong", decisions=1000)  # minutes of work
+    for _ in range(12):
+        with refused("DEADLINE_EXCEEDED"):
+            list(stub.Audit(audit, timeout=0.3))
+    eventually(lambda: process.cpu_percent(0.5) < 5)
+    idle = sum(process.cpu_times()[:2])
+    assert idle < 30, "the work went on without its callers"
+
+    running = stub.Audit(audit)
+    next(running)
+    server.terminate()
+    started = time.monotonic()
+    assert server.wait(20) == 0
+    return (
+        f"12 abandoned audits stop; with one open, it exits in {time.monotonic() - started:.1f} s"
+    )
 
 
 def sigterm_mid_job(rig: Rig) -> str:

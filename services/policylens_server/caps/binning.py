@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any, Self
 
@@ -31,14 +32,18 @@ PRICE_OF_PROXY = 0.006
 
 @dataclass(frozen=True)
 class BinnedSteps:
-    """Steps sorted into bins. Bins are numbered through all the columns, and so are cuts:
-    a step answers yes to cut `c` when its bin in `column[c]` is at most `c`.
+    """Steps sorted into bins. Each bin has a cut, and cuts are numbered through all the columns.
+    A step answers yes to a cut when it is in that cut's bin, or an earlier one of its column.
     """
 
-    bins: Bins  # [columns, steps]
+    bins: Bins  # [columns, steps], from 0 in each column, so that the type can be small
     questions: tuple[Question | None, ...]  # [cuts]; a column's last bin has none
     column: NDArray[np.intp]  # [cuts]
     price: Floats  # [cuts]
+
+    @cached_property
+    def first_cuts(self) -> Rows:
+        return np.searchsorted(self.column, np.arange(len(self.bins)))
 
     def take(self, rows: Rows) -> Self:
         return replace(self, bins=self.bins[:, rows])
@@ -46,19 +51,20 @@ class BinnedSteps:
     def keep(self, columns: Rows) -> Self:
         cuts = np.flatnonzero(np.isin(self.column, columns))
         return type(self)(
-            bins=np.searchsorted(cuts, self.bins[columns]),
+            bins=self.bins[columns],
             questions=tuple(self.questions[cut] for cut in cuts),
             column=np.searchsorted(columns, self.column[cuts]),
             price=self.price[cuts],
         )
 
     def answers(self, cut: int) -> Mask:
-        result: Mask = self.bins[self.column[cut]] <= cut
+        column = self.column[cut]
+        result: Mask = self.bins[column] <= int(cut - self.first_cuts[column])
         return result
 
     def sums(self, rows: Rows, weights: Floats) -> Floats:
         """For every cut, the sum of `weights` [k, rows] over the rows that answer yes."""
-        bins = self.bins[:, rows].ravel()
+        bins = self._cuts_of(rows).ravel()
         columns, cuts = len(self.bins), len(self.column)
         by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
         running = np.cumsum(by_bin, axis=1)  # runs on through the columns, each of which sums alike
@@ -68,9 +74,13 @@ class BinnedSteps:
     def counts(self, rows: Rows, kinds: Rows, width: int) -> Floats:
         """As `sums`, for weights that are 1 at each row's kind and 0 elsewhere, but far quicker."""
         cuts = len(self.column)
-        by_bin = np.bincount((self.bins[:, rows] + kinds * cuts).ravel(), minlength=width * cuts)
+        by_bin = np.bincount((self._cuts_of(rows) + kinds * cuts).ravel(), minlength=width * cuts)
         running = by_bin.reshape(width, cuts).cumsum(axis=1, dtype=np.float64)
         result: Floats = running - np.bincount(kinds, minlength=width)[:, None] * self.column
+        return result
+
+    def _cuts_of(self, rows: Rows) -> Rows:
+        result: Rows = self.bins.take(rows, axis=1) + self.first_cuts[:, None]
         return result
 
     def resolve(self, tree: Fork[int] | None) -> Tree:
@@ -91,7 +101,7 @@ def bin_steps(
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
     measures = scene_measures(features)
     spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
-    columns: list[tuple[dict[Question, float], Bins]] = []  # in small types: there can be thousands
+    columns: list[tuple[dict[Question, float], Bins]] = []
 
     def add_yes_or_no(question: Question, price: float) -> None:
         columns.append(({question: price}, (~question(states)).astype(np.uint8)))
@@ -131,11 +141,8 @@ def bin_steps(
         columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
 
     sizes = [len(cuts) + 1 for cuts, _ in columns]
-    starts = np.cumsum(sizes) - sizes
     return BinnedSteps(
-        bins=np.add(
-            [bins for _, bins in columns], starts[:, None], dtype=np.int32, casting="unsafe"
-        ),
+        bins=np.array([bins for _, bins in columns]),
         questions=tuple(question for cuts, _ in columns for question in (*cuts, None)),
         column=np.repeat(np.arange(len(columns)), sizes),
         price=np.array([price for cuts, _ in columns for price in (*cuts.values(), math.inf)]),

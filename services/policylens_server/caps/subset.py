@@ -23,7 +23,7 @@ class _LazyRows:
 
     def __init__(self, states: States, rows: Rows) -> None:
         self.states, self.rows = states, rows
-        self.column = functools.lru_cache(MOST_COLUMNS_COPIED)(lambda index: states[rows, index])
+        self.column = functools.lru_cache(16)(lambda index: states[rows, index])
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -29,7 +29,7 @@ from policylens_server.errors import (
 )
 from policylens_server.storage.backend import Content
 from policylens_server.storage.pages import page
-from policylens_server.storage.receipts import Receipt, take_receipt
+from policylens_server.storage.receipts import OWNER, Receipt, digest, take_receipt
 from policylens_server.storage.store import Store
 
 FORMAT = 1
@@ -42,8 +42,8 @@ Files = Mapping[str, Content]
 
 
 def new_id(request_id: str = "") -> str:
-    """Random, or the same for every retry of a request."""
-    return checksum(request_id.encode())[:16] if request_id else secrets.token_hex(8)
+    """Random, or the same for every retry of a request by its owner."""
+    return digest(OWNER.get(), request_id)[:16] if request_id else secrets.token_hex(8)
 
 
 def check_id(identifier: str, noun: str) -> str:
