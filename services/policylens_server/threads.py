@@ -26,13 +26,18 @@ class ThreadPool:
         """
         context, cancelled = contextvars.copy_context(), threading.Event()
         context.run(CANCELLED.set, cancelled)
-        future = self._executor.submit(lambda: context.run(work, *arguments))
-        _unfinished.add(future)
-        future.add_done_callback(_unfinished.discard)
+        future = self.start(lambda: context.run(work, *arguments))
         try:
             return await asyncio.wrap_future(future)
         finally:
             cancelled.set()
+
+    def start(self, work: Callable[[], Result]) -> Future[Result]:
+        """For work that goes on even if its caller is cancelled."""
+        future = self._executor.submit(work)
+        _unfinished.add(future)
+        future.add_done_callback(_unfinished.discard)
+        return future
 
 
 def all_finished(seconds: float) -> bool:

@@ -3,8 +3,10 @@ import subprocess
 import sys
 import urllib.request
 
+import numpy as np
 import pytest
 from harness import eventually, refused
+from policies import linear, write_trace
 from prometheus_client.parser import text_string_to_metric_families
 
 import policylens
@@ -104,3 +106,31 @@ with private_server(settings) as address, policylens.Client(address) as client:
 print(*{{"prometheus_client", "opentelemetry", "redis", "pythonjsonlogger"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
+
+
+def test_each_models_actions_votes_and_warnings_are_counted(locked, tmp_path):
+    states = np.random.default_rng(0).uniform(-1, 1, (50, 2))
+    policy = linear(tmp_path / "policy.onnx", [[3, -3], [1, -1]])
+    write_trace(tmp_path / "states.csv", states, ["x", "y"])
+    client = locked.connect("admin")
+    client.import_policy(policy, "watched", states=tmp_path / "states.csv", action_names=["a", "b"])
+    with client.stream("watched") as stream:
+        seen = [stream.explain(np.array(state)) for state in ([1.0, 0], [0.5, 0], [-9.0, 0])]
+    seen.append(client.explain("watched", np.array([0.2, 1])))
+    client.what_if("watched", np.array([0.2, 1]), hide=["x"])
+
+    def count(name, **labels):
+        return measured(locked, f"{name}_total", model="watched@1", **labels)
+
+    assert (count("decisions"), count("warned_decisions")) == (4, 1)
+    assert (count("actions", action="a"), count("actions", action="b")) == (3, 1)
+    sizes = np.abs([e.concept_votes for e in seen]).sum((0, 2))  # their means are 0 already
+    assert [count("concept_votes", concept=name) for name in "xy"] == pytest.approx(sizes)
+
+
+def test_recording_needs_the_summarize_scope(locked, frame):
+    with refused("PERMISSION_DENIED", "summarize"):
+        locked.connect("explain").stream("pong", record=True).explain(frame)
+    with locked.connect("admin").stream("pong", record=True) as stream:
+        stream.explain(frame)
+    assert locked.connect("summarize").get_trace(stream.trace).step_count == 1

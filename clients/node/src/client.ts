@@ -19,7 +19,7 @@ import type { Summary } from "./generated/policylens/v1/summary_pb.js";
 import { TrainingService } from "./generated/policylens/v1/training_pb.js";
 import { errorOf, type ExplainOptions, type Frame, frameMessage } from "./messages.js";
 import { KEEPALIVE, patience } from "./patience.js";
-import { Stream } from "./stream.js";
+import { type RecordOptions, Stream } from "./stream.js";
 
 const CHUNK_BYTES = 2 ** 20;
 
@@ -81,8 +81,9 @@ export class PolicyLens {
     return this.inference.explain({ model, frames: frames.map(frameMessage), options });
   }
 
-  stream(model: string, options?: ExplainOptions): Stream {
-    return new Stream(this.inference, model, options, this.#timeoutMs);
+  /** With `record`, even `{}`, the server stores the steps as a trace. */
+  stream(model: string, options?: ExplainOptions, { record }: { record?: RecordOptions } = {}): Stream {
+    return new Stream(this.inference, model, options, this.#timeoutMs, record);
   }
 
   /** The file's extension gives its format. */

@@ -5,4 +5,4 @@ export type { Job } from "./generated/policylens/v1/jobs_pb.js";
 export type { Trace } from "./generated/policylens/v1/summarizer_pb.js";
 export type { Summary } from "./generated/policylens/v1/summary_pb.js";
 export type { ExplainOptions, Frame } from "./messages.js";
-export type { Stream } from "./stream.js";
+export type { RecordOptions, StepOutcome, Stream } from "./stream.js";

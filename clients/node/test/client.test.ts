@@ -54,6 +54,18 @@ test("a stream outlives a bad frame, but not an unknown model", async () => {
   await client.stream("pong").close();
 });
 
+test("a recorded stream is stored with its rewards", async () => {
+  const stream = client.stream("pong", undefined, { record: { displayName: "from node" } });
+  for (const [n, frame] of frames.entries()) {
+    await stream.explain(frame);
+    stream.report({ reward: n, terminated: n % 6 === 5 });
+  }
+  await stream.close();
+  const trace = await client.summarizer.getTrace({ name: stream.trace });
+  assert.deepEqual([trace.displayName, trace.stepCount, trace.episodeCount], ["from node", 12, 2]);
+  assert.ok(trace.signals.includes("rewards"));
+});
+
 test("a trace of several chunks is uploaded and summarised", async () => {
   const note = "n".repeat(1000);
   const rows = Array.from({ length: 3000 }, (_, n) => `${n % 10},${note},${n % 10 < 5 ? 0 : 1}\n`);

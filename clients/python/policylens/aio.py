@@ -17,8 +17,8 @@ from policylens.connection import (
 from policylens.errors import PolicyLensError
 from policylens.explanation import Explanation
 from policylens.frames import Frame, history
-from policylens.inference import Options, StreamState, options_message
-from policylens.v1.inference_pb2 import ExplainRequest
+from policylens.inference import Options, Record, StreamState, options_message
+from policylens.v1.inference_pb2 import ExplainRequest, StreamExplainRequest, StreamExplainResponse
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 
 
@@ -62,10 +62,15 @@ class AsyncClient:
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
-    def stream(self, model: str, **options: Unpack[Options]) -> "AsyncStream":
-        """For the frames of a game, one by one. `model` and `options` are as in `explain`."""
+    def stream(
+        self, model: str, *, record: Record = False, **options: Unpack[Options]
+    ) -> "AsyncStream":
+        """For the frames of a game, one by one. `model` and `options` are as in `explain`.
+
+        `record` is as in `Client.stream`. `finish`, or the end of `async with`, sets `trace`.
+        """
         call = self._stub.StreamExplain(metadata=self._metadata)
-        return AsyncStream(call, self.address, model, options, self._timeout)
+        return AsyncStream(call, self.address, model, options, self._timeout, record)
 
     async def close(self) -> None:
         """Hangs up, ending any open call."""
@@ -82,9 +87,15 @@ class AsyncStream(StreamState):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
     def __init__(
-        self, call: Any, address: str, model: str, options: Options, timeout: float = 0
+        self,
+        call: Any,
+        address: str,
+        model: str,
+        options: Options,
+        timeout: float = 0,
+        record: Record = False,
     ) -> None:
-        super().__init__(model, options)
+        super().__init__(model, options, record)
         self._call, self._address, self._timeout = call, address, timeout
 
     async def explain(self, frame: Frame) -> Explanation:
@@ -92,26 +103,38 @@ class AsyncStream(StreamState):
 
         A refused frame raises, and the stream can go on. A timeout ends it.
         """
+        return self._accept(await self._exchange(self._request(frame)))
+
+    async def finish(self) -> None:
+        """Waits for a recording to be stored, as `trace`, and then ends the stream."""
+        try:
+            if self._unsaved and self._answered:
+                self._accept_trace(await self._exchange(self._finish_request()))
+        finally:
+            self.close()
+
+    async def _exchange(self, request: StreamExplainRequest) -> StreamExplainResponse | None:
         if self._call.cancelled():
-            return self._accept(None)
+            return None
         try:
             async with asyncio.timeout(self._timeout or None):
                 if not self._call.done():
-                    await self._call.write(self._request(frame))
+                    await self._call.write(request)
                 reply = await self._call.read()
         except TimeoutError:
             self._call.cancel()
             raise PolicyLensError.from_silence(self._address) from None
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self._address) from None
-        return self._accept(None if reply is grpc.aio.EOF else reply)
+        return None if reply is grpc.aio.EOF else reply
 
     def close(self) -> None:
-        """Ends the stream."""
+        """Ends the stream at once. A recording is still stored, without the last `report`."""
+        self._unsaved = False
         self._call.cancel()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self.close()
+        await self.finish()

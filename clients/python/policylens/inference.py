@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import cached_property
 from itertools import islice
-from typing import Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
 
 import grpc
 from numpy.typing import ArrayLike
@@ -20,6 +20,8 @@ from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens.v1.jobs_pb2 import Progress
 
 BATCH = 256  # frames a call
+
+Record = bool | str | Mapping[str, Any]  # the last has the fields of RecordOptions
 
 
 class Options(TypedDict, total=False):
@@ -62,13 +64,16 @@ class InferenceCalls(ModelCalls):
         )
         return Explanation(self._inference.Explain(request), asked_for(options))
 
-    def stream(self, model: str, **options: Unpack[Options]) -> "Stream":
+    def stream(self, model: str, *, record: Record = False, **options: Unpack[Options]) -> "Stream":
         """For the frames or states of a game, one by one. The server keeps the history.
 
         with client.stream("pong") as stream:
             action = stream.explain(frame).action
+
+        With `record`, the server stores the steps as a trace, whose name is `stream.trace` once
+        the stream is closed. Give True, a title, or `{"display_name": ..., "max_steps": ...}`.
         """
-        return Stream(self._inference, model, options)
+        return Stream(self._inference, model, options, record)
 
     def explain_episode(
         self, model: str, frames: Iterable[Frame], **options: Unpack[Options]
@@ -175,14 +180,56 @@ class InferenceCalls(ModelCalls):
 class StreamState:
     """What a stream keeps between frames. A refused frame raises, and the stream can go on."""
 
-    def __init__(self, model: str, options: Options) -> None:
+    def __init__(self, model: str, options: Options, record: Record = False) -> None:
         self._opening = api.StreamExplainRequest(model=model, options=options_message(options))
+        if record is not False:
+            given = {"display_name": record} if isinstance(record, str) else record
+            self._opening.record.CopyFrom(api.RecordOptions(**({} if given is True else given)))
+        self.trace = ""  # `traces/{id}`, once a recording has been stored
+        self._record, self._unsaved = record is not False, False
+        self._answered = True  # if not, the stream broke off, and cannot be asked for its trace
+        self._outcome: api.StepOutcome | None = None
         self._encoder, self._new_episode = DeltaEncoder(), False
         self._fields = asked_for(options)
 
     def new_episode(self) -> None:
         """The next frame is the first of a game."""
         self._new_episode = True
+
+    def report(
+        self,
+        reward: float | None = None,
+        terminated: bool = False,
+        truncated: bool = False,
+        *,
+        lives: int | None = None,
+    ) -> None:
+        """What followed the last action, for the recording. It travels with the next frame.
+
+        Args:
+            reward: The action's reward.
+            terminated: The episode has ended, so the next frame starts a new one.
+            truncated: The same, but it was cut short.
+            lives: How many are left, so that `diagnose` can tell when one is lost.
+        """
+        if reward is not None and not abs(reward) <= 1e100:
+            cause = f"the reward is {reward}, but must be a finite number"
+            raise PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
+        self._new_episode |= bool(terminated or truncated)
+        if self._record:
+            self._outcome = api.StepOutcome(
+                reward=None if reward is None else float(reward),
+                terminated=bool(terminated),
+                truncated=bool(truncated),
+                lives=None if lives is None else int(lives),
+            )
+
+    def _finish_request(self) -> api.StreamExplainRequest:
+        self._unsaved = False
+        return api.StreamExplainRequest(outcome=self._outcome, finish_recording=True)
+
+    def _accept_trace(self, reply: api.StreamExplainResponse | None) -> None:
+        self.trace = self._checked(reply).trace
 
     def _request(
         self, frame: Frame, action_mask: ArrayLike | None = None
@@ -191,24 +238,34 @@ class StreamState:
             frame=masked(self._encoder.encode(frame), action_mask), new_episode=self._new_episode
         )
         request.MergeFrom(self._opening)
+        if self._outcome is not None:
+            request.outcome.CopyFrom(self._outcome)
+        self._outcome, self._answered = None, False
         return request
 
     def _accept(self, reply: api.StreamExplainResponse | None) -> Explanation:
+        self._answered = reply is not None
+        explanation = self._checked(reply).explanation
+        self._opening.Clear()
+        self._new_episode, self._unsaved = False, self._record
+        return Explanation(explanation, self._fields)
+
+    def _checked(self, reply: api.StreamExplainResponse | None) -> api.StreamExplainResponse:
         if reply is None:
             raise PolicyLensError(grpc.StatusCode.FAILED_PRECONDITION, "the stream has ended")
         if reply.HasField("error"):
             self._encoder.forget()
             raise PolicyLensError.from_status(reply.error)
-        self._opening.Clear()
-        self._new_episode = False
-        return Explanation(reply.explanation, self._fields)
+        return reply
 
 
 class Stream(StreamState):
     """For one thread at a time."""
 
-    def __init__(self, stub: InferenceServiceStub, model: str, options: Options) -> None:
-        super().__init__(model, options)
+    def __init__(
+        self, stub: InferenceServiceStub, model: str, options: Options, record: Record = False
+    ) -> None:
+        super().__init__(model, options, record)
         self._requests: queue.SimpleQueue[api.StreamExplainRequest | None] = queue.SimpleQueue()
         self._replies = stub.StreamExplain(iter(self._requests.get, None))
 
@@ -218,9 +275,14 @@ class Stream(StreamState):
         return self._accept(next(self._replies, None))
 
     def close(self) -> None:
-        """Ends the stream, and frees its history on the server."""
-        self._requests.put(None)
-        self._replies.close()  # type: ignore[attr-defined]
+        """Ends the stream, and frees its history on the server. A recording is stored first."""
+        try:
+            if self._unsaved and self._answered:
+                self._requests.put(self._finish_request())
+                self._accept_trace(next(self._replies, None))
+        finally:
+            self._requests.put(None)
+            self._replies.close()  # type: ignore[attr-defined]
 
     def __enter__(self) -> Self:
         return self

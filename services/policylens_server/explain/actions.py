@@ -39,6 +39,14 @@ def parts_of(model: Model) -> list[range]:
     return [range(*ends) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
+def centred(model: Model, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Scores [..., actions] less each part's mean, since what favours all decides nothing."""
+    if model.imported.outputs == "amounts":
+        return scores
+    parts = [scores[..., part.start : part.stop] for part in parts_of(model)]
+    return np.concatenate([part - part.mean(-1, keepdims=True) for part in parts], -1)
+
+
 def choose(model: Model, scores: Floats, allowed: Mask | None = None) -> Indices:
     """The best output of each part [..., parts], from scores [..., actions]."""
     scores = _masked(scores, allowed)

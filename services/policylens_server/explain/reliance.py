@@ -8,7 +8,7 @@ import numpy as np
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens.v1.reliance_pb2 import RelianceReport
-from policylens_server.explain.actions import parts_of
+from policylens_server.explain.actions import centred
 from policylens_server.explain.own_play import play_game
 from policylens_server.explain.shapley import Doubles
 from policylens_server.explain.what_if import kept_places, paint_out, places_of
@@ -24,8 +24,8 @@ def measure_reliance(
     model: Model, votes: Doubles, biases: Doubles, measures: Sequence[Mapping[str, Doubles]]
 ) -> RelianceReport:
     """From `votes` [n, concepts, actions], `biases` [n, actions], and concepts' features [n]."""
-    votes = _centred(model, votes)
-    biases = _centred(model, np.where(np.abs(biases) < 1e6, biases, 0))  # larger ones are masks
+    votes = centred(model, votes)
+    biases = centred(model, np.where(np.abs(biases) < 1e6, biases, 0))  # larger ones are masks
     sizes = np.abs(votes).sum(2)
     total, wandering = sizes.mean(0).sum(), np.abs(biases - biases.mean(0)).sum(1).mean()
     actions = np.sort(np.argsort(-np.abs(votes).sum((0, 1)), kind="stable")[:PLOTTED_ACTIONS])
@@ -70,13 +70,6 @@ def _painter(finder: Engine, concept: int) -> Callable[[Pixels], Pixels]:
         )
 
     return paint
-
-
-def _centred(model: Model, scores: Doubles) -> Doubles:
-    if model.imported.outputs == "amounts":
-        return scores
-    parts = [scores[..., part.start : part.stop] for part in parts_of(model)]
-    return np.concatenate([part - part.mean(-1, keepdims=True) for part in parts], -1)
 
 
 def _covariation(values: Doubles, votes: Doubles) -> float:

@@ -8,6 +8,7 @@ from policylens.v1.inference_pb2 import ExplainOptions, Explanation, Frame
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.inference.batcher import Batcher
+from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Memory, Turn
@@ -64,13 +65,18 @@ def read_history(frames: Sequence[Frame], model: Model) -> list[Observation]:
 
 
 async def explain_once(
-    batcher: Batcher, history: Sequence[Observation], options: ExplainOptions, given: int = 0
+    batcher: Batcher,
+    history: Sequence[Observation],
+    options: ExplainOptions,
+    given: int = 0,
+    live: bool = True,
 ) -> Explanation:
     """The decision on the last of `history`, reached just as a stream would reach it.
 
     `given` is how many frames the caller had, of which `history` is those that were read.
     """
-    episode, replier, reply = Episode(batcher), Replier(batcher.engine, options), Explanation()
+    episode, reply = Episode(batcher), Explanation()
+    replier = (LiveReplier if live else Replier)(batcher.engine, options)
     for observation in history:
         decision = await episode.advance(observation)
     if given > len(history) and replier.model.imported.recurrent:

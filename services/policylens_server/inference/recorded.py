@@ -3,7 +3,7 @@
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.inference.replies import Replier
+from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.runtime.engine import Engine, Turn
 from policylens_server.runtime.observations import read_observation
 
@@ -16,7 +16,7 @@ def explain_recorded(engine: Engine, request: BatchExplainRequest) -> BatchExpla
         raise LimitError(f"the request has {count:,} frames; the limit is {MAX_FRAMES:,}")
     if not 0 <= request.lead_in < count:
         raise InvalidInputError("the request has no frames to explain after its lead_in")
-    replier, reply = Replier(engine, request.options), BatchExplainResponse()
+    replier, reply = LiveReplier(engine, request.options), BatchExplainResponse()
     observation, memory, observations, memories = None, None, [], []
     for index, frame in enumerate(request.frames):
         check_cancelled()

@@ -22,15 +22,16 @@ from policylens.v1.reliance_pb2 import (
 )
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.audit import run_audit
+from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.inference.kserve import KServeServicer
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.read_episode import read_episode
 from policylens_server.inference.recorded import explain_recorded
+from policylens_server.inference.recording import StreamRecorder, StreamRecorders
 from policylens_server.inference.reliance import run_reliance
 from policylens_server.inference.render_episode import render_episode
-from policylens_server.inference.replies import Replier
 from policylens_server.inference.what_if import what_if
 from policylens_server.render.reliance_page import reliance_page
 from policylens_server.rpc.host import Host
@@ -59,6 +60,7 @@ class InferenceServicer(InferenceServiceServicer):
         self.host = host
         self.cache = ModelCache(host)
         self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
+        self.recorders = StreamRecorders(host.store)
         self.threads = ThreadPool(LONG_CALL_THREADS)
         self.batches = Capacity(MAX_BATCHES, "batches at once")
         self.audits = Capacity(MAX_AUDITS, "audits and reliance reports at once")
@@ -77,27 +79,14 @@ class InferenceServicer(InferenceServiceServicer):
             request = await context.read()
             if request is grpc.aio.EOF:
                 return
-            episode = Episode(await self.cache.get(request.model))
-            engine, sequence = episode.batcher.engine, 0
-            replier = Replier(engine, api.ExplainOptions())
-            while request is not grpc.aio.EOF:
-                started = time.perf_counter()
-                reply = api.StreamExplainResponse(
-                    sequence=sequence, model_version=engine.model.version
-                )
-                try:
-                    if request.HasField("options"):
-                        replier = Replier(engine, request.options)
-                    observation = read_observation(
-                        request.frame, engine.model, sequence, episode.observation
-                    )
-                    decision = await episode.advance(observation, request.new_episode)
-                    await episode.explain(decision, replier, reply.explanation)
-                except RefusedError as error:
-                    reply.error.CopyFrom(status_of(error))
-                metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
-                await context.write(reply)
-                request, sequence = await context.read(), sequence + 1
+            batcher, recorder = await self.cache.get(request.model), None
+            if request.HasField("record"):
+                recorder = self.recorders.open(batcher.engine, request.record)
+            try:
+                await _answer_stream(request, context, Episode(batcher), recorder)
+            finally:
+                if recorder:
+                    recorder.close()
 
     async def BatchExplain(
         self, request: api.BatchExplainRequest, context: object
@@ -150,3 +139,41 @@ class InferenceServicer(InferenceServiceServicer):
             model = await self.threads.run(self.host.models.get, first.header.model)
             async for reply in render_episode(model, first.header, requests, self.threads):
                 yield reply
+
+
+async def _answer_stream(
+    request: Any,
+    context: Any,
+    episode: Episode,
+    recorder: StreamRecorder | None,
+) -> None:
+    """From the first `request` on, until the caller ends the stream."""
+    engine, sequence = episode.batcher.engine, 0
+    replier = LiveReplier(engine, api.ExplainOptions())
+    while request is not grpc.aio.EOF:
+        started = time.perf_counter()
+        reply = api.StreamExplainResponse(sequence=sequence, model_version=engine.model.version)
+        try:
+            if recorder and request.HasField("outcome"):
+                recorder.report(request.outcome)
+            if request.HasField("options"):
+                replier = LiveReplier(engine, request.options)
+            if not request.finish_recording:
+                observation = read_observation(
+                    request.frame, engine.model, sequence, episode.observation
+                )
+                decision = await episode.advance(observation, request.new_episode)
+                await episode.explain(decision, replier, reply.explanation)
+                if recorder:
+                    step = observation, episode.memory, decision, replier.chosen
+                    recorder.add(*step, request.new_episode)
+            elif recorder:
+                reply.trace = await recorder.finish()
+            else:
+                raise InvalidInputError("the stream's first message did not ask for a recording")
+        except RefusedError as error:
+            reply.error.CopyFrom(status_of(error))
+        if not request.finish_recording:
+            metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
+        await context.write(reply)
+        request, sequence = await context.read(), sequence + 1

@@ -20,8 +20,12 @@ async def what_if(batcher: Batcher, request: WhatIfRequest) -> WhatIfResponse:
     else:
         imagined = await _painted(batcher, history, request)
     return WhatIfResponse(
-        actual=await explain_once(batcher, history, request.options, len(request.frames)),
-        imagined=await explain_once(batcher, imagined, request.options, len(request.frames)),
+        actual=await explain_once(
+            batcher, history, request.options, len(request.frames), live=False
+        ),
+        imagined=await explain_once(
+            batcher, imagined, request.options, len(request.frames), live=False
+        ),
     )
 
 

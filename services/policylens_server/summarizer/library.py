@@ -9,7 +9,6 @@ from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
 from policylens_server.caps.locate import check_summary
-from policylens_server.caps.messages import action_messages, feature_messages
 from policylens_server.caps.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from policylens_server.scratch import needing_room, scratch_folder
@@ -17,13 +16,11 @@ from policylens_server.storage.collection import Collection
 from policylens_server.storage.pages import MAX_PAGE_BYTES, page
 from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
+from policylens_server.storage.traces import MAX_DISPLAY_NAME, describe_trace
 from policylens_server.traces import stored
 from policylens_server.traces.read import Columns, convert_trace
-from policylens_server.traces.trace import Ending, Trace
 
 STEPS, SUMMARY, REQUEST_ID = "steps.npz", "summary.pb", "request_id"
-SIGNALS = ("rewards", "values", "probabilities", "q_values")
-MAX_DISPLAY_NAME = 200
 
 
 class Library:
@@ -37,7 +34,9 @@ class Library:
         with needing_room("keep the trace"), scratch_folder() as folder:
             steps = folder / STEPS
             convert_trace(path, request.filename, _columns(request.columns), steps)
-            resource = _describe(stored.load(steps, outline=True), request.filename)
+            resource = describe_trace(
+                stored.load(steps, outline=True), PurePosixPath(request.filename).name
+            )
 
             def has_the_same_steps(identifier: str) -> bool:
                 self.traces.download(identifier, STEPS, folder / "earlier")
@@ -124,20 +123,6 @@ class Library:
         summary = request.summary if request.HasField("summary") else self.summary(request.name)
         check_summary(summary)
         return summary
-
-
-def _describe(trace: Trace, filename: str) -> api.Trace:
-    resource = api.Trace(
-        display_name=PurePosixPath(filename).name[:MAX_DISPLAY_NAME],
-        step_count=len(trace.endings),
-        episode_count=int((trace.endings != Ending.CONTINUES).sum()),
-        features=feature_messages(trace.features),
-        actions=action_messages(trace.action_table),
-        signals=[name for name in SIGNALS if getattr(trace, name) is not None],
-        notes=trace.notes,
-    )
-    resource.create_time.GetCurrentTime()
-    return resource
 
 
 def check_display_name(name: str) -> None:

@@ -62,6 +62,16 @@ BATCH_SIZE = Metric(
 )
 PROVIDER = Metric("Gauge", "provider", "1 for the device that runs models: cpu or cuda", ["device"])
 
+# `model` is such as pong@2. What-ifs and audits are not counted.
+DECISIONS = Metric("Counter", "decisions_total", "Decisions that a model has made", ["model"])
+WARNED_DECISIONS = Metric(
+    "Counter", "warned_decisions_total", "Decisions that came with a warning", ["model"]
+)
+ACTIONS = Metric("Counter", "actions_total", "Times an action was chosen", ["model", "action"])
+VOTES = Metric(
+    "Counter", "concept_votes_total", "Summed sizes of a concept's votes", ["model", "concept"]
+)
+
 # `kind` is training or summary. Every worker reports the same queue, so take the maximum.
 PENDING_JOBS = Metric("Gauge", "pending_jobs", "Jobs queued or running, in the store", ["kind"])
 RUNNING_JOBS = Metric("Gauge", "running_jobs", "Jobs that this process is running", ["kind"])

@@ -328,15 +328,30 @@ class StreamExplainRequest(_message.Message):
     FRAME_FIELD_NUMBER: _builtins.int
     NEW_EPISODE_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    RECORD_FIELD_NUMBER: _builtins.int
+    OUTCOME_FIELD_NUMBER: _builtins.int
+    FINISH_RECORDING_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """In the first message only."""
     new_episode: _builtins.bool
     """This frame is the first of a game: the history is forgotten."""
+    finish_recording: _builtins.bool
+    """In place of a frame: stores the recording now, and replies with its name. A stream that ends
+    without this has its recording stored all the same.
+    """
     @_builtins.property
     def frame(self) -> Global___Frame: ...
     @_builtins.property
     def options(self) -> Global___ExplainOptions:
         """These hold until another message sets them."""
+
+    @_builtins.property
+    def record(self) -> Global___RecordOptions:
+        """In the first message only. Stores the stream's steps as a trace; needs the `summarize` scope."""
+
+    @_builtins.property
+    def outcome(self) -> Global___StepOutcome:
+        """For the recording: what followed the last action. It counts even if this frame is refused."""
 
     def __init__(
         self,
@@ -345,14 +360,80 @@ class StreamExplainRequest(_message.Message):
         frame: Global___Frame | None = ...,
         new_episode: _builtins.bool = ...,
         options: Global___ExplainOptions | None = ...,
+        record: Global___RecordOptions | None = ...,
+        outcome: Global___StepOutcome | None = ...,
+        finish_recording: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "options", b"options"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "options", b"options", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "model", b"model", "new_episode", b"new_episode", "options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_recording", b"finish_recording", "frame", b"frame", "model", b"model", "new_episode", b"new_episode", "options", b"options", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___StreamExplainRequest: _TypeAlias = StreamExplainRequest  # noqa: Y015
+
+@_typing.final
+class RecordOptions(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    MAX_STEPS_FIELD_NUMBER: _builtins.int
+    display_name: _builtins.str
+    """Of the trace. By default, the model's name."""
+    max_steps: _builtins.int
+    """The recording stops, and is stored, after this many steps; 100,000 by default. The stream goes
+    on. It stops sooner if it reaches 5,000,000 numbers.
+    """
+    def __init__(
+        self,
+        *,
+        display_name: _builtins.str = ...,
+        max_steps: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["display_name", b"display_name", "max_steps", b"max_steps"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RecordOptions: _TypeAlias = RecordOptions  # noqa: Y015
+
+@_typing.final
+class StepOutcome(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REWARD_FIELD_NUMBER: _builtins.int
+    TERMINATED_FIELD_NUMBER: _builtins.int
+    TRUNCATED_FIELD_NUMBER: _builtins.int
+    LIVES_FIELD_NUMBER: _builtins.int
+    reward: _builtins.float
+    terminated: _builtins.bool
+    """The episode ended, or was cut short. The next frame should have `new_episode`."""
+    truncated: _builtins.bool
+    lives: _builtins.int
+    """Left after the action, in a game that has lives."""
+    def __init__(
+        self,
+        *,
+        reward: _builtins.float | None = ...,
+        terminated: _builtins.bool = ...,
+        truncated: _builtins.bool = ...,
+        lives: _builtins.int | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lives", b"_lives", "_reward", b"_reward", "lives", b"lives", "reward", b"reward"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lives", b"_lives", "_reward", b"_reward", "lives", b"lives", "reward", b"reward", "terminated", b"terminated", "truncated", b"truncated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__lives: _TypeAlias = _typing.Literal["lives"]  # noqa: Y015
+    _WhichOneofArgType__lives: _TypeAlias = _typing.Literal["_lives", b"_lives"]  # noqa: Y015
+    _WhichOneofReturnType__reward: _TypeAlias = _typing.Literal["reward"]  # noqa: Y015
+    _WhichOneofArgType__reward: _TypeAlias = _typing.Literal["_reward", b"_reward"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lives) -> _WhichOneofReturnType__lives | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward) -> _WhichOneofReturnType__reward | None: ...
+
+Global___StepOutcome: _TypeAlias = StepOutcome  # noqa: Y015
 
 @_typing.final
 class StreamExplainResponse(_message.Message):
@@ -362,9 +443,12 @@ class StreamExplainResponse(_message.Message):
     MODEL_VERSION_FIELD_NUMBER: _builtins.int
     EXPLANATION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Which request this answers, counting from 0."""
     model_version: _builtins.int
+    trace: _builtins.str
+    """The reply to `finish_recording`: `traces/{id}`."""
     @_builtins.property
     def explanation(self) -> Global___Explanation: ...
     @_builtins.property
@@ -378,12 +462,13 @@ class StreamExplainResponse(_message.Message):
         model_version: _builtins.int = ...,
         explanation: Global___Explanation | None = ...,
         error: _status_pb2.Status | None = ...,
+        trace: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "model_version", b"model_version", "result", b"result", "sequence", b"sequence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "model_version", b"model_version", "result", b"result", "sequence", b"sequence", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanation", "error"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanation", "error", "trace"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
