@@ -1,4 +1,4 @@
-"""Train a Stable-Baselines3 agent for a few seconds, and record what it does.
+"""Train a Stable-Baselines3 agent for a few seconds, save it, and record what it does.
 
 python examples/stable_baselines3_agent.py
 policylens summarize cartpole.csv --out cartpole.html
@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 import policylens
 
 model = PPO("MlpPolicy", "CartPole-v1", n_steps=512, learning_rate=1e-3, seed=0, device="cpu")
-model.learn(6_000)
+model.learn(6_000).save("cartpole.zip")
 
 with policylens.Recorder(
     gymnasium.make("CartPole-v1"),

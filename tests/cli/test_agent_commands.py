@@ -117,3 +117,22 @@ def test_the_report_works_alone_and_follows_the_slider(demo, client, tmp_path):
         page.goto(f"file://{demo / 'graph.html'}")
         assert page.locator("img").count() >= len(set(nodes))
     assert not problems
+
+
+@pytest.mark.ci
+def test_the_imported_agents_page_steps_through_its_episode(demo):
+    from playwright.sync_api import expect, sync_playwright
+
+    problems = []
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        page.on("pageerror", problems.append)
+        page.goto(f"file://{demo / 'lander.html'}")
+        expect(page.locator("#sentence")).to_contain_text("it is falling fast (y_velocity -0.981)")
+        expect(page.locator("tbody tr")).to_have_count(8 + 1)
+        page.get_by_label("Step forward").click()
+        page.keyboard.press("ArrowRight")
+        expect(page.locator("#count")).to_have_text("row 42")
+        node = page.locator("g[aria-current]").get_attribute("id").removeprefix("graph-node-")
+        expect(page.locator("#node")).to_contain_text(f"this is node {node}:")
+    assert not problems

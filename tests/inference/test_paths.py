@@ -1,11 +1,13 @@
 """Every fast path gives the plain one's answer."""
 
 import asyncio
+import itertools
 
 import numpy as np
 import onnxruntime
 import pytest
 from footage import BUNDLE, BUNDLED_GAMES, footage, png
+from harness import refused
 
 import policylens
 from policylens_server.explain.audit.cases import decide
@@ -102,3 +104,26 @@ def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
     histories, expected = np.stack([frames[:-1], frames[1:]], 1), plain_logits("pong", frames)[1:]
     for count in (69, 1, 5):
         assert_same(decide(engine, list(histories[:count])), expected[:count])
+
+
+def test_a_recorded_episode_may_come_in_one_buffer_that_is_reused(client):
+    frames, buffer = footage()[:20], np.empty((210, 160, 3), np.uint8)
+    reused = (np.copyto(buffer, frame) or buffer for frame in frames)
+    assert_same(client.explain_episode("pong@1", reused), plain_logits("pong", frames))
+    reused = (np.copyto(buffer, frame) or buffer for frame in frames)
+    assert client.explain("pong@1", reused).message == client.explain("pong@1", frames).message
+
+
+def test_a_field_that_was_not_asked_for_says_so(client):
+    whole = client.explain("pong", footage()[:2])
+    with client.stream("pong", fields=["logits"]) as stream:
+        narrow = [
+            stream.explain(footage()[0]),
+            client.explain("pong", footage()[0], fields=["logits"]),
+        ]
+    for e, name in itertools.product(
+        narrow, ("action", "value", "bias", "mask", "concepts", "warnings")
+    ):
+        with refused("FAILED_PRECONDITION", "was not asked for"):
+            getattr(e, name)
+    assert (client.explain("pong", footage()[:2], fields=["patches"]).mask == whole.mask).all()

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any, Self, Unpack
 
 import grpc
+from numpy.typing import ArrayLike
 
 from policylens.connection import (
     OPTIONS,
@@ -17,7 +18,7 @@ from policylens.connection import (
 from policylens.errors import PolicyLensError
 from policylens.explanation import Explanation
 from policylens.frames import Frame, history
-from policylens.inference import Options, Record, StreamState, options_message
+from policylens.inference import Options, Record, StreamState, asked_for, options_message
 from policylens.v1.inference_pb2 import ExplainRequest, StreamExplainRequest, StreamExplainResponse
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 
@@ -42,7 +43,12 @@ class AsyncClient:
         self._stub = InferenceServiceStub(self._channel)
 
     async def explain(
-        self, model: str, frames: Frame | Iterable[Frame], **options: Unpack[Options]
+        self,
+        model: str,
+        frames: Frame | Iterable[Frame],
+        *,
+        action_mask: ArrayLike | None = None,
+        **options: Unpack[Options],
     ) -> Explanation:
         """The decision on the last of `frames`.
 
@@ -52,13 +58,13 @@ class AsyncClient:
             **options: What to add to the explanation; `policylens.inference.Options` lists them.
         """
         request = ExplainRequest(
-            model=model, frames=history(frames), options=options_message(options)
+            model=model, frames=history(frames, action_mask), options=options_message(options)
         )
         try:
             call = self._stub.Explain(
                 request, metadata=self._metadata, timeout=self._timeout or None
             )
-            return Explanation(await call)
+            return Explanation(await call, asked_for(options))
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
@@ -98,12 +104,12 @@ class AsyncStream(StreamState):
         super().__init__(model, options, record)
         self._call, self._address, self._timeout = call, address, timeout
 
-    async def explain(self, frame: Frame) -> Explanation:
+    async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
         """The decision on `frame`: uint8 [H, W, 3], or a PNG's bytes.
 
         A refused frame raises, and the stream can go on. A timeout ends it.
         """
-        return self._accept(await self._exchange(self._request(frame)))
+        return self._accept(await self._exchange(self._request(frame, action_mask)))
 
     async def finish(self) -> None:
         """Waits for a recording to be stored, as `trace`, and then ends the stream."""

@@ -84,6 +84,7 @@ def find_game(name: str) -> Environment | None:
 
 
 def game_key(name: str) -> str:
+    """What every spelling of the game `name` has in common, such as `spaceinvaders`."""
     return "".join(filter(str.isalnum, name.lower().removeprefix("ale/").removesuffix("-v5")))
 
 

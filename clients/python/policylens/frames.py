@@ -1,6 +1,7 @@
 """Turns frames into messages: whole, or as the patches that changed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import grpc
@@ -100,7 +101,8 @@ def _listed(frames: Any) -> list[Frame]:
         # Two axes are a sequence of states, unless they are bytes: then they are a grey frame.
         several = frames.ndim > 3 or (frames.ndim == 2 and frames.dtype != np.uint8)
         return list(frames) if several else [frames]
-    listed = list(frames)
+    # A generator may yield one buffer again and again.
+    listed = list(frames if isinstance(frames, Sequence) else map(deepcopy, frames))
     return [listed] if listed and isinstance(listed[0], int | float | np.number) else listed
 
 

@@ -12,14 +12,14 @@ from policylens_server.models.contract import Floats, grid_of
 from policylens_server.render.overlay import COLOURS, INK, PAPER, as_png, draw_screen, font
 
 Row = tuple[Pixels, Explanation, Mapping[str, Floats]]
-TITLES = {"jacobian": "Jacobian (JSM)", "perturbation": "Perturbation (PSM)", "votes": "SCT votes"}
+TITLES = {"jacobian": "Jacobian (JSM)", "perturbation": "Perturbation (PSM)", "votes": "Votes"}
 WIDTH, GAP, BAND = 240, 10, 36
 FOR, AGAINST = (255, 190, 0), (0, 150, 255)
 
 
 def audit_figure(model: Model, rows: Sequence[Row]) -> bytes:
     methods = [method for method in TITLES if method in rows[0][2]]
-    titles = ["Frame", *(TITLES[method] for method in methods), "SCT concepts"]
+    titles = ["Frame", *(TITLES[method] for method in methods), "Concepts"]
     height = model.frame_height * WIDTH // model.frame_width
     size = GAP + len(titles) * (WIDTH + GAP), 3 * BAND + len(rows) * (height + GAP)
     figure = Image.new("RGB", size, PAPER)

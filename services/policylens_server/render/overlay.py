@@ -25,6 +25,16 @@ DIMMED = [round(0.45 * level) for level in range(256)] * 3
 # Pillow would hand each picture's memory back to the system, and fault it in again for the next.
 Image.core.set_blocks_max(8)
 FULL_BAR = 30  # the margin, in logits, that fills a bar
+SCT_WORDS = (
+    "Bias (on every frame)",
+    "Outlined patches made this decision.",
+    "Dimmed ones were masked.",
+)
+IMPORTED_WORDS = (
+    "Bias (the emptied screen)",
+    "Votes come from hiding the outlined patches.",
+    "What is dimmed counts in the bias.",
+)
 
 
 def overlay_png(model: Model, frame: Pixels, explanation: Explanation) -> bytes:
@@ -84,7 +94,8 @@ def _draw_panel(
         write(text, left, 60 + 21 * line, 16, INK)
 
     rows = [*zip(model.concepts, COLOURS, reasons.concept_margins, strict=False)]
-    rows.append(("Bias (on every frame)", QUIET, reasons.bias_margin))
+    bias, *legend = IMPORTED_WORDS if model.HasField("imported") else SCT_WORDS
+    rows.append((bias, QUIET, reasons.bias_margin))
     middle, top, pitch = (left + right) // 2, 190, min(56, (picture.height - 260) // len(rows))
     write(f"for {foil}", middle - 8, top - 28, 14, QUIET, from_right=True)
     write(f"for {action}", middle + 8, top - 28, 14, QUIET)
@@ -98,8 +109,8 @@ def _draw_panel(
         pen.rectangle((left, bar[0], right, bar[1]), RULE)
         pen.rectangle((middle + min(reach, 0), bar[0], middle + max(reach, 0), bar[1]), colour)
         top += pitch
-    write("Outlined patches made this decision.", left, picture.height - 68, 14, QUIET)
-    write("Dimmed ones were masked.", left, picture.height - 50, 14, QUIET)
+    write(legend[0], left, picture.height - 68, 14, QUIET)
+    write(legend[1], left, picture.height - 50, 14, QUIET)
     write(caption, left, picture.height - 27, 14, INK)
 
 

@@ -46,7 +46,7 @@ class StatePage:
         ]
         if others := len(margins) - len(shown):
             rows.append([f"{others:,} others", "", _rounded(margins.sum() - margins[shown].sum())])
-        rows.append(["Bias: the average state", "", _rounded(reasons.bias_margin)])
+        rows.append(["Bias", "", _rounded(reasons.bias_margin)])
         remarks = [explanation.smallest_change.sentence, *explanation.warnings]
         if step.HasField("recorded_action") and step.recorded_action != explanation.action:
             remarks.insert(0, f"The trace shows {names[step.recorded_action]} here")

@@ -14,7 +14,7 @@ from policylens_server.runtime.sessions import Runtime, Session
 MASK_NAMES = ("action_mask", "action_masks", "mask")
 TYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not NumPy's
 NUMBERS = ("float16", "float32", "float64", "uint8", "int32", "int64", "bool")
-CPU_ROWS, CPU_CELLS = 512, 2**20  # in one run; past these, activations leave the cache
+CPU_ROWS, CPU_CELLS = 1024, 2**20  # in one run; past these, activations leave the cache
 RecurrentState = tuple[NDArray[Any], ...]  # each [rows, ...]
 
 

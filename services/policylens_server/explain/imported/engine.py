@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain.shapley import AllSubsets, SampledOrders, Subsets
@@ -57,14 +58,26 @@ class ImportedEngine(Engine):
         self.largest_batch = int(np.clip(BATCH_CELLS // (subsets.rows * cells), 1, 64))
 
     def _run(
-        self, turns: Sequence[Turn], inputs: NDArray[Any], states: Sequence[RecurrentState | None]
+        self,
+        turns: Sequence[Turn],
+        inputs: NDArray[Any],
+        states: Sequence[RecurrentState | None],
+        twins: Indices | None = None,
     ) -> list[Decided]:
-        """`inputs` has each turn's rows in turn."""
+        """`inputs` has each turn's rows in turn. A row whose twin is another row is not run."""
         rows = self.subsets.rows
         before = [state or self.policy.initial_state(rows) for state in states]
         joined = tuple(map(np.concatenate, zip(*before, strict=True)))
         observations = [turn.observation for turn in turns]
-        scores, values, after = self.policy.run(inputs, joined, self._masks(observations, rows))
+        masks = self._masks(observations, rows)
+        if twins is None:
+            scores, values, after = self.policy.run(inputs, joined, masks)
+        else:
+            distinct = twins == np.arange(len(twins))
+            masks = None if masks is None else masks[distinct]
+            scores, values, after = self.policy.run(inputs.compress(distinct, 0), joined, masks)
+            places = (distinct.cumsum() - 1).take(twins)
+            scores, values = scores.take(places, 0), values.take(places)
         return [
             Decided(
                 observation,

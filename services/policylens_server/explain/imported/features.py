@@ -1,14 +1,16 @@
 """The engine of a policy on feature vectors. A hidden feature takes other states' values."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model, PolicyFeature
 from policylens_server.explain.actions import choose
 from policylens_server.explain.imported.engine import Decided, ImportedEngine
-from policylens_server.explain.shapley import Doubles, Subsets
+from policylens_server.explain.shapley import AllSubsets, Doubles, Subsets
 from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Turn
 from policylens_server.runtime.observations import State
@@ -35,7 +37,8 @@ class FeatureEngine(ImportedEngine):
         super().__init__(model, policy, subsets, len(self.features), runtime)
         count, self._backgrounds, _ = subsets.shown.shape
         # A subset's rows lie flat, side by side: NumPy is slow along an axis as short as a state.
-        shown = subsets.shown[..., [feature.concept for feature in self.features]]
+        concepts = np.array([feature.concept for feature in self.features])
+        shown, self._bits = subsets.shown[..., concepts], 1 << concepts
         self._shown = np.ascontiguousarray(shown).reshape(count, -1)
         backgrounds = np.resize(sample, (self._backgrounds, len(self.features)))
         self._hidden = backgrounds.ravel().astype(policy.observation.dtype)
@@ -47,7 +50,9 @@ class FeatureEngine(ImportedEngine):
         states = np.array([turn.observation.values for turn in turns], self._hidden.dtype)
         inputs = np.where(self._shown, np.tile(states, self._backgrounds)[:, None], self._hidden)
         earlier = [turn.memory and turn.memory.state for turn in turns]
-        return self._run(turns, inputs.reshape(-1, len(self.features)), earlier)
+        return self._run(
+            turns, inputs.reshape(-1, len(self.features)), earlier, self._twins(states)
+        )
 
     def decide(self, memories: Sequence[Decided]) -> list[Decision]:
         return [
@@ -71,6 +76,23 @@ class FeatureEngine(ImportedEngine):
                 flip = self._nearest_flip(step, index, finer)
             flips += [flip] if flip else []
         return min(flips, default=None)
+
+    def _twins(self, states: NDArray[Any]) -> Indices | None:
+        """For each row, the first with the same input. Hiding a feature may leave it as it was."""
+        if not isinstance(self.subsets, AllSubsets) or self.policy.states:
+            return None
+        differs = states[:, None] != self._hidden.reshape(self._backgrounds, -1)
+        changed = np.bitwise_or.reduce(differs * self._bits, axis=2)  # [turns, backgrounds]
+        count = len(self._shown)
+        if (changed == count - 1).all():
+            return None
+        # A subset's number has a bit for each concept that it shows.
+        subsets = np.arange(count)[:, None] & changed[:, None]
+        first_rows = np.arange(len(states))[:, None, None] * self.subsets.rows
+        twins: Indices = (
+            first_rows + subsets * self._backgrounds + np.arange(self._backgrounds)
+        ).ravel()
+        return twins
 
     def _nearest_flip(self, step: Decided, index: int, tried: Doubles) -> Flip | None:
         state, allowed = _values(step), step.observation.allowed
