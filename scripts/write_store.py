@@ -29,7 +29,7 @@ ppo: {environments: 2, horizon: 8, minibatches: 2, epochs: 1}
 def main(folder: Path) -> None:
     frames = play_randomly(find_game("pong"), seed=0)
     frame = [next(frames) for _ in range(30)][-1]
-    settings = Settings(store=str(folder / "store"), checkpoint_seconds=3600)
+    settings = Settings(store=str(folder / "store"), checkpoint_seconds=0)
     with (
         tempfile.TemporaryDirectory() as scratch,
         private_server(settings) as address,
@@ -46,15 +46,28 @@ def main(folder: Path) -> None:
         boxes = client.upload_annotations(scratch).name
         job = client.train(config=CONFIG, name="kept", steps=32, annotations=boxes).name
         client.wait(job)
+        # Only a job that has not succeeded keeps checkpoints.
+        stopped = client.train(config=CONFIG, steps=16_000, annotations=boxes).name
+        for news in client.watch_job(stopped):
+            if news.progress.stage == "training" and news.progress.done >= 48:
+                client.cancel_job(stopped)
+        graph = Path(scratch) / "kept.onnx"
+        graph.write_bytes(client.download_model("kept"))
+        client.delete_model(f"kept@{client.upload_model(graph, 'kept').version}")
 
         states = folder / "states.csv"
         states.write_text(
             "".join((SAMPLES / "mountaincar-ppo.csv").read_text().splitlines(True)[:201])
         )
         spec = client.store_predicates(SAMPLES / "mountaincar.yaml", "hills").name
-        summary = client.summarize(states, predicates=spec, nodes=3)
+        trace = client.upload_trace(states, request_id="kept")
+        summary = client.summarize(trace, predicates=spec, nodes=3)
         expected = {
             "training_job": job,
+            "stopped_job": stopped,
+            "stopped_steps": int(client.curve(stopped).splitlines()[-1].split(b",")[0]),
+            "deleted_version": 2,
+            "request_id": "kept",
             "annotation_set": boxes,
             "logits": client.explain("kept", frame).logits.tolist(),
             "summary": summary.name,

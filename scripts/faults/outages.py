@@ -8,11 +8,14 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import grpc
 from redis import Redis
 from rig import Rig, eventually, refused
 from work import TRACE, Streams, frames, model_file
 
 import policylens
+from policylens.v1.summarizer_pb2 import GetTraceRequest
+from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
 
 
 def redis_stopped_and_wiped(rig: Rig) -> str:
@@ -121,10 +124,13 @@ def store_unreachable(rig: Rig) -> str:
     client = rig.serve("inference", "summarizer").client
     trace = client.upload_trace(TRACE).name
 
+    # The SDK would try again until its own timeout, and hide how soon the server answers.
+    plain = SummarizerServiceStub(rig.enter_context(grpc.insecure_channel(client.address)))
+
     def seconds_to_refuse(_: object = None) -> float:
         started = time.monotonic()
-        with refused("UNAVAILABLE", "the store"):
-            client.get_trace(trace)
+        error = plain.GetTrace.future(GetTraceRequest(name=trace)).exception()
+        assert error.code().name == "UNAVAILABLE" and "the store" in error.details(), error
         return time.monotonic() - started
 
     def answers() -> bool:

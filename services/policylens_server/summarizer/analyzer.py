@@ -18,7 +18,8 @@ from policylens_server.child import (
 )
 from policylens_server.errors import LimitError
 from policylens_server.scratch import needing_room, scratch_folder
-from policylens_server.summarizer.library import STEPS, Library
+from policylens_server.storage.traces import STEPS
+from policylens_server.summarizer.library import Library
 from policylens_server.traces import stored
 from policylens_server.traces.trace import Trace
 

@@ -11,21 +11,27 @@ from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
 from policylens_server.caps.locate import check_summary
 from policylens_server.caps.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from policylens_server.rpc.trace_input import columns_of
 from policylens_server.scratch import needing_room, scratch_folder
-from policylens_server.storage.collection import Collection
+from policylens_server.storage.collection import Collection, checksum
 from policylens_server.storage.pages import MAX_PAGE_BYTES, page
 from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
-from policylens_server.storage.traces import MAX_DISPLAY_NAME, describe_trace
+from policylens_server.storage.traces import (
+    MAX_DISPLAY_NAME,
+    STEPS,
+    describe_trace,
+    trace_collection,
+)
 from policylens_server.traces import stored
-from policylens_server.traces.read import Columns, convert_trace
+from policylens_server.traces.read import convert_trace
 
-STEPS, SUMMARY, REQUEST_ID = "steps.npz", "summary.pb", "request_id"
+SUMMARY, REQUEST_ID = "summary.pb", "request_id"
 
 
 class Library:
     def __init__(self, store: Store) -> None:
-        self.traces = Collection(store, "traces", "trace", api.Trace)
+        self.traces = trace_collection(store)
         self.specs = Collection(store, "predicateSpecs", "predicate spec", PredicateSpec)
         self.summaries = Collection(store, "summaries", "summary", Summary)
         self.diagnoses = Collection(store, "diagnoses", "diagnosis", Diagnosis)
@@ -33,7 +39,7 @@ class Library:
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         with needing_room("keep the trace"), scratch_folder() as folder:
             steps = folder / STEPS
-            convert_trace(path, request.filename, _columns(request.columns), steps)
+            convert_trace(path, request.filename, columns_of(request.columns), steps)
             resource = describe_trace(
                 stored.load(steps, outline=True), PurePosixPath(request.filename).name
             )
@@ -42,8 +48,10 @@ class Library:
                 self.traces.download(identifier, STEPS, folder / "earlier")
                 return stored.same_steps(steps, folder / "earlier")
 
+            # By the file, since a later release may store the same file differently.
+            asked = checksum(path).encode() + request.columns.SerializeToString(deterministic=True)
             return self.traces.add(
-                resource, {STEPS: steps}, request.request_id, is_retry_of=has_the_same_steps
+                resource, {STEPS: steps}, request.request_id, asked, is_retry_of=has_the_same_steps
             )
 
     def trace(self, name: str) -> api.Trace:
@@ -128,10 +136,3 @@ class Library:
 def check_display_name(name: str) -> None:
     if len(name) > MAX_DISPLAY_NAME:
         raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
-
-
-def _columns(message: api.TraceColumns) -> Columns:
-    given = {field.name: value for field, value in message.ListFields()}
-    lists = {name: tuple(v) for name, v in given.items() if not isinstance(v, str | int)}
-    given.update(lists)
-    return Columns(**given)
