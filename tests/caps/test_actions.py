@@ -59,6 +59,14 @@ def test_a_part_that_is_not_there_is_refused_with_those_that_are():
         summarize(SHOOTER, spec, options=SummaryOptions(part="jump"))
 
 
+def test_merging_actions_does_not_make_a_greedy_agent_seem_random():
+    chances = np.where(X[:, None] > 0, [0.4, 0.3, 0.3], [0.1, 0.5, 0.4])
+    chances[0] = 0, 0, 1
+    trace = make_trace({"x": X}, chances.argmax(axis=1), probabilities=chances)
+    summary = summarize(trace, make_spec(actions={0: "stay", 1: "go", 2: "go"}))
+    assert summary.fidelity.likeliest_action == 1
+
+
 def test_the_error_of_an_amount_is_in_its_own_units():
     steps = np.select([X < -0.4, X < 0.2], [-20.0, 0.0], 10.0)
     trace = with_amounts(X, torque=steps + np.resize([-1, 0, 1], len(X)), other=Y)

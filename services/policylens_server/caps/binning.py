@@ -128,7 +128,7 @@ def bin_steps(
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         if measure := measures.get(index):  # these read well without a spec
             price = PRICE_PER_DIGIT * (1 if measure.kind == "count" else 3)
-            price += PRICE_OF_PROXY * measure.is_indirect(states)
+            price += PRICE_OF_PROXY * (measure.is_obscure or measure.is_indirect(states))
             cuts = measure.rounded(prices)
             prices = {cut: price * (0.5 if abs(cut) < 1e-9 else 1) for cut in sorted(cuts)}
         prices |= dict.fromkeys(spoken[index], 0.0)

@@ -18,7 +18,7 @@ _OFFSETS = {"dx": ("left of", "right of"), "dy": ("above", "below")}
 _MOTIONS = {
     "vx": ("moving left", "moving right"),
     "vy": ("moving up", "moving down"),
-    "approach": ("moving away from {origin}", "moving towards {origin}"),
+    "approach": ("moving away", "moving closer"),
 }
 _PLACES = {"x": "from the left", "y": "from the top"}
 
@@ -36,6 +36,11 @@ class SceneMeasure:
         """The offset of what stays put, such as a gauge, tells only where the anchor is."""
         moving = np.abs(states[:, self.motion]).max(axis=1) >= 1
         return self.kind != "count" and bool(moving.mean() < 0.1)
+
+    @property
+    def is_obscure(self) -> bool:
+        """A speed towards the anchor is harder to picture than one along the screen."""
+        return self.kind == "approach"
 
     def rounded(self, cuts: Iterable[float]) -> set[float]:
         """Cuts at whole pixels, or half pixels a step, placed so that "over" is exact."""
@@ -71,7 +76,7 @@ class SceneMeasure:
 
     def _phrase(self, positive: bool, amount: str, link: str = "") -> str:
         if self.kind in _MOTIONS:
-            heading = _MOTIONS[self.kind][positive].format(origin=self.origin)
+            heading = _MOTIONS[self.kind][positive]
             return f"{heading} {link} {amount}" if amount else heading
         if self.kind in _PLACES:
             return f"{amount} px {_PLACES[self.kind]}"

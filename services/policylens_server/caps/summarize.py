@@ -88,6 +88,7 @@ def summarize(
 ) -> pb.Summary:
     spec = spec or pb.PredicateSpec()
     groups = check_request(trace.features, len(trace.actions), spec, options)
+    greedy = _is_greedy(holdout or trace)
     tested = one_part(name_actions(align(holdout, trace), spec), options.part) if holdout else None
     holdout = one_part(name_actions(holdout, spec), options.part) if holdout else None
     trace = one_part(_prepare(trace, spec, options.discount), options.part)
@@ -151,11 +152,17 @@ def summarize(
     guessed = holdout or trace
     if guessed.probabilities is not None:
         hits = guessed.probabilities.argmax(axis=1) == guessed.actions
-        summary.fidelity.likeliest_action = hits.mean()
+        summary.fidelity.likeliest_action = 1 if greedy else hits.mean()
     summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
     if tested and np.array_equal(tested.states, trace.states):
         summary.notes.append("The second trace has the very same states, so it shows nothing new.")
     return summary
+
+
+def _is_greedy(trace: Trace) -> bool:
+    """Asked before actions are merged, since the likeliest group may not hold the likeliest one."""
+    chances = trace.probabilities
+    return chances is not None and bool((chances.argmax(axis=1) == trace.actions).all())
 
 
 def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
