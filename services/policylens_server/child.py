@@ -16,6 +16,7 @@ from pathlib import Path
 
 from policylens_server import errors
 from policylens_server.cancellation import check_cancelled
+from policylens_server.machine import container_bytes
 from policylens_server.scratch import needing_room, scratch_folder
 
 # The two processes talk through these files, since libraries may print.
@@ -57,6 +58,8 @@ def call_in_child(
     gets what the function passes to `report_progress`. A job takes no place: the number of workers
     already bounds jobs, and a long one would keep uploads waiting.
     """
+    # Kubernetes kills every process of a container that passes its limit.
+    memory = min(memory, container_bytes() * 3 // 4)
     with (
         nullcontext() if progress else _place(),
         needing_room("start a child process"),

@@ -13,7 +13,7 @@ from harness import eventually, refused
 from store.children import crash, fill_memory, never_end
 
 from policylens.v1.jobs_pb2 import Job
-from policylens_server import child
+from policylens_server import child, machine
 from policylens_server.cancellation import check_cancelled
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.records import Jobs, has_ended
@@ -117,9 +117,18 @@ def test_a_child_reports_progress_and_is_killed_when_its_job_is_cancelled(client
     eventually(lambda: not process.exists())
 
 
-@pytest.mark.parametrize(("function", "cause"), [(fill_memory, "of memory"), (crash, "stopped")])
-def test_a_child_that_fails_takes_only_its_job_down(client, trace, in_child, function, cause):
-    in_child(function)
-    with refused("RESOURCE_EXHAUSTED", cause):
+def test_a_child_that_crashes_takes_only_its_job_down(client, trace, in_child):
+    in_child(crash)
+    with refused("RESOURCE_EXHAUSTED", "stopped"):
         client.summarize(trace())
     assert client.list_jobs()
+
+
+def test_a_child_leaves_the_server_room_in_a_small_container(
+    client, trace, in_child, tmp_path, monkeypatch
+):
+    (tmp_path / "memory.max").write_text("2000000000\n")
+    monkeypatch.setattr(machine, "CGROUP_LIMITS", [tmp_path / "memory.max"])
+    in_child(fill_memory)
+    with refused("RESOURCE_EXHAUSTED", "more than 1,500,000,000 bytes of memory"):
+        client.summarize(trace())

@@ -3,21 +3,17 @@
 The estimate counts only the large arrays, so a real run needs somewhat more.
 """
 
-import os
-from contextlib import suppress
-from pathlib import Path
-
 from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
 from policylens_server.configs.schema import GameConfig
 from policylens_server.errors import LimitError
+from policylens_server.machine import container_bytes, machine_bytes
 from policylens_server.models.contract import grid_of
 from policylens_server.settings import Settings
 
 PROCESS_BYTES = 300 * 2**20  # Python, torch and the networks
 GAME_BYTES = 2 * 2**20  # an emulator, and its frames
 FLOAT = 4
-CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def check_memory(
@@ -47,18 +43,6 @@ def training_bytes(config: GameConfig, grid: Grid) -> int:
         total += 2 * steps * observation  # a rollout is gathered, and then stacked
         total += min(steps // config.ppo.minibatches, largest_batch) * activations
     return total
-
-
-def machine_bytes() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
-def container_bytes() -> int:
-    """The machine's memory, or the limit of this process's container if that is lower."""
-    for path in CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # without a limit, it holds `max`
-            return min(machine_bytes(), int(Path(path).read_text()))
-    return machine_bytes()
 
 
 def _per_step(config: GameConfig, grid: Grid) -> tuple[int, int, int]:
