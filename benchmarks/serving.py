@@ -4,6 +4,7 @@
 
 With `--peers`, MLServer and Triton take part; each is installed into a venv of its own in DIR.
 Every stream sends its next frame when it has the last one's answer, with all of its explanation.
+Each figure is the median of five rounds, and frames/s also has their least and most.
 """
 
 import argparse
@@ -38,6 +39,7 @@ from policylens_server.runtime.sessions import Runtime
 
 HERE = Path(__file__).parent / "peers"
 STREAMS = (1, 8, 64)
+ROUNDS = 5
 PEERS = {"MLServer": "mlserver", "Triton": "nvidia-pytriton"}
 BATCHING = ((1, 0), (8, 500), (32, 2000))  # the largest batch, and microseconds to wait for it
 Ask = Callable[[Pixels, Pixels], Awaitable[object]]  # from the frame before, and this one
@@ -121,7 +123,7 @@ async def load(
     frames: list[Pixels],
     streams: int,
     seconds: float,
-) -> Result:
+) -> list[Result]:
     def cpu_seconds() -> float:
         family = [server, *server.children(recursive=True)]
         return sum(sum(process.cpu_times()[:2]) for process in family)
@@ -136,12 +138,15 @@ async def load(
 
     async with opener(address, streams) as asks:
         games = [(ask, count(31 * number)) for number, ask in enumerate(asks)]
-        for span in (seconds / 4, seconds):  # the first round warms up
+        results = []
+        for span in [seconds] * (1 + ROUNDS):
             began, spent = time.perf_counter(), cpu_seconds()
             followed = await asyncio.gather(*(follow(*game, began + span) for game in games))
-        waits, elapsed = np.concatenate(followed), time.perf_counter() - began
-        p50, p99 = 1000 * np.percentile(waits, (50, 99))
-        return len(waits) / elapsed, p50, p99, 1000 * (cpu_seconds() - spent) / len(waits)
+            waits, elapsed = np.concatenate(followed), time.perf_counter() - began
+            p50, p99 = 1000 * np.percentile(waits, (50, 99))
+            cost = 1000 * (cpu_seconds() - spent) / len(waits)
+            results.append((len(waits) / elapsed, p50, p99, cost))
+        return results[1:]  # the first round warms up
 
 
 def in_process(engine: Engine, frames: list[Pixels], streams: int, seconds: float) -> Result:
@@ -212,28 +217,27 @@ def record(name: str) -> tuple[Model, bytes, list[Pixels]]:
         return model, client.download_model(name), frames
 
 
-def show(name: str, streams: int, result: Result) -> None:
-    print(
-        f"| {name} | {streams} |" + " {:,.0f} | {:.2f} | {:.2f} | {:.3f} |".format(*result),
-        flush=True,
-    )
+def show(name: str, streams: int, rounds: list[Result]) -> None:
+    rates, (rate, p50, p99, cost) = [one[0] for one in rounds], np.median(rounds, axis=0)
+    spread = f"{rate:,.0f} ({min(rates):,.0f}–{max(rates):,.0f})"
+    print(f"| {name} | {streams} | {spread} | {p50:.2f} | {p99:.2f} | {cost:.3f} |", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="pong")
+    parser.add_argument("--model", default="pong@1")
     parser.add_argument("--peers", type=Path, metavar="DIR")
-    parser.add_argument("--seconds", type=float, default=3)
+    parser.add_argument("--seconds", type=float, default=2, help="of a round")
     options = parser.parse_args()
     model, graph, frames = record(options.model)
     runner = asyncio.Runner()  # one loop, since gRPC goes on sending events to a closed one
 
-    def measure(opener: Opener, address: str, server: psutil.Process) -> list[Result]:
+    def measure(opener: Opener, address: str, server: psutil.Process) -> list[list[Result]]:
         return [
             runner.run(load(opener, address, server, frames, n, options.seconds)) for n in STREAMS
         ]
 
-    def show_all(name: str, results: list[Result]) -> None:
+    def show_all(name: str, results: list[list[Result]]) -> None:
         for streams, result in zip(STREAMS, results, strict=True):
             show(name, streams, result)
 
@@ -253,7 +257,8 @@ def main() -> None:
         ("In process, changed patches", open_sct),
     ):
         engine = kind(model, graph, Runtime())
-        show_all(name, [in_process(engine, frames, n, options.seconds / 2) for n in STREAMS])
+        rounds = [options.seconds / 2] * ROUNDS
+        show_all(name, [[in_process(engine, frames, n, s) for s in rounds] for n in STREAMS])
 
     with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
         Path(file.name).write_bytes(graph)
@@ -264,7 +269,7 @@ def main() -> None:
                 with started(command, partial(model_ready, "agent")) as peer:
                     tried.append([(r, batch) for r in measure(kserve_calls, *peer)])
             for streams, results in zip(STREAMS, zip(*tried, strict=True), strict=True):
-                best, batch = max(results)
+                best, batch = max(results, key=lambda one: np.median(one[0], axis=0)[0])
                 show(f"{name}, batches of {batch}", streams, best)
 
     print(f"\nOne stream through the blocking client: median {round_trip:.2f} ms")

@@ -13,6 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -26,14 +27,20 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import policylens
 from policylens.atari import find_game
 from policylens.v1.jobs_pb2 import Progress
-from policylens_server.configs.library import built_in, check_config, config_text
+from policylens.v1.models_pb2 import Model
+from policylens_server.configs.library import built_in, check_config, config_text, parse_config
+from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector, resolve
 from policylens_server.envs.vector import VectorEnv
+from policylens_server.models.contract import CONFIG
+from policylens_server.models.registry import BUNDLED
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.store import Store
 
 CORES = sorted(os.sched_getaffinity(0))
-SECONDS = 10  # over which a speed is measured
+ROUNDS, SECONDS = 5, 8  # a speed is the median of so many rounds, each at least so long
 GOAL, RACE_STEPS = 15, 1_500_000
 CLEAN_RL = {
     "environments": 8,
@@ -56,9 +63,9 @@ RUNS = {  # as changes to Pong's config
 }
 
 
-def updates(changes: dict) -> Iterator[tuple[float, Progress]]:
+def updates(base: GameConfig, changes: dict) -> Iterator[tuple[float, Progress]]:
     """Each PPO update of a run, with the seconds since its request."""
-    settings = built_in("pong").model_dump() | {"steps": RACE_STEPS}
+    settings = base.model_dump() | {"steps": RACE_STEPS}
     for name, change in changes.items():
         settings[name] = settings[name] | change if isinstance(change, dict) else change
     config = check_config(settings)
@@ -75,53 +82,64 @@ def updates(changes: dict) -> Iterator[tuple[float, Progress]]:
     raise SystemExit(job.error.message or "the run ended too soon to be measured")
 
 
-def speed(changes: dict) -> tuple[float, float]:
+def rate(progress: Iterator[tuple[float, int]]) -> str:
+    """Steps/s with its least and most, from the seconds and the steps so far."""
+    (began, first), rates = next(progress), []
+    for _ in range(ROUNDS):
+        now, last = next(point for point in progress if point[0] > began + SECONDS)
+        rates.append((last - first) / (now - began))
+        began, first = now, last
+    return "{:,.1f} ({:,.1f}–{:,.1f})".format(*np.percentile(rates, (50, 0, 100)))
+
+
+def speed(changes: dict) -> tuple[str, float]:
     """Steps/s once under way, and the most memory that a trainer held, in MB."""
-    with closing(updates(changes)) as run:
-        began, first = next(run)
-        now, last = next(update for update in run if update[0] > began + SECONDS)
+    with closing(updates(built_in("pong"), changes)) as run:
+        measured = rate((seconds, progress.done) for seconds, progress in run)
         statuses = [Path(f"/proc/{p.pid}/status").read_text() for p in psutil.Process().children()]
     peak = max(int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) for status in statuses)
-    return (last.done - first.done) / (now - began), peak * 1024 / 1e6
+    return measured, peak * 1024 / 1e6
 
 
-def emulator() -> float:
+def emulator() -> Iterator[tuple[float, int]]:
     pong = find_game("pong")
     envs = VectorEnv(make_vector(pong, 32), resolve(pong.id).grid(), seed=0)
     rng = np.random.default_rng(0)
-    began, steps = time.perf_counter(), 0
-    while time.perf_counter() < began + SECONDS:
-        steps += len(envs.step(rng.integers(6, size=32)).rewards)
-    return steps / (time.perf_counter() - began)
+    for steps in count(step=32):
+        yield time.perf_counter(), steps
+        envs.step(envs.random_actions(rng))
 
 
-def stable_baselines() -> float:
+def stable_baselines() -> Iterator[tuple[float, int]]:
     """With the Atari settings of its RL Zoo."""
     torch.set_num_threads(1)
     games = VecFrameStack(make_atari_env("PongNoFrameskip-v4", n_envs=8, seed=0), 4)
     agent = PPO("CnnPolicy", games, 2.5e-4, n_steps=128, batch_size=256, n_epochs=4, clip_range=0.1)
-    agent.learn(1024)
-    began = time.perf_counter()
-    agent.learn(2048, reset_num_timesteps=False)
-    return 2048 / (time.perf_counter() - began)
+    while True:
+        agent.learn(1024, reset_num_timesteps=False)
+        yield time.perf_counter(), agent.num_timesteps
 
 
 def show_speeds(names: list[str]) -> None:
     os.sched_setaffinity(0, CORES[:1])
     print("| | Steps/s | Memory, MB |\n|---|--:|--:|")
-    print(f"| The emulator alone | {emulator():,.0f} | |", flush=True)
+    print(f"| The emulator alone | {rate(emulator())} | |", flush=True)
     for name in names:
-        print("| {} | {:,.1f} | {:,.0f} |".format(name, *speed(RUNS[name])), flush=True)
+        print("| {} | {} | {:,.0f} |".format(name, *speed(RUNS[name])), flush=True)
     os.sched_setaffinity(0, CORES[:1])
-    print(f"| Stable-Baselines3's PPO | {stable_baselines():,.0f} | |")
+    print(f"| Stable-Baselines3's PPO | {rate(stable_baselines())} | |")
 
 
 def show_race(names: list[str]) -> None:
-    """The first run goes on until GOAL or RACE_STEPS. The others have as long at most."""
+    """The first run goes on until GOAL or RACE_STEPS. The others have as long at most.
+
+    All start from the config of `pong@1`.
+    """
     print("| | Seconds | Steps | Return |\n|---|--:|--:|--:|")
-    allowed = np.inf
+    bundled = Collection(Store(BUNDLED), "models", "model", Model)
+    base, allowed = parse_config(bundled.read("pong@1", CONFIG).decode()), np.inf
     for name in names:
-        with closing(updates(RUNS[name])) as run:
+        with closing(updates(base, RUNS[name])) as run:
             seconds, progress = next(
                 (seconds, progress)
                 for seconds, progress in run

@@ -18,7 +18,7 @@ CODES: dict[type[Exception], int] = {
     errors.UnauthenticatedError: code_pb2.UNAUTHENTICATED,
     errors.PermissionDeniedError: code_pb2.PERMISSION_DENIED,
 }
-MAX_MESSAGE_BYTES = 1500  # a status travels twice, escaped, in trailers of at most 8 kB
+MAX_MESSAGE_BYTES = 1500  # gRPC puts it twice, escaped, in trailers that can hold 8 kB
 
 
 def status_of(error: BaseException) -> status_pb2.Status:

@@ -64,6 +64,15 @@ def test_fidelity_is_held_out():
     assert summary.fidelity.graph < 0.58
 
 
+def test_whole_episodes_are_held_out():
+    # Each episode has a mark and an action of its own, so only its own steps could give it away.
+    marks, actions = np.arange(24).repeat(20), (np.arange(24) % 2).repeat(20)
+    trace = make_trace({"mark": marks}, actions, length=20)
+    summary = summarize(trace, options=SummaryOptions(POLICY_TREE, nodes=30))
+    assert (locate(summary, trace.states)[1] == actions).mean() > 0.9
+    assert summary.fidelity.graph < 0.6
+
+
 def test_a_second_trace_is_measured_as_locate_would_and_never_shapes_the_graph():
     trace, other = corner_trace(), corner_trace(1)
     other = make_trace(dict(zip(["y", "x", "noise"], other.states.T, strict=True)), [7, 2] * 500)

@@ -46,6 +46,7 @@ def test_ppo_clips_a_gain_but_not_a_loss():
     assert float(losses.entropy) == approx(0.5623, abs=1e-4)
     assert float(losses.approx_kl) == approx(0.5 - math.log(1.5))
     assert float(losses.clip_fraction) == 1
+    assert float(losses.total(entropy_bonus=0.1)) == approx(0.15 + 0.5 * 2 - 0.05623, abs=1e-5)
 
 
 def test_explained_variance_is_the_share_of_the_returns_variance_that_values_take_away():

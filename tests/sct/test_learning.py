@@ -1,5 +1,6 @@
 """Training learns, on a toy game."""
 
+import itertools
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,7 @@ import pytest
 import safetensors.torch
 import torch
 from pytest import approx
-from toy import toy_run, trained
+from toy import Chase, toy_run, trained
 
 from policylens_server.sct.learning.export import own_play
 
@@ -51,6 +52,16 @@ def test_the_critic_sees_past_the_time_limit():
     value.weight.data.zero_(), value.bias.data.fill_(6)
     batch, _ = run.collector.collect(discount=0.5)
     assert set(batch.returns.tolist()) == {0 + 0.5 * 6, 1 + 0.5 * 6}
+
+
+def test_the_critic_does_not_see_past_a_lost_life(monkeypatch):
+    lives, step = itertools.count(0, -1), Chase.step
+    monkeypatch.setattr(
+        Chase, "step", lambda *given: (*step(*given)[:4], {"lives": next(lives) - 1})
+    )
+    run = trained(toy_run(time_limit=99, guidance={"warm_up": 1}), updates=0)
+    returns = run.collector.collect(discount=0.5)[0].returns
+    assert set(returns.round(decimals=4).tolist()) == {0, 1}  # each step's own reward, and no more
 
 
 def test_a_time_limit_is_bootstrapped_from_the_last_frame_and_not_the_next_games_first(expert):

@@ -10,7 +10,8 @@ from footage import BUNDLE, footage
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import AlreadyExistsError, NotFoundError, PreconditionError
 from policylens_server.models import registry
-from policylens_server.models.registry import GRAPH, ModelRegistry, key_of
+from policylens_server.models.contract import GRAPH
+from policylens_server.models.registry import ModelRegistry, key_of
 from policylens_server.storage.collection import Collection, checksum
 from policylens_server.storage.store import Store
 

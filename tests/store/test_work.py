@@ -39,6 +39,15 @@ def run_jobs(folder, runner, earlier, later=0):
     return asyncio.run(main())
 
 
+def test_only_one_worker_gets_each_attempt_at_a_job(tmp_path):
+    async def claims():
+        first, second = (Jobs(Store(tmp_path), Broker(), Settings()) for _ in range(2))
+        job = first.collection.id(first.submit(Job.KIND_SUMMARY, "contested", Empty()).name)
+        return [first.claim(job, 1), second.claim(job, 1), second.claim(job, 2)]
+
+    assert asyncio.run(claims()) == [True, False, True]
+
+
 def test_jobs_run_oldest_first_even_if_the_queue_has_lost_them(tmp_path):
     order = []
 

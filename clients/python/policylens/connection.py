@@ -18,9 +18,9 @@ CHUNK_BYTES = 2**20
 OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a DNS name
-    ("grpc.use_local_subchannel_pool", 1),  # or a new client inherits an old one's failures
+    ("grpc.use_local_subchannel_pool", 1),  # a shared pool would pass on an old client's failures
     ("grpc.dns_min_time_between_resolutions_ms", 5000),
-    ("grpc.max_reconnect_backoff_ms", 5000),  # the default leaves a restarted server for 2 minutes
+    ("grpc.max_reconnect_backoff_ms", 5000),  # by default, reconnecting can wait 2 minutes
     *PATIENCE,
 ]
 _ANSWERS_EACH_REQUEST = "/policylens.v1.InferenceService/Stream"

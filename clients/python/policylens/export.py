@@ -64,7 +64,7 @@ def _export(module: nn.Module, inputs: Sequence[Tensor], expected: NDArray[Any])
     outputs = ["scores", *["value"] * extra, *(f"next_{name}" for name in states)]
     file = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # of its own future and of tracing, which the check covers
+        warnings.simplefilter("ignore")  # it warns that it is deprecated, and of tracing
         # The tracing exporter takes a fraction of a second, and follows any Python control flow.
         torch.onnx.export(
             module,

@@ -80,7 +80,7 @@ class InferenceCalls(ModelCalls):
     ) -> list[Explanation]:
         """A decision for each frame or state of a recorded game, as a stream would give it."""
         found = self.get_model(model)
-        if found.imported.recurrent:  # it remembers more than a batch can lead in with
+        if found.imported.recurrent:  # its state must carry over from the first frame
             with self.stream(pinned(found), **options) as stream:
                 return [stream.explain(frame) for frame in frames]
         explanations: list[Explanation] = []

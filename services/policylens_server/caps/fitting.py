@@ -18,7 +18,7 @@ from policylens_server.traces.trace import Trace
 
 Method: TypeAlias = pb.SummaryMethod.ValueType
 
-MOST_STEPS = 20_000  # the cuts of so small a tree move no further with more
+MOST_STEPS = 20_000  # more steps would not move the cuts of so small a tree
 MOST_COLUMNS = 24
 MOST_ACTIONS = 18
 SMALLEST_NODE = 0.005  # of the steps

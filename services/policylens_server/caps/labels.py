@@ -98,7 +98,7 @@ class Labeller:
         chosen = [clause for bit, clause in enumerate(candidates) if best >> bit & 1] or exact
         scale = self.vocabulary.scale
         if all(isinstance(c.test, Range) and not scale(c.topic).plain for c in chosen):
-            # Numbers alone mean little to someone who gave words for them.
+            # A user who wrote predicates expects their words, not bare numbers.
             topics = {clause.topic for clause in chosen}
             fitting = (c for c in offers if c.narrows and c.topic in topics)
             chosen = [*chosen, *[c for c in fitting if c.test(self.states)[members].all()][:1]]

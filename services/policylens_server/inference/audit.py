@@ -15,8 +15,8 @@ from policylens_server.explain.audit import saliency
 from policylens_server.explain.audit.cases import Case, own_play, still_case
 from policylens_server.explain.audit.report import JACOBIAN, Audit
 from policylens_server.inference.replies import Replier
-from policylens_server.models.contract import reads_frames
-from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
+from policylens_server.models.contract import CONFIG, WEIGHTS, reads_frames
+from policylens_server.models.registry import key_of
 from policylens_server.render.audit_figure import audit_figure
 from policylens_server.rpc.host import Host
 from policylens_server.runtime.engine import Engine

@@ -52,7 +52,7 @@ def episode_page(
         text: index for index, text in enumerate(dict.fromkeys(m.sentence for m in moments))
     }
     summaries = [header.summary, *header.other_summaries]
-    # A fall in value that a reward pays for is no setback.
+    # Value drops when an expected reward is collected, which is not a setback.
     setbacks = [after.value - now.value + np.sign(now.reward) for now, after in pairwise(moments)]
     return render_template(
         "episode.html",

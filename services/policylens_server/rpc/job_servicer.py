@@ -45,7 +45,7 @@ class JobServicer(JobServiceServicer):
                 if self.stopping.is_set():  # a job can outlast any grace period
                     raise UnavailableError("this server is stopping; the job goes on without it")
                 try:
-                    # After this much silence, the store has caught up with the last notice.
+                    # With no notice for this long, read the store, which is up to date by then.
                     async with asyncio.timeout(1.5 * HEARTBEAT_SECONDS):
                         latest = api.Job.FromString(await news.get())
                 except TimeoutError:
@@ -64,7 +64,7 @@ class JobServicer(JobServiceServicer):
     def _allowed(self, name: str) -> str:
         """The job's id."""
         identifier, caller = self.jobs.collection.id(name), CALLER.get()
-        if not caller.may(ADMIN):  # who can delete even a job too damaged to have a kind
+        if not caller.may(ADMIN):  # an admin skips this, and so can delete a damaged job
             caller.require(_scope(self.jobs.collection.get(identifier)))
         return identifier
 

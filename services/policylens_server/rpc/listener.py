@@ -21,7 +21,7 @@ from policylens_server.settings import Settings
 
 log = logging.getLogger(__name__)
 EXCLUSIVE = ("grpc.so_reuseport", 0)  # or two servers would share a port in silence
-PING_SECONDS = 60  # finds the callers that have vanished, whose streams would stay open for ever
+PING_SECONDS = 60  # without pings, the stream of a caller that vanished would stay open
 # By default, gRPC hangs up on a client that pings more often than every five minutes.
 ACCEPT_PINGS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),

@@ -9,7 +9,8 @@ from google.protobuf.empty_pb2 import Empty
 from policylens.v1 import models_pb2 as api
 from policylens.v1.models_pb2_grpc import ModelServiceServicer
 from policylens_server.child import MAX_CHILDREN
-from policylens_server.models.registry import GRAPH, ModelRegistry
+from policylens_server.models.contract import GRAPH
+from policylens_server.models.registry import ModelRegistry
 from policylens_server.models.upload import MAX_MODEL_BYTES, check_model
 from policylens_server.rpc.transfer import chunks, receive
 from policylens_server.storage.collection import check_id

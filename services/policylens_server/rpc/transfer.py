@@ -45,7 +45,7 @@ async def receive(
         with needing_room("keep the upload"):
             path = stack.enter_context(scratch_folder()) / "upload"
             file = stack.enter_context(path.open("wb"))
-            stack.callback(file.raw.close)  # or closing would try again to write what did not fit
+            stack.callback(file.raw.close)  # so that a full disk does not fail again on closing
             file.write(first.chunk)
             while (
                 file.tell() <= first.size_bytes and (part := await next_message(parts)) is not None

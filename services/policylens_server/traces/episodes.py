@@ -24,7 +24,7 @@ def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.
         steps = _steps(table, counter)
         by_step = np.lexsort((steps, groups))
         repeats = (np.diff(groups[by_step]) == 0) & (np.diff(steps[by_step]) == 0)
-        if not repeats.any():  # else counting starts again, and only the rows' order tells where
+        if not repeats.any():  # if not, the count restarts, and the rows' order shows where
             order = by_step
 
     def flag(role: str) -> NDArray[np.bool_]:
@@ -50,7 +50,7 @@ def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.
         ends[:-1] |= _breaks(table, layout, counter, steps[order], order, ends)
 
     endings = np.where(ends, Ending.TRUNCATED, Ending.CONTINUES).astype(np.int8)
-    endings[terminated] = Ending.TERMINATED  # a true end on the last allowed step is a true end
+    endings[terminated] = Ending.TERMINATED  # termination wins where both are flagged
     return order, endings
 
 

@@ -48,7 +48,7 @@ def _ask(path: Path, filename: str, out: Path, **wanted: Any) -> None:
         call_in_child(
             f"{__name__}:_answer",
             request.encode(),
-            seconds=10 * seconds,  # the bound where the system offers none on processor time
+            seconds=10 * seconds,  # for systems that cannot limit processor time
             cpu_seconds=seconds,
             memory=limits.MAX_READER_BYTES,
         )

@@ -11,7 +11,7 @@ from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import CorruptDataError, NotFoundError, PreconditionError
 from policylens_server.jobs.records import Jobs
-from policylens_server.models.registry import CURVE
+from policylens_server.models.contract import CURVE
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 from policylens_server.training import curves

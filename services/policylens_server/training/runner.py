@@ -18,8 +18,7 @@ from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.worker import Attempt
-from policylens_server.models.contract import grid_of
-from policylens_server.models.registry import CONFIG, CURVE, GRAPH, WEIGHTS
+from policylens_server.models.contract import CONFIG, CURVE, GRAPH, WEIGHTS, grid_of
 from policylens_server.rpc.host import Host
 from policylens_server.scratch import scratch_folder
 from policylens_server.storage.annotation_sets import AnnotationSets

@@ -17,7 +17,7 @@ from policylens_server.child import MAX_CHILDREN
 from policylens_server.concepts.coco import read_coco
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError, PreconditionError
-from policylens_server.models.registry import CURVE
+from policylens_server.models.contract import CURVE
 from policylens_server.models.upload import MAX_MODEL_BYTES
 from policylens_server.render.curve import curve_events, curve_svg, curve_text
 from policylens_server.rpc.host import Host

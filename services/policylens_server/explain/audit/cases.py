@@ -13,7 +13,7 @@ from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import Engine, Memory, Turn
 from policylens_server.runtime.screen import Screen, screens_of
 
-GAP = 37  # steps between cases; a prime, so as not to keep time with a game's own rhythms
+GAP = 37  # steps between cases; a prime, so that cases do not fall in step with a game's cycles
 
 
 @dataclass

@@ -32,7 +32,7 @@ class GuiderTrainer:
         jitter = -(side // 2), side // 2 + 1
         for done in range(batches):
             frame, top, left = self.corners(*self.sample(interest))
-            # Windows off the grid show each sprite in many more positions than the frames do.
+            # Shifting each window at random shows a sprite in many more positions.
             top, left = (
                 np.clip(start + self.rng.integers(*jitter, len(start)), 0, length - side)
                 for start, length in zip((top, left), frames.shape[1:3], strict=True)

@@ -50,7 +50,7 @@ class Guider(nn.Module):
         )
         planes = contrast(pixels, self.background[lines])
         inside = slice(MARGIN, -MARGIN)
-        # A position is learnt from few pixels, so it is scaled up to keep pace with the weights.
+        # Few pixels train each position's embedding, so it is scaled up to learn faster.
         line, column = 5 * self.line(lines[:, inside]), 5 * self.column(columns[:, inside])
         with mixed_precision(self, planes.device):
             near = self.look(planes.contiguous(memory_format=torch.channels_last)).relu()
