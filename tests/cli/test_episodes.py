@@ -47,3 +47,15 @@ def test_the_graph_has_frames_from_every_game(client, recording):
     page = report.with_name("graph.html").read_text()
     pictures = json.loads(re.search(r'id="pictures"[^>]*>(.*?)</script>', page)[1])
     assert {int(row) // 40 for row in pictures} == {0, 1, 2}
+
+
+def test_states_without_lives_can_still_be_located_and_compared(client, recording, tmp_path):
+    rows, bare = rows_of(recording.trace), tmp_path / "bare.csv"
+    with bare.open("w", newline="") as file:
+        names = [name for name in rows[0] if name != "lives"]
+        writer = csv.DictWriter(file, names, extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+    summary = client.summarize(recording.trace, nodes=3)
+    assert client.locate(summary, bare) == client.locate(summary, recording.trace)
+    assert client.compare(recording.trace, bare).difference == 0

@@ -16,7 +16,17 @@ from policylens_server.configs.schema import GameConfig
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
-GUIDES = ["api", "gallery", "importing", "inference", "models", "summarizer", "traces", "training"]
+GUIDES = [
+    "api",
+    "gallery",
+    "importing",
+    "inference",
+    "models",
+    "monitoring",
+    "summarizer",
+    "traces",
+    "training",
+]
 BLOCK = re.compile(r"(<!-- not run: .+ -->\n)?```(sh|python)\n((?s:.*?))```")
 
 

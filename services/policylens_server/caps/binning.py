@@ -67,7 +67,7 @@ class BinnedSteps:
         bins = self._cuts_of(rows).ravel()
         columns, cuts = len(self.bins), len(self.column)
         by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
-        running = np.cumsum(by_bin, axis=1)  # runs on through the columns, each of which sums alike
+        running = np.cumsum(by_bin, axis=1)  # each earlier column adds the whole total
         result: Floats = running - weights.sum(axis=1)[:, None] * self.column
         return result
 

@@ -62,7 +62,7 @@ class Vocabulary:
         self.subjects |= {w for w, n in starts.items() if n > 1 and not _MANNER.fullmatch(w)}
 
     def of_path(self, path: Path) -> list[Clause]:
-        """Together they pick out the node."""
+        """The path's answers as clauses, which together are true of exactly its node."""
         cost = NUMBER_COST if self.groups else 0.0
         clauses = []
         for part in _simplify(tuple(step for asked in path for step in self._as_cuts(*asked))):
@@ -129,7 +129,7 @@ class Vocabulary:
         return " and ".join(terms) or "True"
 
     def _as_cuts(self, question: Question, answer: bool) -> Path:
-        """To be inside a predicate's interval is two answers, which later ones may narrow."""
+        """Turns a predicate of an interval into its two cuts, so that later cuts can narrow it."""
         edges = edges_of(question.condition, self.features) if isinstance(question, Holds) else []
         if len(edges) == 2:
             between = ~edges[0](self.states) & edges[1](self.states)
@@ -177,7 +177,7 @@ def _has_numbers(text: str) -> bool:
 
 
 def _topic(predicate: Holds) -> int:
-    """-1 for a predicate of several features."""
+    """The feature that the predicate is about, or -1 if there are several."""
     features = predicate.condition.features
     return min(features) if len(features) == 1 else -1
 

@@ -15,6 +15,7 @@ from policylens.v1.summary_pb2 import ComparedRegion as Region
 from policylens_server.caps.binning import Floats
 from policylens_server.caps.cells import state_ids
 from policylens_server.caps.expressions import Mask, States
+from policylens_server.caps.failures import lives_column
 from policylens_server.caps.fitting import Sample, draw, thin
 from policylens_server.caps.graph import action_shares
 from policylens_server.caps.labels import Labeller
@@ -49,6 +50,10 @@ def compare(
 ) -> pb.Comparison:
     if not 1 <= regions <= MAX_NODES:
         raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
+    if lives_column(second.features) is None and (column := lives_column(first.features)):
+        # Not every recording of a game has its lives, and they are no part of the agent's state.
+        features = first.features[:column] + first.features[column + 1 :]
+        first = replace(first, features=features, states=np.delete(first.states, column, axis=1))
     first = replace(first, features=_all_categories(first, second))
     first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
     groups = compile_groups(spec, first.features)

@@ -35,5 +35,5 @@ def condense(groups: Sequence[tuple[Sequence[str], Mask]]) -> str:
 
 
 def _together(a: Mask, b: Mask) -> bool:
-    """Eq. 7. It is undefined for what is always true, but that holds whenever the other does."""
+    """Eq. 7. A predicate that is always true has no correlation, but goes with any other."""
     return bool(a.all() or b.all() or np.corrcoef(a, b)[0, 1] > CORRELATION)

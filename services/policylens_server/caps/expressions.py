@@ -159,7 +159,7 @@ class _Compiler:
                 f"such as {feature.categories[0]!r}"
             )
         self.used.add(column)
-        # A category that this trace never met matches no step, not even one of another unmet one.
+        # An unknown category matches no step, even a step whose own category is unknown.
         name = composed(str(other.value))
         names = list(map(composed, feature.categories))
         if name not in names and feature.numbers is not None and not isinstance(other.value, str):

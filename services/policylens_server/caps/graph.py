@@ -21,7 +21,7 @@ from policylens_server.caps.tree import Rows, Tree, height, place, size
 from policylens_server.traces.trace import Action, Ending, Trace, masked
 
 CRITICAL_SHARE = 0.1  # of the nodes
-SMALLEST_CRITICAL = 0.02  # of the steps: a small node is extreme merely for being uniform
+SMALLEST_CRITICAL = 0.02  # of the steps; a tiny node's mean is too easily extreme
 TYPICAL_STEPS = 3
 
 
@@ -176,7 +176,7 @@ def _mean(values: Floats | None, rows: Rows) -> float | None:
 
 def _criticality(trace: Trace) -> tuple[pb.CriticalityMeasure.ValueType, Floats | None]:
     entropies = None if trace.probabilities is None else entropy(trace.probabilities)
-    # A greedy agent's probabilities may be given too, but they tell no state from another.
+    # A greedy agent's probabilities have the same entropy everywhere, so use its Q-values.
     if trace.q_values is not None and (entropies is None or np.ptp(entropies) < 1e-9):
         gaps = trace.q_values.max(axis=1, keepdims=True) - trace.q_values
         return pb.CRITICALITY_MEASURE_Q_GAP, np.where(masked(trace.q_values), 0, gaps).max(axis=1)

@@ -1,11 +1,12 @@
 """The tree as a summary carries it, and placing states with nothing but that summary."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.binning import LIVES
 from policylens_server.caps.expressions import States
 from policylens_server.caps.messages import features_of
 from policylens_server.caps.predicates import compile_predicate
@@ -50,6 +51,20 @@ def locate(summary: pb.Summary, states: States) -> tuple[Rows, Rows]:
     tree, ids = _read_tree(summary)
     nodes = np.array(ids)[place(tree, states)]
     return nodes, np.array([node.action for node in summary.nodes])[nodes]
+
+
+def locate_read(
+    summary: pb.Summary, read: Callable[[Sequence[Feature]], States]
+) -> tuple[Rows, Rows]:
+    """As `locate`, with states from `read`. They need no `lives`, unless the tree asks about it."""
+    features, splits = list(features_of(summary.features)), [b.split for b in summary.tree]
+    names = [feature.name for feature in features]
+    asked = any(LIVES in (split.feature + split.predicate.when).lower() for split in splits)
+    if asked or LIVES not in names or len(names) == 1:
+        return locate(summary, read(features))
+    column = names.index(LIVES)
+    del features[column]
+    return locate(summary, np.insert(read(features), column, 0, axis=1))
 
 
 def check_summary(summary: pb.Summary) -> None:

@@ -22,7 +22,7 @@ Route: TypeAlias = tuple[tuple[int, bool], ...]
 # A leaf earns 1 for each action it guesses rightly, less these weights times its squared errors.
 ACTION_WEIGHT = 0.5
 VALUE_WEIGHT = 0.02  # values have a variance of 1 here
-AMOUNT_WEIGHT = 0.5  # and so do the parts of a continuous action, which share this
+AMOUNT_WEIGHT = 0.5  # shared by the parts of a continuous action, also of variance 1
 RIVALS = 6  # first cuts that are tried, each on its own column
 SCOUTING_STEPS, SCOUTED_NODES = 4000, 10
 RIVAL_MARGIN, RIVAL_STEPS = 0.002, 20  # a rival must lead by this share, and by this many steps
@@ -113,7 +113,7 @@ class _Search:
         weights = [AMOUNT_WEIGHT / max(parts, 1)] * parts + [ACTION_WEIGHT] * policy.shape[1]
         self.weights = np.array([0, VALUE_WEIGHT, *weights])
         self.price = binned.price * steps
-        # Where each step has one action or none, its number; counting those is quick.
+        # A one-hot policy is kept as action numbers too, since counting those is quicker.
         certain = ((policy == 0) | (policy == 1)).all()
         self.taken = np.where(policy.any(1), policy.argmax(1), policy.shape[1]) if certain else None
         # Trees of neighbouring sizes share most of their routes.

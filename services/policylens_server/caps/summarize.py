@@ -29,7 +29,7 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
 
-READABLE_NODES = 10  # the most that is chosen unasked
+READABLE_NODES = 10  # the largest graph, unless the user asks for more
 OFFERED_NODES = 12  # the sizes that a report's slider covers
 FOLDS = 4
 FIDELITY_MARGIN = 0.005  # what Eq. 4 may give up for a smaller graph
@@ -160,7 +160,7 @@ def summarize(
 
 
 def _is_greedy(trace: Trace) -> bool:
-    """Asked before actions are merged, since the likeliest group may not hold the likeliest one."""
+    """Whether the agent always takes its likeliest action. Merging actions would hide that."""
     chances = trace.probabilities
     return chances is not None and bool((chances.argmax(axis=1) == trace.actions).all())
 
@@ -191,7 +191,7 @@ def _choose(
     if method == pb.SUMMARY_METHOD_CLTREE:  # the paper chooses among whole levels
         counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
     else:
-        # The folds' trees are not quite these, so their word alone is too noisy to go by.
+        # The folds grew other trees, so average their fidelity with the final trees' own.
         own = replace(final, test_states=final.states, test_actions=final.actions)
         fidelity = {
             n: (graph_fidelity(trials, method, n) + graph_fidelity([own], method, n)) / 2
@@ -209,7 +209,7 @@ def _choose(
 
 
 def _luck(trace: Trace) -> float:
-    """A lead in fidelity of three steps, which decides nothing."""
+    """A lead in fidelity that is too small to count: three steps."""
     return 3 / len(trace.actions)
 
 

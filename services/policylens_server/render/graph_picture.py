@@ -54,7 +54,7 @@ def draw(dot: str, kind: str) -> bytes:
 
 @functools.cache
 def _load_graphviz() -> ModuleType:
-    """It is slow to load, and its old Fontconfig complains once about every newer system's."""
+    """Loads pygraphviz, hiding its Fontconfig's warnings about the system's newer files."""
     module = importlib.import_module("pygraphviz")
     with tempfile.TemporaryFile() as captured, os.fdopen(os.dup(2), "wb") as stderr:
         os.dup2(captured.fileno(), 2)

@@ -9,8 +9,7 @@ from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summarizer_pb2_grpc as stubs
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
-from policylens_server.caps.locate import locate
-from policylens_server.caps.messages import features_of
+from policylens_server.caps.locate import locate_read
 from policylens_server.caps.spec import write_spec
 from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
@@ -103,10 +102,8 @@ class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
     ) -> AsyncIterator[api.LocateResponse]:
         async with receive(request_iterator, self.max_bytes) as (first, path):
             summary = await self.threads.run(self.library.summary_in, first)
-            features = features_of(summary.features)
-            nodes, actions = await self.threads.run(
-                lambda: locate(summary, read_states(path, first.filename, features))
-            )
+            read = partial(read_states, path, first.filename)
+            nodes, actions = await self.threads.run(locate_read, summary, read)
         for start in range(0, len(nodes), STATES_PER_REPLY):
             part = slice(start, start + STATES_PER_REPLY)
             yield api.LocateResponse(nodes=nodes[part].tolist(), actions=actions[part].tolist())
