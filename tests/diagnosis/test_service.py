@@ -3,11 +3,13 @@
 import csv
 import json
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from harness import refused
 
+from policylens.replay import replay
 from policylens.v1.diagnosis_pb2 import Finding, StepView
 from policylens_server.caps.expressions import parse
 from policylens_server.caps.messages import features_of
@@ -74,7 +76,9 @@ def test_the_graph_marks_where_the_cause_lies(diagnosis):
     assert parse(node.rule, features_of(diagnosis.features))(
         np.array([cause.examples[0].step.state])
     )
-    assert any(risk.failure_likely and not risk.good_count for risk in diagnosis.node_risks)
+    risk = diagnosis.node_risks[cause.node]
+    assert risk.failure_likely and (risk.failed_count, risk.good_count) == (cause.failed_count, 0)
+    assert sum(risk.failure_likely for risk in diagnosis.node_risks) < len(diagnosis.node_risks) / 2
 
 
 def test_the_page_shows_votes_and_keeps_the_users_text_as_text(diagnosis):
@@ -85,6 +89,36 @@ def test_the_page_shows_votes_and_keeps_the_users_text_as_text(diagnosis):
     assert not re.search("<i>|<u>|<b>why|<script", page)
     with refused("INVALID_ARGUMENT", "not a PNG"):
         diagnosis.render("html", {row: StepView(picture=b"GIF89a")})
+
+
+class Walk:
+    """The walker's world, for a replay. Its actions are numbered as the trace's turn out to be."""
+
+    action_space = SimpleNamespace(n=2)
+
+    def __init__(self, jump):
+        self.jump = jump
+
+    def reset(self, seed):
+        self.state, self.jumped = [0, seed % 4, ICE, 0.0], False
+        return self.state, {}
+
+    def step(self, action):
+        self.jumped |= self.state[0] == 4 and action == self.jump
+        self.state = [self.state[0] + 1, *self.state[1:]]
+        ends = self.state[0] == 14
+        return self.state, ends and self.jumped, ends, False, {}
+
+
+def test_a_replay_with_the_good_episodes_action_changes_the_outcome(diagnosis):
+    (jump,) = [action.number for action in diagnosis.actions if action.name == "jump"]
+
+    def flawed(state):
+        return jump if state[0] == 4 and state[1] != 2 else 1 - jump
+
+    found = replay(diagnosis, Walk(jump), flawed, describe=list, episodes=3)
+    assert (found.played, found.returns, found.changed_returns) == (11, [0] * 3, [1] * 3)
+    assert "3 did better and 0 worse" in str(found)
 
 
 def test_failures_by_chance_have_no_finding(client, tmp_path):

@@ -52,7 +52,11 @@ def diagnose(
     check_outputs(out or [], [trace, predicates], report_format)
     columns = parse_columns(column)
     page = any(report_format(path) == "html" for path in out or [])
-    filmed = page and not model and _is_played(trace)
+    played = _is_played(trace)
+    if played and not predicates and (words := Path(trace).with_name("predicates.yaml")).is_file():
+        note(f"using the words in {words}")
+        predicates = str(words)
+    filmed = played and page and not model
     services = ["summarizer", "inference"] if filmed or model else ["summarizer"]
     with connect(server, *services) as client:
         if model:

@@ -40,7 +40,5 @@ def views_of_states(client: Client, diagnosis: Diagnosis, model: str) -> dict[in
 
 
 def _view(seen: Explanation) -> StepView:
-    votes = seen.concept_votes
-    others = np.delete(votes, seen.action, axis=1).mean(1) if votes.shape[1] > 1 else 0
-    margins = dict(zip(seen.concepts, (votes[:, seen.action] - others).tolist(), strict=True))
+    margins = dict(zip(seen.concepts, seen.reasons.concept_margins, strict=True))
     return StepView(picture=seen.message.overlay, sentence=seen.sentence, votes=margins)

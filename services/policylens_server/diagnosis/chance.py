@@ -41,8 +41,9 @@ class Chance:
         found = []
         if self.marks:
             expected = self.risk[entries].sum()
-            expected = min(_raised(expected, count), _raised(expected, self.failures))
-            found.append(separation(count, failed, expected, self.failures))
+            least = _raised(expected, count)
+            expected = min(least, _raised(expected, self.failures))
+            found.append(separation(count, failed, expected, self.failures) * (failed > least))
         if self.strikes:
             expected = _raised(self.exposure[entries].sum(), self.failures)
             found.append(_divergence(failed, expected, self.failures) * (failed > expected))

@@ -52,9 +52,9 @@ class Reporter:
             return Finding.ROLE_LIKELY_CAUSE
         if late or self._is_stuck(suspect):
             return Finding.ROLE_SYMPTOM
-        return (
-            Finding.ROLE_LIKELY_CAUSE if self._choice_matters(suspect) else Finding.ROLE_EARLY_SIGN
-        )
+        if not rivalled and self._choice_matters(suspect):
+            return Finding.ROLE_LIKELY_CAUSE
+        return Finding.ROLE_EARLY_SIGN
 
     def _is_stuck(self, suspect: Suspect) -> bool:
         return bool(self.inquiry.loops.circling[suspect.failing].mean() > 0.5)
@@ -109,6 +109,7 @@ class Reporter:
             label=f"{situation} → {chosen}" if actions else situation,
             first_rows=firsts(np.flatnonzero(holds), self.episodes.of_row).tolist(),
             role=role,
+            situation=situation,
             rule=self.vocabulary.rule(path),
             bounds=self._bounds(path),
             actions=[action.number for action in actions],

@@ -122,10 +122,7 @@ class Inquiry:
             rivals = [other for _, other in kept if self.same_failures(suspect, other)]
             if len(rivals) >= MOST_RIVALS or (rivals and suspect.score < 0.2 * rivals[0].score):
                 continue
-            odd = suspect.tally.oddness > ODD
-            if not any(
-                self._repeats(suspect, r) or (self.follows(suspect, r) and not odd) for r in rivals
-            ):
+            if not any(self._adds_nothing(suspect, rival) for rival in rivals):
                 # A second flaw matters more than a second guess at the first.
                 kept.append((suspect.score * (0.3 if rivals else 1), suspect))
         chosen = [suspect for _, suspect in sorted(kept, key=lambda pair: -pair[0])]
@@ -143,6 +140,13 @@ class Inquiry:
     def same_failures(self, suspect: Suspect, other: Suspect) -> bool:
         spell = self.spells.of_step
         return bool(np.isin(spell[suspect.failing], spell[other.failing]).mean() > 0.5)
+
+    def _adds_nothing(self, suspect: Suspect, rival: Suspect) -> bool:
+        """A mere sign is worth telling only if it comes sooner, and is of something else."""
+        if suspect.tally.oddness > ODD:
+            return self._repeats(suspect, rival)
+        alike = rival.tally.oddness <= ODD and bool(suspect.rule & rival.rule)
+        return alike or self.follows(suspect, rival) or self._repeats(suspect, rival)
 
     def _repeats(self, suspect: Suspect, other: Suspect) -> bool:
         """Whether failed spells mostly meet one of the two inside the other."""

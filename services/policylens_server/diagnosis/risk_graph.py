@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from policylens.v1.diagnosis_pb2 import Diagnosis
+from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.summary_pb2 import SUMMARY_METHOD_POLICY_TREE, Summary
-from policylens_server.caps.fitting import draw
+from policylens_server.caps.expressions import MAX_LENGTH, parse
+from policylens_server.caps.fitting import draw, thin
 from policylens_server.caps.graph import GraphMaker
 from policylens_server.caps.labels import Labeller
 from policylens_server.caps.locate import FORMAT_VERSION, locate
 from policylens_server.caps.predicates import Group
 from policylens_server.caps.summarize import SummaryOptions
+from policylens_server.caps.tree import Fork, Holds, Tree
 from policylens_server.diagnosis.chance import FAR_MORE
 from policylens_server.diagnosis.inquiry import SURE, Inquiry, Suspect
 from policylens_server.traces.trace import Trace
 
 NODES = 8
-STEPS = 4000  # of failed spells, and of good ones, that the tree is grown on
+STEPS = 8000  # that the tree is grown on
 
 
 def add_graph(
@@ -31,15 +33,9 @@ def add_graph(
 ) -> None:
     """Fills in `graph`, `node_risks` and each finding's `node`."""
     spells = inquiry.spells
-    # Failed spells may be few, so they get half the say in where the nodes lie.
     failed = spells.failed[spells.of_step]
-    rng = np.random.default_rng(0)
-    rows = np.sort(np.r_[*(rng.choice(spells.rows[side], STEPS) for side in (failed, ~failed))])
     trace = replace(trace, values=None, q_values=None, probabilities=None)
-    risks = np.zeros(len(trace.actions))
-    risks[spells.rows] = failed
-    sample = draw(replace(trace, values=risks), rows, groups)
-    tree = sample.grow(SUMMARY_METHOD_POLICY_TREE, NODES, NODES)[-1]
+    tree = _tree(trace, groups, diagnosis.findings)
     labeller = Labeller(trace.features, trace.states, groups)
     maker = GraphMaker(trace, labeller, SummaryOptions.discount)
     graph = maker.graph(tree)
@@ -69,3 +65,21 @@ def add_graph(
         )
     for finding, suspect in zip(diagnosis.findings, suspects, strict=True):
         finding.node = int(np.bincount(nodes[suspect.failing]).argmax())
+
+
+def _tree(trace: Trace, groups: Sequence[Group], findings: Sequence[Finding]) -> Tree:
+    """The first finding and the last are too rare to earn nodes, so they are given one each."""
+    rest, questions = np.ones(len(trace.actions), bool), []
+    for finding in (findings[0], findings[-1]):
+        if len(finding.rule) <= MAX_LENGTH:
+            question = Holds(finding.situation, parse(finding.rule, trace.features))
+            holds = question(trace.states)
+            if (rest & holds).any() and (rest & ~holds).any():
+                questions.append(question)
+                rest &= ~holds
+    sample = draw(trace, thin(np.flatnonzero(rest), STEPS), groups)
+    nodes = NODES - len(questions)
+    tree = sample.grow(SUMMARY_METHOD_POLICY_TREE, nodes, nodes)[-1]
+    for question in reversed(questions):
+        tree = Fork(question, None, tree)
+    return tree

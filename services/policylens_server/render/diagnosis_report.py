@@ -76,7 +76,9 @@ class DiagnosisView:
     def votes(self, step: TraceStep) -> list[tuple[str, float, float]]:
         """The largest: each one's name, vote, and size as a share of the first."""
         votes = self.steps[step.row].votes if step.row in self.steps else {}
-        cast = [(name, vote) for name, vote in votes.items() if math.isfinite(vote) and vote]
+        cast = [
+            (name, vote) for name, vote in votes.items() if math.isfinite(vote) and abs(vote) > 1e-6
+        ]
         cast.sort(key=lambda pair: -abs(pair[1]))
         return [
             (printable(name), vote, abs(vote / cast[0][1])) for name, vote in cast[:VOTES_SHOWN]

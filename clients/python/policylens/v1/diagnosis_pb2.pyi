@@ -79,7 +79,7 @@ class Diagnosis(_message.Message):
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[_summary_pb2.AgentAction]: ...
     @_builtins.property
     def graph(self) -> _summary_pb2.Summary:
-        """A policy graph with no sizes or fidelity, cut also where failed and good episodes differ.
+        """A policy graph with no sizes or fidelity, in which the first finding has a node of its own.
         Only a diagnosis with findings has it.
         """
 
@@ -166,6 +166,7 @@ class Finding(_message.Message):
     GOOD_ACTION_SHARES_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
+    SITUATION_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The situation in words and, if it is part of the finding, the action."""
     role: Global___Finding.Role.ValueType
@@ -188,6 +189,8 @@ class Finding(_message.Message):
     """
     node: _builtins.int
     """The node of the graph in which failed episodes most often first meet it."""
+    situation: _builtins.str
+    """The label without its action."""
     @_builtins.property
     def first_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each episode in which it occurs, the trace's row (from 0) where it first does."""
@@ -230,10 +233,11 @@ class Finding(_message.Message):
         good_action_shares: _abc.Iterable[_summary_pb2.ActionShare] | None = ...,
         examples: _abc.Iterable[Global___Moment] | None = ...,
         node: _builtins.int = ...,
+        situation: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "action_shares", b"action_shares", "actions", b"actions", "bounds", b"bounds", "contrast", b"contrast", "evidence", b"evidence", "examples", b"examples", "expected_failed_count", b"expected_failed_count", "failed_count", b"failed_count", "first_rows", b"first_rows", "good_action_shares", b"good_action_shares", "good_count", b"good_count", "label", b"label", "node", b"node", "role", b"role", "rule", b"rule", "steps_to_failure", b"steps_to_failure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "action_shares", b"action_shares", "actions", b"actions", "bounds", b"bounds", "contrast", b"contrast", "evidence", b"evidence", "examples", b"examples", "expected_failed_count", b"expected_failed_count", "failed_count", b"failed_count", "first_rows", b"first_rows", "good_action_shares", b"good_action_shares", "good_count", b"good_count", "label", b"label", "node", b"node", "role", b"role", "rule", b"rule", "situation", b"situation", "steps_to_failure", b"steps_to_failure"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -380,7 +384,7 @@ class StepView(_message.Message):
     """Why the model took its action."""
     @_builtins.property
     def votes(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """For each concept or feature, its vote for that action over the others."""
+        """For each concept or feature, its vote for that action over the one that the sentence names."""
 
     def __init__(
         self,
