@@ -43,7 +43,7 @@ class Sample:
 
 
 def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
-    """At random, since every n-th step could fall in time with the episodes; but always alike."""
+    """A seeded random sample, since every n-th step could be the same step of each episode."""
     if len(rows) <= most:
         return rows
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
@@ -73,7 +73,7 @@ def amounts_of(trace: Trace) -> Floats:
 
 
 def _policy(trace: Trace, rows: Rows) -> Floats:
-    """The probabilities where the actions were drawn from them: the same policy, with no noise."""
+    """One-hot actions or, if they were sampled, their probabilities, which have no noise."""
     actions = trace.actions[rows]
     common = np.argsort(-np.bincount(actions), kind="stable")[:MOST_ACTIONS]
     if trace.probabilities is not None:
