@@ -14,7 +14,10 @@ ROOT = Path(__file__).parents[2]
 ROOTS = ("clients/python", "clients/cli", "services")
 SERVER = "policylens_server"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
-METHODS = "sct caps concepts configs envs explain runtime traces models.contract models.description"
+METHODS = (
+    "sct caps concepts configs diagnosis envs explain runtime traces "
+    "models.contract models.description"
+)
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 TORCH = ["torch", f"{SERVER}.sct"]
