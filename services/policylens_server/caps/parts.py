@@ -69,12 +69,5 @@ def _one_amount(trace: Trace, whole: ActionRanges, part: str) -> Trace:
     cut = ActionRanges(names, (whole.cuts[index],))
     if not whole.cuts[index]:
         cut = ranges.choose_ranges(names, values, ranges.DEFAULT_RANGES)
-    notes = [note for note in trace.notes if note != ranges.describe(whole)]
-    return replace(
-        trace,
-        action_table=ranges.action_table(cut),
-        actions=ranges.group(cut, values),
-        action_ranges=cut,
-        continuous_actions=values,
-        notes=(*notes, ranges.describe(cut)),
-    )
+    notes = tuple(note for note in trace.notes if note != ranges.describe(whole))
+    return ranges.with_amounts(replace(trace, notes=notes), cut, values)

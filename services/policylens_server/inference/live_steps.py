@@ -110,14 +110,7 @@ class LiveSteps:
         """As the reader of files would give them."""
         if self.outputs == "amounts":
             cut = ranges.choose_ranges(self.model.actions, scores, ranges.DEFAULT_RANGES)
-            return replace(
-                trace,
-                action_table=ranges.action_table(cut),
-                actions=ranges.group(cut, scores),
-                action_ranges=cut,
-                continuous_actions=scores,
-                notes=(*trace.notes, ranges.describe(cut)),
-            )
+            return ranges.with_amounts(trace, cut, scores)
         if chosen.shape[1] > 1:
             starts = [part.start for part in actions.parts_of(self.model)]
             seen, taken = np.unique(chosen - starts, axis=0, return_inverse=True)

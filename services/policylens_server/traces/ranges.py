@@ -3,12 +3,13 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.traces.table import listing
-from policylens_server.traces.trace import Action, ActionRanges
+from policylens_server.traces.trace import Action, ActionRanges, Trace
 
 DEFAULT_RANGES = 3  # low, middle and high
 EVEN_ENOUGH = 0.2  # ranges of equal width are kept if their steps are this near to equal too
@@ -45,6 +46,18 @@ def describe(ranges: ActionRanges) -> str:
     if whole := [name for name, cuts in parts if not cuts]:
         note += f" The parts that vary least are not cut: {listing(whole)}."
     return note
+
+
+def with_amounts(trace: Trace, ranges: ActionRanges, values: NDArray[np.float64]) -> Trace:
+    """The trace with these continuous actions [steps, parts] in place of its own."""
+    return replace(
+        trace,
+        action_table=action_table(ranges),
+        actions=group(ranges, values),
+        action_ranges=ranges,
+        continuous_actions=values,
+        notes=(*trace.notes, describe(ranges)),
+    )
 
 
 def _cuts(values: NDArray[np.float64], count: int) -> tuple[float, ...]:
