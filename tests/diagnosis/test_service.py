@@ -11,6 +11,7 @@ from harness import refused
 
 from policylens.replay import replay
 from policylens.v1.diagnosis_pb2 import Finding, StepView
+from policylens_cli.play import SAMPLES
 from policylens_server.caps.expressions import parse
 from policylens_server.caps.messages import features_of
 
@@ -175,3 +176,13 @@ def test_a_pixel_agents_page_has_frames_and_votes(command, tmp_path):
     assert "lost life" in found["definition"] and "oxygen" in found["findings"][0]["label"]
     page = (tmp_path / "why.html").read_text()
     assert page.count("data:image/png") >= 6 and "Oxygen" in page
+
+
+@pytest.mark.ci
+def test_an_imported_policys_page_has_its_votes(client, command, tmp_path):
+    trace = SAMPLES / "lunarlander-ppo.csv"
+    client.import_policy(trace.with_suffix(".onnx"), "lander", states=trace)
+    command("diagnose", trace, "--failed", "reward < -3", "--model", "lander", "--out", "why.html")
+    page = (tmp_path / "why.html").read_text()
+    assert "rather than" in page and re.search(r"<span>y_velocity</span><b>[+-]\d", page)
+    assert "nobody" in command.fails("diagnose", trace, "--model", "nobody")
