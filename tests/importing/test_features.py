@@ -13,6 +13,7 @@ from pytest import approx
 import policylens
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
+from policylens_server.rpc import trace_input
 
 # Means of 0, 10, 0.5 and 2. With 32 states, all of them stand in for a hidden feature.
 STATES = [
@@ -244,3 +245,11 @@ def test_a_graph_that_masks_with_minus_infinity_and_one_callers_failure(client, 
 
     first, failed, last = asyncio.run(together())
     assert (first.action, last.action) == (1, 0) and "fails on this input" in failed.message
+
+
+def test_a_stored_trace_serves_as_a_file_does_up_to_a_limit(client, lander, trace, monkeypatch):
+    stored = client.upload_trace(trace)
+    assert client.explain_row("lander", stored, 9).logits == approx(STATES[9] @ np.array(WEIGHTS))
+    monkeypatch.setattr(trace_input, "MAX_TRACE_BYTES", 1000)
+    with refused("RESOURCE_EXHAUSTED", "give some of its episodes"):
+        client.reliance("lander", stored.name)

@@ -4,26 +4,35 @@ from pathlib import Path
 
 from policylens.v1.models_pb2 import TraceInput
 from policylens.v1.summarizer_pb2 import TraceColumns
-from policylens_server.errors import InvalidInputError
+from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import SUMMARIZE
 from policylens_server.storage.store import Store
 from policylens_server.storage.traces import STEPS, trace_collection
 from policylens_server.traces import stored
-from policylens_server.traces.read import Columns, read_trace
+from policylens_server.traces.read import Columns, convert_trace
 from policylens_server.traces.trace import Trace
+
+MAX_TRACE_BYTES = 256 * 2**20  # at 8 bytes a value; it is held in the server's own memory
 
 
 def read_trace_input(store: Store, given: TraceInput, upload: Path) -> Trace:
-    """`upload` holds the file that came with the call, if one did. It may be overwritten."""
+    """`upload` holds the file that came with the call, if one did, in a scratch folder."""
+    parsed = upload.with_name(STEPS)
     if given.HasField("filename"):
-        return read_trace(upload, given.filename, columns_of(given.columns))
-    if not given.name:
+        convert_trace(upload, given.filename, columns_of(given.columns), parsed)
+    elif given.name:
+        CALLER.get().require(SUMMARIZE)
+        traces = trace_collection(store)
+        traces.download(traces.id(given.name), STEPS, parsed)
+    else:
         raise InvalidInputError("name a stored trace, or send a file with its filename")
-    CALLER.get().require(SUMMARIZE)
-    traces = trace_collection(store)
-    traces.download(traces.id(given.name), STEPS, upload)
-    return stored.load(upload)
+    if (size := parsed.stat().st_size) > MAX_TRACE_BYTES:
+        raise LimitError(
+            f"the trace takes {size:,} bytes, and the limit here is {MAX_TRACE_BYTES:,}: "
+            "give some of its episodes"
+        )
+    return stored.load(parsed)
 
 
 def columns_of(message: TraceColumns) -> Columns:
