@@ -1,16 +1,19 @@
-"""Evaluates a trained model, and bundles it with the package if it beats the one there.
+"""Bundles a trained model with the package, as its game's next version, if it beats the last.
 
-python scripts/bundle.py MODEL GAME     # MODEL is in POLICYLENS_STORE; GAME is such as `pong`
+python scripts/bundle.py add MODEL GAME    # MODEL is in POLICYLENS_STORE; GAME is such as `pong`
+python scripts/bundle.py reword GAME       # after a change to the words in the game's config
 """
 
+import argparse
 import json
-import shutil
 import statistics
-import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
+from typing import Any
 
 import numpy as np
-import onnx
+from google.protobuf import json_format
 
 import policylens
 from policylens.atari import play
@@ -18,75 +21,140 @@ from policylens.models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
-from policylens_server.configs.library import built_in, config_text, parse_config
+from policylens_server.configs.library import GAMES, built_in, parse_config
 from policylens_server.configs.schema import GameConfig
+from policylens_server.envs.atari import make_vector
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.explain.audit.measures import iou
+from policylens_server.explain.own_play import play_games
+from policylens_server.explain.unfamiliar import find_landmarks
 from policylens_server.models.contract import grid_of
-from policylens_server.models.description import from_metadata, to_metadata
+from policylens_server.models.description import describe_model
 from policylens_server.models.registry import BUNDLED, CONFIG, GRAPH
-from policylens_server.storage.collection import Collection, checksum
+from policylens_server.runtime.engine import open_sct
+from policylens_server.runtime.sessions import Runtime
+from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 EVALUATION = "evaluation.json"
-GAMES = 10
+CHOOSING_SEEDS, REPORTED_SEEDS = range(10), range(1000, 1030)
+STUDENT_T = 2.045  # for a 95% interval, with the 29 degrees of freedom of 30 games
+USUAL_STEPS = 3000  # of its own play, over which the usual votes are taken
+WORDS = ("predicates", "action_labels", "concept_kinds", "full_areas")
+Bundle = Collection[Model]
 
 
-def evaluate(client: policylens.Client, model: Model, config: GameConfig) -> dict[str, object]:
-    """Scores of whole games, and the kept patches against the rules on every fifth frame."""
+def evaluate(client: policylens.Client, model: Model, seeds: range) -> dict[str, Any]:
+    """Scores of whole games, and the kept patches against the rules on every 25th frame."""
+    concepts = parse_config(client.download_model(pinned(model), CONFIG).decode()).concepts
 
     def one_game(seed: int) -> tuple[float, list[np.ndarray]]:
         score, pairs = 0.0, []
         for index, step in enumerate(play(client, model, seed)):
             score += step.reward
-            if index % 5 == 0:
+            if index % 25 == 0:
                 e = step.explanation
                 seen = (1 + e.attention.argmax(-1)).astype(np.uint8) * (e.mask > 0)
-                ruled = grid_of(model).concepts(label_pixels(step.frame[None], config.concepts))
+                ruled = grid_of(model).concepts(label_pixels(step.frame[None], concepts))
                 pairs.append(np.stack([seen.ravel(), ruled[0]]))
         return score, pairs
 
-    with ThreadPoolExecutor(GAMES) as pool:
-        scores, pairs = zip(*pool.map(one_game, range(GAMES)), strict=True)
+    with ThreadPoolExecutor(10) as pool:
+        scores, pairs = zip(*pool.map(one_game, seeds), strict=True)
     seen, ruled = np.concatenate(pairs).swapaxes(0, 1)
     both = (seen > 0) & (ruled > 0)
     return {
-        "seeds": list(range(GAMES)),
+        "seeds": list(seeds),
         "scores": scores,
         "mean": statistics.fmean(scores),
-        "std": round(statistics.pstdev(scores), 2),
         "iou": round(iou(seen > 0, ruled > 0), 4),
         "concept_accuracy": round(float(np.mean(seen[both] == ruled[both])), 4),
     }
 
 
-def main(name: str, game: str) -> None:
-    with connect(None, "inference") as client:
-        model = client.get_model(name)
-        files = {file: client.download_model(pinned(model), file) for file in model.files}
-        config = parse_config(files[CONFIG].decode())
-        evaluation = evaluate(client, model, config)
-    print(json.dumps(evaluation))
-    collection, key = Collection(Store(BUNDLED), "models", "model", Model), f"{game}@1"
-    if key in collection.ids():
-        if json.loads(collection.read(key, EVALUATION))["mean"] > evaluation["mean"]:
-            sys.exit(f"not bundled: the {game} that is there scores more")
-        collection.delete(key)
-        shutil.rmtree(BUNDLED / "models" / key)
+def report(client: policylens.Client, model: Model) -> dict[str, Any]:
+    """On seeds that play no part in choosing a model."""
+    evaluation = evaluate(client, model, REPORTED_SEEDS)
+    mean, scores = evaluation["mean"], evaluation["scores"]
+    half = STUDENT_T * statistics.stdev(scores) / len(scores) ** 0.5
+    return evaluation | {"interval": [round(mean - half, 2), round(mean + half, 2)]}
 
-    # Predicates play no part in training, so the game's present ones are taken.
-    config = config.model_copy(update={"predicates": built_in(game).predicates})
-    graph = onnx.load_from_string(files[GRAPH])
-    model = from_metadata({entry.key: entry.value for entry in graph.metadata_props})
-    model.predicates = config.predicates.text() if config.predicates else ""
-    model.action_labels[:] = config.predicates.actions if config.predicates else []
-    onnx.helper.set_model_props(graph, to_metadata(model))
-    files[GRAPH], files[CONFIG] = graph.SerializeToString(), config_text(config).encode()
+
+def versions(bundle: Bundle, game: str) -> list[int]:
+    return [int(key.partition("@")[2]) for key in bundle.ids() if key.startswith(f"{game}@")]
+
+
+def add(client: policylens.Client, bundle: Bundle, name: str, game: str) -> None:
+    model = client.get_model(name)
+    files = {file: client.download_model(pinned(model), file) for file in model.files}
+    config = parse_config(files[CONFIG].decode())
+    if model.steps != _whole_updates(config) or _training(config) != _training(built_in(game)):
+        raise SystemExit(f"not bundled: {name} is not one run of the built-in config of {game}")
+
+    choosing, last = evaluate(client, model, CHOOSING_SEEDS), max(versions(bundle, game), default=0)
+    if last:
+        theirs = json.loads(bundle.read(f"{game}@{last}", EVALUATION))
+        best = theirs.get("choosing", theirs)["mean"]  # version 1 has only the choosing seeds
+        if choosing["mean"] <= best:
+            raise SystemExit(
+                f"not bundled: it scores {choosing['mean']:g}, to {best:g} for the last"
+            )
+    evaluation = report(client, model) | {"choosing": choosing}
+    print(json.dumps(evaluation))
     files[EVALUATION] = (json.dumps(evaluation) + "\n").encode()
-    model.MergeFrom(Model(name=f"models/{game}", version=1, bundled=True, files=sorted(files)))
-    model.checksum = checksum(files[GRAPH])
-    model.create_time.GetCurrentTime()
-    collection.create(key, model, files)
+    for field in ("job", "request_id", "files"):
+        model.ClearField(field)
+    model.MergeFrom(
+        Model(name=f"models/{game}", version=last + 1, bundled=True, files=sorted(files))
+    )
+    bundle.create(f"{game}@{last + 1}", model, files)
+
+
+def reword(bundle: Bundle, game: str) -> None:
+    """Gives each version's manifest what sentences and warnings need. No decision changes."""
+    config = built_in(game)
+    for key in (f"{game}@{version}" for version in versions(bundle, game)):
+        model = bundle.get(key)
+        if list(model.concepts) != config.concept_names:
+            continue
+        described = describe_model(config, EnvironmentSpec.of(model))
+        for field in WORDS:
+            model.ClearField(field)
+        model.MergeFrom(Model(**{field: getattr(described, field) for field in WORDS}))
+        make = partial(make_vector, model.environment)
+        model.landmarks.CopyFrom(find_landmarks(make, grid_of(model), config.guidance.frames))
+        steps = play_games(open_sct(model, bundle.read(key, GRAPH), Runtime()), seed=0)
+        votes = [step.decision.concept_votes for _, step in islice(steps, USUAL_STEPS)]
+        model.usual_votes[:] = np.mean(votes, axis=0).round(3).ravel().tolist()
+        manifest = bundle.manifest(key) | {"resource": json_format.MessageToDict(model)}
+        text = json.dumps(manifest, indent=1, sort_keys=True) + "\n"
+        bundle.store.put(f"{bundle.name(key)}.json", text.encode())
+
+
+def _whole_updates(config: GameConfig) -> int:
+    update = config.ppo.environments * config.ppo.horizon
+    return -(-config.steps // update) * update
+
+
+def _training(config: GameConfig) -> dict[str, Any]:
+    return config.model_dump(exclude={"predicates"})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    adding, rewording = commands.add_parser("add"), commands.add_parser("reword")
+    adding.add_argument("model")
+    for command in (adding, rewording):
+        command.add_argument("game", choices=GAMES)
+    arguments, bundle = parser.parse_args(), Collection(Store(BUNDLED), "models", "model", Model)
+    if arguments.command == "add":
+        with connect(None, "inference") as client:
+            add(client, bundle, arguments.model, arguments.game)
+    reword(bundle, arguments.game)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -12,11 +12,12 @@ from pytest import approx
 from policylens_server.explain.actions import default_foil
 from policylens_server.explain.audit import measures
 from policylens_server.explain.features import feature_names, feature_values
-from policylens_server.explain.objects import find_objects
 from policylens_server.explain.reasons import give_reasons
+from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Decision, Patches
 
 PONG = BUNDLE.get("pong@1")
+PONG.ClearField("usual_votes")  # the votes here are made up
 UP, DOWN, UP_FIRE = 2, 3, 4
 
 
@@ -56,7 +57,7 @@ def decision(ball=(100, 80), ball_motion=(4, 2), ball_vote=3.0, bias=0.0):
 def test_the_sentence_names_what_counted_most(changes, cause):
     made = decision(**changes)
     assert (
-        give_reasons(PONG, made, find_objects(made.patches), UP, DOWN).sentence
+        give_reasons(PONG, made, read_scene(PONG, made.patches), UP, DOWN).sentence
         == f"UP rather than DOWN, {cause}"
     )
 
@@ -65,13 +66,14 @@ def test_the_default_foil_moves_another_way():
     made = decision()
     assert np.argsort(-made.logits)[:2].tolist() == [UP, UP_FIRE]
     assert PONG.action_labels[default_foil(PONG, made, UP)] == "STAY"
-    assert give_reasons(PONG, made, [], UP, UP_FIRE).sentence.startswith("RIGHT rather than RIGHTF")
+    reasons = give_reasons(PONG, made, read_scene(PONG, made.patches), UP, UP_FIRE)
+    assert reasons.sentence.startswith("RIGHT rather than RIGHTF")
 
 
 def test_features_measure_each_concept_from_the_anchor():
     made = decision(ball=(102, 70), ball_motion=(4, 3))  # 50 pixels off, and heading straight in
-    values = feature_values(find_objects(made.patches), PONG.concepts, "Player", (80, 105))
-    features = dict(zip(feature_names(PONG.concepts, "Player"), values, strict=True))
+    values = feature_values(PONG, read_scene(PONG, made.patches))
+    features = dict(zip(feature_names(PONG), values, strict=True))
     assert {name: value for name, value in features.items() if value} == {
         **{"player_count": 1, "player_x": 142, "player_y": 100, "player_vy": 3},
         **{"ball_count": 1, "ball_dx": -40, "ball_dy": -30, "ball_vx": 4, "ball_vy": 3},

@@ -57,8 +57,8 @@ class Rule(Section):
 
 class Concept(Section):
     name: Name
-    # A gauge stays put and shows a level by its area. A fixture stays put, and is there or not.
-    kind: Literal["object", "gauge", "fixture"] = "object"
+    # All but objects stay put. A gauge tells by its area, a signal by showing, a fixture nothing.
+    kind: Literal["object", "gauge", "signal", "fixture"] = "object"
     full_area: Rate | None = None  # of a gauge, in pixels
     rules: list[Rule] = Field(default=[], max_length=32)
 

@@ -11,10 +11,13 @@ class Causes(NamedTuple):
     majority: bool  # whether they hold over half of all the support
 
 
-def leading_causes(margins: ArrayLike) -> Causes:
-    """One cause if it holds over half of the supporting margins, and otherwise two."""
+def leading_causes(margins: ArrayLike, total: float | None = None) -> Causes:
+    """One cause if it holds over half of the supporting margins, and otherwise two.
+
+    `total` is all the support, where `margins` were pooled and some of it cancelled.
+    """
     support = np.maximum(margins, 0)
-    order, half = np.argsort(-support, kind="stable"), support.sum() / 2
+    order, half = np.argsort(-support, kind="stable"), (total or support.sum()) / 2
     leaders = order[: 1 if support[order[0]] > half else 2]
     return Causes(
         [int(one) for one in leaders if support[one] > 0], bool(support[leaders].sum() > half)

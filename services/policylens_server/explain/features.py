@@ -1,14 +1,14 @@
 """Concept features: what an agent saw on a frame, as a row of a trace."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
-from policylens_server.explain.objects import SceneObject, find_anchor
+from policylens.v1.models_pb2 import Model
+from policylens_server.explain.scene import Anchor, Bearing, Scene
 
-OF_ANCHOR = ("count", "x", "y", "vx", "vy")
-OF_OTHERS = ("count", "dx", "dy", "vx", "vy", "approach")
+OF_ANCHOR = ("count", *Anchor._fields)
+OF_OTHERS = ("count", *Bearing._fields)
 
 
 def feature_stem(concept: str) -> str:
@@ -17,40 +17,28 @@ def feature_stem(concept: str) -> str:
     return stem if stem.isidentifier() else f"concept_{stem}"
 
 
-def feature_names(concepts: Sequence[str], anchor: str | None) -> list[str]:
+def feature_names(model: Model) -> list[str]:
     return [
         f"{feature_stem(concept)}_{measure}"
-        for concept in concepts
-        for measure in (OF_ANCHOR if concept == anchor else OF_OTHERS)
-    ]
+        for concept in model.concepts
+        for measure in (OF_ANCHOR if concept == model.anchor else OF_OTHERS)
+    ] + [f"{feature_stem(name)}_level" for name in model.concepts if name in model.full_areas]
 
 
-def feature_values(
-    seen: list[SceneObject],
-    concepts: Sequence[str],
-    anchor: str | None,
-    middle: tuple[float, float],
-) -> list[float]:
-    """Each concept's count, and its object nearest the anchor (or else the screen's `middle`).
+def feature_values(model: Model, scene: Scene) -> list[float]:
+    """Each concept's count and its object nearest the origin, and then each gauge's level.
 
     y grows downwards. A concept that is not seen has all zeros.
     """
-    found = find_anchor(seen, list(concepts).index(anchor) if anchor else None)
-    origin = found.centre if found else np.array(middle)
     values: list[float] = []
-    for index, concept in enumerate(concepts):
-        own = [one for one in seen if one.concept == index]
+    for concept, name in enumerate(model.concepts):
+        own = scene.of(concept)
         if not own:
-            values += [0] * len(OF_ANCHOR if concept == anchor else OF_OTHERS)
-        elif found and concept == anchor:
-            values += [len(own), *found.centre, *found.motion]
+            values += [0] * len(OF_ANCHOR if name == model.anchor else OF_OTHERS)
+        elif scene.anchor and name == model.anchor:
+            values += [len(own), *scene.anchor]
         else:
+            origin = 0 if scene.origin is None else scene.origin
             nearest = min(own, key=lambda one: float(np.hypot(*(one.centre - origin))))
-            offset = nearest.centre - origin
-            values += [len(own), *offset, *nearest.motion, approach(offset, nearest.motion)]
-    return [round(float(value), 1) + 0.0 for value in values]  # adding 0 turns -0 into 0
-
-
-def approach(offset: np.ndarray, motion: np.ndarray) -> float:
-    """The part of an object's own motion that is towards the anchor."""
-    return float(-offset @ motion / max(np.hypot(*offset), 1))
+            values += [len(own), *scene.bearing(nearest)]
+    return [*values, *scene.levels.values()]

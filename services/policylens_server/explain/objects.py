@@ -43,9 +43,3 @@ def find_objects(patches: Patches) -> list[SceneObject]:
             )
         )
     return found
-
-
-def find_anchor(seen: list[SceneObject], concept: int | None) -> SceneObject | None:
-    """The largest object of the anchor concept."""
-    candidates = [one for one in seen if one.concept == concept]
-    return max(candidates, key=lambda one: len(one.places), default=None)

@@ -1,81 +1,147 @@
 """Why this action and not that one, by concept, by object and in a sentence."""
 
+import numpy as np
+
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
+from policylens_server.explain import words
 from policylens_server.explain.actions import name_pair
-from policylens_server.explain.features import approach
-from policylens_server.explain.objects import SceneObject, find_anchor
-from policylens_server.models.contract import Decision
+from policylens_server.explain.causes import Causes, leading_causes
+from policylens_server.explain.objects import SceneObject
+from policylens_server.explain.scene import Scene, kind_of
+from policylens_server.models.contract import Decision, Floats
 
-LEVEL = 3  # pixels of offset that do not count as above or beside
-STILL = 0.5  # pixels a step
+HABIT = 1.25  # a margin up to this many times a concept's usual one tells nothing of the frame
 
 
-def give_reasons(
-    model: Model, decision: Decision, seen: list[SceneObject], action: int, foil: int
-) -> Reasons:
-    def margin(one: SceneObject) -> float:
-        return float(one.votes[action] - one.votes[foil])
-
-    ranked = sorted(seen, key=margin, reverse=True)
-    bias = float(decision.bias[action] - decision.bias[foil])
-    margins = decision.concept_votes[:, action] - decision.concept_votes[:, foil]
-    # The concept that counts most, told by its strongest object.
-    chief = [one for one in ranked if one.concept == margins.argmax()]
-    if decision.logits[action] < decision.logits[foil]:
-        cause = "by chance: it was drawn, though less likely"
-    elif chief and margins.max() > max(bias, 0):
-        cause = f"mostly because of {_describe(model, chief[0], seen)}"
-    elif model.architecture == "cnn":
-        cause = "for reasons that a black box does not give"
-    else:
-        cause = "mostly by default, not for anything in view"
+def give_reasons(model: Model, decision: Decision, scene: Scene, action: int, foil: int) -> Reasons:
+    contest = Contest(model, decision, scene, action, foil)
     chosen, other = name_pair(model, action, foil)
     return Reasons(
-        sentence=f"{chosen} rather than {other}, {cause}",
+        sentence=f"{chosen} rather than {other}, {contest.why()}",
         foil=foil,
-        bias_margin=bias,
-        concept_margins=margins.tolist(),
+        bias_margin=contest.margins[-1],
+        concept_margins=contest.margins[:-1].tolist(),
         objects=[
             SeenObject(
                 concept=model.concepts[one.concept],
                 **dict(zip(("x", "y"), one.centre.tolist(), strict=True)),
                 **dict(zip(("vx", "vy"), one.motion.tolist(), strict=True)),
                 places=one.places,
-                margin=margin(one),
+                margin=contest.margin(one),
             )
-            for one in ranked
+            for one in sorted(scene.objects, key=contest.margin, reverse=True)
         ],
     )
 
 
-def _describe(model: Model, one: SceneObject, seen: list[SceneObject]) -> str:
-    name = f"the {model.concepts[one.concept]}"
-    anchor = find_anchor(seen, list(model.concepts).index(model.anchor) if model.anchor else None)
-    if anchor is None or anchor.concept == one.concept:
-        return f"{name}, {_heading(one)}"
-    offset = one.centre - anchor.centre
-    closing = approach(offset, one.motion)
-    trend = " and approaching" if closing > STILL else " and leaving" if closing < -STILL else ""
-    return f"{name}, {_side(model, *offset)} the {model.anchor}{trend}"
+class Contest:
+    """An action against its foil. A cause is a concept's number, or `default` for the bias."""
 
+    def __init__(
+        self, model: Model, decision: Decision, scene: Scene, action: int, foil: int
+    ) -> None:
+        self.model, self.scene, self.action, self.foil = model, scene, action, foil
+        self.drawn = decision.logits[action] < decision.logits[foil]
+        terms = np.vstack([decision.concept_votes, decision.bias])
+        self.margins = terms[:, action] - terms[:, foil]
+        self.support = float(self.margins.clip(min=0).sum())
+        self.default = len(model.concepts)
+        self.anchor = list(model.concepts).index(model.anchor) if model.anchor else None
+        self.fixtures = [c for c in range(self.default) if kind_of(model, c) == "fixture"]
 
-def _heading(one: SceneObject) -> str:
-    across, down = one.motion
-    if max(abs(across), abs(down)) < STILL:
-        return "standing still"
-    if abs(across) > abs(down):
-        return "moving right" if across > 0 else "moving left"
-    return "moving down" if down > 0 else "moving up"
+    def margin(self, one: SceneObject) -> float:
+        return float(one.votes[self.action] - one.votes[self.foil])
 
+    def causes(self) -> Causes:
+        return leading_causes(self._pooled(self.margins), self.support)
 
-def _side(model: Model, across: float, down: float) -> str:
-    """Along the axes on which the agent can move, since that is what it must decide."""
-    moves = " ".join(model.action_labels or model.actions).upper()
-    steers, climbs = "LEFT" in moves, "DOWN" in moves and "UP" in moves
-    sides = []
-    if climbs and abs(down) > LEVEL:
-        sides.append("below" if down > 0 else "above")
-    if steers and abs(across) > LEVEL:
-        sides.append("right of" if across > 0 else "left of")
-    return " and ".join(sides) or ("level with" if climbs else "in line with")
+    def blames(self, cause: int) -> bool:
+        """Whether the sentence puts that cause's vote down to what this frame shows."""
+        if cause == self.default or not self.model.usual_votes:
+            return cause != self.default
+        votes = np.reshape(self.model.usual_votes, (self.default, -1))
+        usual = self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
+        return bool(self._pooled(self.margins)[cause] > HABIT * usual[cause])
+
+    def _pooled(self, margins: Floats) -> Floats:
+        """A fixture is never a cause. Its vote can tell only where the anchor is, if that moves."""
+        pooled = margins.copy()
+        pooled[self.fixtures] = 0
+        moves = self.scene.anchor and self.anchor not in self.fixtures
+        pooled[self.anchor if moves else self.default] += margins[self.fixtures].sum()
+        return pooled
+
+    def why(self) -> str:
+        if self.drawn:
+            return "by chance: it was drawn, though less likely"
+        if self.model.architecture == "cnn":
+            return "for reasons that a black box does not give"
+        leaders, majority = self.causes()
+        if not leaders:
+            return "in a tie"
+        if leaders == [self.default]:
+            unmoved = "that changes" if self.fixtures else "in view"
+            return f"mostly by default, not for anything {unmoved}" if majority else "by default"
+        told = ", and ".join(map(self._tell, leaders))
+        if leaders == [self.anchor] and self.scene.anchor:
+            told += self._lull()
+        if not majority:
+            return f"partly {told}"
+        return told if len(leaders) > 1 else f"mostly {told}"
+
+    def _tell(self, cause: int) -> str:
+        if cause == self.default:
+            return "by default"
+        if self.blames(cause):
+            return f"because of {self._describe(cause)}"
+        habit, anchor = (
+            f"out of habit (the {self.model.concepts[cause]}'s usual vote)",
+            self.scene.anchor,
+        )
+        if anchor and cause == self.anchor:
+            return f"{habit} while it is {words.place(self.model, anchor.x, anchor.y)}"
+        return habit
+
+    def _describe(self, concept: int) -> str:
+        name, kind, own = (
+            self.model.concepts[concept],
+            kind_of(self.model, concept),
+            self.scene.of(concept),
+        )
+        if not own:  # an imported policy may remember it
+            return f"the {name}, seen earlier"
+        if kind == "gauge":
+            return f"the {name} gauge, {words.fullness(self.scene.levels[concept])}"
+        if kind == "signal":
+            return f"the {name} showing"
+        if concept == self.anchor:
+            return self._describe_anchor()
+        chief = max(own, key=self.margin)
+        alone = len(own) == 1 or self.margin(chief) >= min(self.margins[concept], self.support / 2)
+        return f"the {name}{',' if alone else ' group, led by one'} {self._locate(chief)}"
+
+    def _locate(self, one: SceneObject) -> str:
+        bearing = self.scene.bearing(one)
+        if not self.scene.anchor:
+            return f"{words.place(self.model, *one.centre)} and {words.heading(bearing)}"
+        side = f"{words.side(self.model, bearing)} the {self.model.anchor}"
+        return " and ".join([side, *words.trend(bearing)])
+
+    def _describe_anchor(self) -> str:
+        anchor, names = self.scene.anchor, self.model.concepts
+        assert anchor and self.anchor is not None
+        landmarks = [names[c] for c in self.fixtures if self.margins[c] > 0 and self.scene.of(c)]
+        beside = f" relative to the {landmarks[0]}" if landmarks else ""
+        place = words.place(self.model, anchor.x, anchor.y)
+        return f"where the {self.model.anchor} is{beside}, {place} and {words.heading(anchor)}"
+
+    def _lull(self) -> str:
+        """The anchor mostly decides while the first thing that it must mind leaves it in peace."""
+        for concept, name in enumerate(self.model.concepts):
+            if concept != self.anchor and kind_of(self.model, concept) == "object":
+                trends = [words.trend(self.scene.bearing(one)) for one in self.scene.of(concept)]
+                if ["approaching"] in trends:
+                    break
+                return f", with no {name} {'approaching' if trends else 'in view'}"
+        return ""

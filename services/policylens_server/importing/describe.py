@@ -62,6 +62,8 @@ def describe_frame_policy(graph: bytes, settings: ImportSettings, concepts: Mode
         Model(
             environment=concepts.environment,
             concepts=concepts.concepts,
+            concept_kinds=concepts.concept_kinds,
+            full_areas=concepts.full_areas,
             actions=concepts.actions,
             action_labels=concepts.action_labels,
             predicates=concepts.predicates,
@@ -77,7 +79,7 @@ def describe_frame_policy(graph: bytes, settings: ImportSettings, concepts: Mode
     if not 0 <= environment.sticky_actions <= 1:
         raise InvalidInputError("sticky_actions must be from 0 to 1")
     if settings.predicates:
-        features = [Feature(name) for name in feature_names(model.concepts, model.anchor)]
+        features = [Feature(name) for name in feature_names(model)]
         compile_groups(read_spec(settings.predicates), features)
     model, _ = _try(graph, model)
     if settings.action_names:

@@ -11,12 +11,14 @@ from policylens_server.explain import actions
 from policylens_server.explain.features import feature_names, feature_values
 from policylens_server.explain.imported.features import FeatureEngine
 from policylens_server.explain.imported.sentences import FeatureWording
-from policylens_server.explain.objects import find_objects
 from policylens_server.explain.reasons import give_reasons
+from policylens_server.explain.scene import read_scene
+from policylens_server.explain.unfamiliar import FrameCheck
 from policylens_server.models.contract import Decision, reads_frames
 from policylens_server.render.overlay import overlay_png
 from policylens_server.runtime.engine import Engine, Memory
 from policylens_server.runtime.observations import Observation, State
+from policylens_server.runtime.screen import Screen
 
 FIELDS = frozenset(Explanation.DESCRIPTOR.fields_by_name)
 
@@ -138,10 +140,17 @@ class Replier:
     def _wording(self) -> FeatureWording:
         return FeatureWording(self.model)
 
+    @cached_property
+    def _frame_check(self) -> FrameCheck:
+        imported = self.model.imported
+        return FrameCheck(imported.concept_model if self.outputs else self.model)
+
     def _fill_patches(
-        self, reply: Explanation, observation: Observation, decision: Decision, fields: set[str]
+        self, reply: Explanation, observation: Screen, decision: Decision, fields: set[str]
     ) -> None:
         model, seen = self.model, decision.seen
+        if "warnings" in fields:
+            reply.warnings.extend(self._frame_check.warnings(observation.frame, seen))
         if "patches" in fields:
             kept, patches = seen.gates[-1].nonzero()[0], reply.patches
             patches.places.extend(seen.places[-1][kept].tolist())
@@ -153,16 +162,12 @@ class Replier:
                 reply.earlier_masks.add(places=places[gates > 0], gates=gates[gates > 0].tolist())
         if fields.isdisjoint(("reasons", "features")):
             return
-        objects = find_objects(seen)
+        scene = read_scene(model, seen)
         if "reasons" in fields:
             foil = self.foil
             if foil is None or foil == reply.action:
                 foil = actions.default_foil(model, decision, reply.action, observation.allowed)
-            reply.reasons.CopyFrom(give_reasons(model, decision, objects, reply.action, foil))
+            reply.reasons.CopyFrom(give_reasons(model, decision, scene, reply.action, foil))
         if "features" in fields:
-            middle = model.frame_width / 2, model.frame_height / 2
-            values = feature_values(objects, model.concepts, model.anchor, middle)
-            for name, value in zip(
-                feature_names(model.concepts, model.anchor), values, strict=True
-            ):
+            for name, value in zip(feature_names(model), feature_values(model, scene), strict=True):
                 reply.features.add(name=name, value=value)

@@ -39,6 +39,7 @@ class Patches(NamedTuple, Generic[Array]):
     centres: Array  # [K, 2], of the slot's object, as (x, y) in pixels
     motions: Array  # [K, 2]
     shares: Array  # [K], the part of its object that the patch holds
+    tokens: Array | None = None  # [patches, 4 + concepts], if the graph splits: see docs/models.md
 
 
 class Decision(NamedTuple, Generic[Array]):

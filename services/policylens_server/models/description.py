@@ -21,6 +21,8 @@ def describe_model(config: GameConfig, spec: EnvironmentSpec) -> Model:
         environment=Environment(**config.environment.model_dump()),
         architecture=config.network.architecture,
         concepts=config.concept_names,
+        concept_kinds={one.name: one.kind for one in config.concepts if one.kind != "object"},
+        full_areas={one.name: one.full_area for one in config.concepts if one.full_area},
         anchor=config.anchor or "",
         actions=spec.actions,
         frame_height=spec.height,
@@ -62,11 +64,19 @@ def from_metadata(metadata: Mapping[str, str]) -> Model:
 def check_description(model: Model, spec: EnvironmentSpec) -> None:
     """Refuses metadata that contradicts itself, or `spec`, which is its environment's."""
     grid = grid_of(model)
+    gauges = {name for name, kind in model.concept_kinds.items() if kind == "gauge"}
+    pixels, looks = model.landmarks.pixels, model.landmarks.looks
     sound = {
         "actions": tuple(model.actions) == spec.actions,
         "actionLabels": len(model.action_labels) in (0, len(spec.actions)),
         "concepts": 0 < len(set(model.concepts)) == len(model.concepts) <= MAX_CONCEPTS,
         "anchor": model.anchor in ("", *model.concepts),
+        "fullAreas": gauges == set(model.full_areas) <= set(model.concepts)
+        and all(area > 0 for area in model.full_areas.values()),
+        "landmarks": all(0 <= pixel < grid.height * grid.width for pixel in pixels)
+        and (not pixels or {len(look) for look in looks} == {3 * len(pixels)})
+        and 0 <= model.landmarks.lasting < max(len(pixels), 1),
+        "usualVotes": len(model.usual_votes) in (0, len(model.concepts) * len(spec.actions)),
         "history": 0 < model.history <= MAX_HISTORY,
         "environment": model.environment.frame_skip >= (2 if model.environment.pool_frames else 1)
         and 0 <= model.environment.sticky_actions <= 1,

@@ -117,6 +117,12 @@ class SplitEngine(WholeEngine):
             memories.append(memory)
         return memories
 
+    def decide(self, memories: Sequence[History]) -> list[Decision]:
+        return [
+            from_outputs([*fields, memory[-1]])
+            for memory, *fields in zip(memories, *self._run(memories), strict=True)
+        ]
+
     def _open(self, graph: bytes, runtime: Runtime) -> None:
         (encode, decide), tokens = split(graph), self.model.history * self.grid.size
         self._encode = runtime.open(encode, FIXED_PATCHES)

@@ -55,7 +55,7 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     model = planned_model(plan, config)
     grid = grid_of(model)
     _check_actions(config, model.actions)
-    _check_predicates(config)
+    _check_predicates(config, model)
     if base_config:
         _check_same_network(config, base_config)
     if request.annotation_set:
@@ -95,10 +95,10 @@ def _check_actions(config: GameConfig, actions: Sequence[str]) -> None:
         raise InvalidInputError(f"config: predicates.actions must name each of {listed}")
 
 
-def _check_predicates(config: GameConfig) -> None:
+def _check_predicates(config: GameConfig, model: Model) -> None:
     if config.predicates is None:
         return
-    features = [Feature(name) for name in feature_names(config.concept_names, config.anchor)]
+    features = [Feature(name) for name in feature_names(model)]
     compile_groups(read_spec(config.predicates.text().encode()), features)
 
 

@@ -26,6 +26,7 @@ from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import RefusedError
+from policylens_server.explain.unfamiliar import find_landmarks
 from policylens_server.models.description import to_metadata
 from policylens_server.models.registry import GRAPH, WEIGHTS
 from policylens_server.sct.learning import distributed
@@ -74,6 +75,9 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
     background = run.guider_trainer.guider.background[: agent.grid.height]
     model.background = background.byte().cpu().numpy().tobytes()
     model.history, model.keep, model.steps = agent.history, agent.slots, model.steps + run.steps
+    model.landmarks.CopyFrom(find_landmarks(run.make_vector, agent.grid, config.guidance.frames))
+    if agent.usual_votes is not None:
+        model.usual_votes[:] = agent.usual_votes.flatten().tolist()
     frames = own_play(agent, run.make_vector)
     (folder / WEIGHTS).write_bytes(run.weights())
     (folder / files.DESCRIPTION).write_bytes(model.SerializeToString())

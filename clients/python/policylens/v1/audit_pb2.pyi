@@ -87,6 +87,8 @@ class AuditReport(_message.Message):
     METHODS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     FIGURE_FIELD_NUMBER: _builtins.int
+    BLAMED_FIELD_NUMBER: _builtins.int
+    LOWERED_BY_TYPICAL_STATE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """`models/{id}@{version}`."""
     decisions: _builtins.int
@@ -94,6 +96,10 @@ class AuditReport(_message.Message):
     """Of the kept patches and the labelled ones. Unset, as is all alignment, without labels."""
     figure: _builtins.bytes
     """A PNG of a few frames, beside each method's map."""
+    blamed: _builtins.int
+    """The decisions whose sentence blames a concept first. Only a `sparse` model's are counted."""
+    lowered_by_typical_state: _builtins.float
+    """Of those, the share whose margin falls when that concept is as it is in other decisions."""
     @_builtins.property
     def concepts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptAudit]: ...
     @_builtins.property
@@ -110,13 +116,20 @@ class AuditReport(_message.Message):
         methods: _abc.Iterable[Global___MethodAudit] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         figure: _builtins.bytes = ...,
+        blamed: _builtins.int = ...,
+        lowered_by_typical_state: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_mask_iou", b"_mask_iou", "mask_iou", b"mask_iou"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_lowered_by_typical_state", b"_lowered_by_typical_state", "_mask_iou", b"_mask_iou", "lowered_by_typical_state", b"lowered_by_typical_state", "mask_iou", b"mask_iou"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_mask_iou", b"_mask_iou", "concepts", b"concepts", "decisions", b"decisions", "figure", b"figure", "mask_iou", b"mask_iou", "methods", b"methods", "model", b"model", "notes", b"notes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_lowered_by_typical_state", b"_lowered_by_typical_state", "_mask_iou", b"_mask_iou", "blamed", b"blamed", "concepts", b"concepts", "decisions", b"decisions", "figure", b"figure", "lowered_by_typical_state", b"lowered_by_typical_state", "mask_iou", b"mask_iou", "methods", b"methods", "model", b"model", "notes", b"notes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__lowered_by_typical_state: _TypeAlias = _typing.Literal["lowered_by_typical_state"]  # noqa: Y015
+    _WhichOneofArgType__lowered_by_typical_state: _TypeAlias = _typing.Literal["_lowered_by_typical_state", b"_lowered_by_typical_state"]  # noqa: Y015
     _WhichOneofReturnType__mask_iou: _TypeAlias = _typing.Literal["mask_iou"]  # noqa: Y015
     _WhichOneofArgType__mask_iou: _TypeAlias = _typing.Literal["_mask_iou", b"_mask_iou"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__lowered_by_typical_state) -> _WhichOneofReturnType__lowered_by_typical_state | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__mask_iou) -> _WhichOneofReturnType__mask_iou | None: ...
 
 Global___AuditReport: _TypeAlias = AuditReport  # noqa: Y015

@@ -27,43 +27,53 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from policylens.v1 import summarizer_pb2 as policylens_dot_v1_dot_summarizer__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apolicylens/v1/models.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1epolicylens/v1/summarizer.proto\"\xa0\x04\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12/\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.Environment\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x05 \x03(\t\x12\x0e\n\x06\x61nchor\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x07 \x03(\t\x12\x0f\n\x07history\x18\x08 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\t \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\n \x01(\x05\x12\x12\n\npatch_size\x18\x0b \x01(\x05\x12\x0c\n\x04rows\x18\x0c \x01(\x05\x12\x0f\n\x07\x63olumns\x18\r \x01(\x05\x12\x0c\n\x04keep\x18\x0e \x01(\x05\x12\x12\n\nbackground\x18\x0f \x01(\x0c\x12\x12\n\npredicates\x18\x10 \x01(\t\x12\r\n\x05steps\x18\x11 \x01(\x03\x12\x0b\n\x03job\x18\x12 \x01(\t\x12\x0f\n\x07\x62undled\x18\x13 \x01(\x08\x12\r\n\x05\x66iles\x18\x14 \x03(\t\x12\x10\n\x08\x63hecksum\x18\x15 \x01(\t\x12/\n\x0b\x63reate_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x17 \x01(\t\x12\x15\n\raction_labels\x18\x18 \x03(\t\x12/\n\x08imported\x18\x19 \x01(\x0b\x32\x1d.policylens.v1.ImportedPolicy\"\xdf\x02\n\x0eImportedPolicy\x12\x0f\n\x07outputs\x18\x01 \x01(\t\x12\x13\n\x0bobservation\x18\x02 \x01(\t\x12.\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x1c.policylens.v1.PolicyFeature\x12+\n\rconcept_model\x18\x04 \x01(\x0b\x32\x14.policylens.v1.Model\x12\x11\n\trecurrent\x18\x05 \x01(\x08\x12\x11\n\thas_value\x18\x06 \x01(\x08\x12\r\n\x05\x65xact\x18\x07 \x01(\x08\x12\x14\n\x0c\x62\x61tch_lifted\x18\x08 \x01(\x08\x12\x12\n\nbatch_size\x18\t \x01(\x05\x12\r\n\x05notes\x18\n \x03(\t\x12\x14\n\x0c\x61\x63tion_parts\x18\x0b \x03(\x05\x12\x18\n\x10observation_keys\x18\x0c \x03(\t\x12\x17\n\x0fsamples_actions\x18\r \x01(\x08\x12\x13\n\x0bunit_pixels\x18\x0e \x01(\x08\"\x96\x01\n\rPolicyFeature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0f\n\x07\x63oncept\x18\x03 \x01(\x05\x12\x0b\n\x03low\x18\x04 \x01(\x01\x12\x0c\n\x04high\x18\x05 \x01(\x01\x12\x0c\n\x04mean\x18\x06 \x01(\x01\x12\x0b\n\x03std\x18\x07 \x01(\x01\x12\r\n\x05whole\x18\x08 \x01(\x08\x12\x12\n\ncategories\x18\t \x03(\t\"Z\n\x0b\x45nvironment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nframe_skip\x18\x02 \x01(\x05\x12\x16\n\x0esticky_actions\x18\x03 \x01(\x01\x12\x13\n\x0bpool_frames\x18\x04 \x01(\x08\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\":\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x12ListModelsResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.policylens.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12\x44\x65leteModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x14\x44ownloadModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"]\n\x12UploadModelRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\"\xa5\x01\n\x13ImportPolicyRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.policylens.v1.ImportSettings\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cstates_bytes\x18\x05 \x01(\x03\x12\r\n\x05\x63hunk\x18\x06 \x01(\x0c\"\xf1\x03\n\x0eImportSettings\x12\x0f\n\x07outputs\x18\x01 \x01(\t\x12+\n\x06states\x18\x02 \x01(\x0b\x32\x19.policylens.v1.TraceInputH\x00\x12\x17\n\rconcept_model\x18\x03 \x01(\tH\x00\x12\x16\n\x0c\x63oncept_game\x18\x04 \x01(\tH\x00\x12\x18\n\x0e\x63oncept_config\x18\x05 \x01(\tH\x00\x12\x16\n\x0e\x61nnotation_set\x18\x06 \x01(\t\x12\x12\n\npredicates\x18\x07 \x01(\x0c\x12\x14\n\x0c\x61\x63tion_names\x18\x08 \x03(\t\x12\x14\n\x0c\x61\x63tion_parts\x18\t \x03(\x05\x12+\n\x06groups\x18\n \x03(\x0b\x32\x1b.policylens.v1.FeatureGroup\x12\x18\n\x10observation_keys\x18\x0b \x03(\t\x12\x17\n\nframe_skip\x18\x0c \x01(\x05H\x01\x88\x01\x01\x12\x1b\n\x0esticky_actions\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0bpool_frames\x18\x0e \x01(\x08H\x03\x88\x01\x01\x12\x17\n\x0fsamples_actions\x18\x0f \x01(\x08\x12\x13\n\x0bunit_pixels\x18\x10 \x01(\x08\x42\x07\n\x05\x62\x61sisB\r\n\x0b_frame_skipB\x11\n\x0f_sticky_actionsB\x0e\n\x0c_pool_frames\".\n\x0c\x46\x65\x61tureGroup\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\"h\n\nTraceInput\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x12\n\x08\x66ilename\x18\x02 \x01(\tH\x00\x12,\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x1b.policylens.v1.TraceColumnsB\x08\n\x06source2\xe1\x03\n\x0cModelService\x12@\n\x08GetModel\x12\x1e.policylens.v1.GetModelRequest\x1a\x14.policylens.v1.Model\x12Q\n\nListModels\x12 .policylens.v1.ListModelsRequest\x1a!.policylens.v1.ListModelsResponse\x12H\n\x0b\x44\x65leteModel\x12!.policylens.v1.DeleteModelRequest\x1a\x16.google.protobuf.Empty\x12\\\n\rDownloadModel\x12#.policylens.v1.DownloadModelRequest\x1a$.policylens.v1.DownloadModelResponse0\x01\x12H\n\x0bUploadModel\x12!.policylens.v1.UploadModelRequest\x1a\x14.policylens.v1.Model(\x01\x12J\n\x0cImportPolicy\x12\".policylens.v1.ImportPolicyRequest\x1a\x14.policylens.v1.Model(\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1apolicylens/v1/models.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1epolicylens/v1/summarizer.proto\"\xc1\x06\n\x05Model\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07version\x18\x02 \x01(\x05\x12/\n\x0b\x65nvironment\x18\x03 \x01(\x0b\x32\x1a.policylens.v1.Environment\x12\x14\n\x0c\x61rchitecture\x18\x04 \x01(\t\x12\x10\n\x08\x63oncepts\x18\x05 \x03(\t\x12\x0e\n\x06\x61nchor\x18\x06 \x01(\t\x12\x0f\n\x07\x61\x63tions\x18\x07 \x03(\t\x12\x0f\n\x07history\x18\x08 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\t \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\n \x01(\x05\x12\x12\n\npatch_size\x18\x0b \x01(\x05\x12\x0c\n\x04rows\x18\x0c \x01(\x05\x12\x0f\n\x07\x63olumns\x18\r \x01(\x05\x12\x0c\n\x04keep\x18\x0e \x01(\x05\x12\x12\n\nbackground\x18\x0f \x01(\x0c\x12\x12\n\npredicates\x18\x10 \x01(\t\x12\r\n\x05steps\x18\x11 \x01(\x03\x12\x0b\n\x03job\x18\x12 \x01(\t\x12\x0f\n\x07\x62undled\x18\x13 \x01(\x08\x12\r\n\x05\x66iles\x18\x14 \x03(\t\x12\x10\n\x08\x63hecksum\x18\x15 \x01(\t\x12/\n\x0b\x63reate_time\x18\x16 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nrequest_id\x18\x17 \x01(\t\x12\x15\n\raction_labels\x18\x18 \x03(\t\x12/\n\x08imported\x18\x19 \x01(\x0b\x32\x1d.policylens.v1.ImportedPolicy\x12=\n\rconcept_kinds\x18\x1e \x03(\x0b\x32&.policylens.v1.Model.ConceptKindsEntry\x12\x37\n\nfull_areas\x18\x1f \x03(\x0b\x32#.policylens.v1.Model.FullAreasEntry\x12+\n\tlandmarks\x18  \x01(\x0b\x32\x18.policylens.v1.Landmarks\x12\x13\n\x0busual_votes\x18! \x03(\x02\x1a\x33\n\x11\x43onceptKindsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x1a\x30\n\x0e\x46ullAreasEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x02:\x02\x38\x01\";\n\tLandmarks\x12\x0e\n\x06pixels\x18\x01 \x03(\x05\x12\r\n\x05looks\x18\x02 \x03(\x0c\x12\x0f\n\x07lasting\x18\x03 \x01(\x05\"\xdf\x02\n\x0eImportedPolicy\x12\x0f\n\x07outputs\x18\x01 \x01(\t\x12\x13\n\x0bobservation\x18\x02 \x01(\t\x12.\n\x08\x66\x65\x61tures\x18\x03 \x03(\x0b\x32\x1c.policylens.v1.PolicyFeature\x12+\n\rconcept_model\x18\x04 \x01(\x0b\x32\x14.policylens.v1.Model\x12\x11\n\trecurrent\x18\x05 \x01(\x08\x12\x11\n\thas_value\x18\x06 \x01(\x08\x12\r\n\x05\x65xact\x18\x07 \x01(\x08\x12\x14\n\x0c\x62\x61tch_lifted\x18\x08 \x01(\x08\x12\x12\n\nbatch_size\x18\t \x01(\x05\x12\r\n\x05notes\x18\n \x03(\t\x12\x14\n\x0c\x61\x63tion_parts\x18\x0b \x03(\x05\x12\x18\n\x10observation_keys\x18\x0c \x03(\t\x12\x17\n\x0fsamples_actions\x18\r \x01(\x08\x12\x13\n\x0bunit_pixels\x18\x0e \x01(\x08\"\x96\x01\n\rPolicyFeature\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0f\n\x07\x63oncept\x18\x03 \x01(\x05\x12\x0b\n\x03low\x18\x04 \x01(\x01\x12\x0c\n\x04high\x18\x05 \x01(\x01\x12\x0c\n\x04mean\x18\x06 \x01(\x01\x12\x0b\n\x03std\x18\x07 \x01(\x01\x12\r\n\x05whole\x18\x08 \x01(\x08\x12\x12\n\ncategories\x18\t \x03(\t\"Z\n\x0b\x45nvironment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nframe_skip\x18\x02 \x01(\x05\x12\x16\n\x0esticky_actions\x18\x03 \x01(\x01\x12\x13\n\x0bpool_frames\x18\x04 \x01(\x08\"\x1f\n\x0fGetModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\":\n\x11ListModelsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"S\n\x12ListModelsResponse\x12$\n\x06models\x18\x01 \x03(\x0b\x32\x14.policylens.v1.Model\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\"\n\x12\x44\x65leteModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"2\n\x14\x44ownloadModelRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04\x66ile\x18\x02 \x01(\t\"&\n\x15\x44ownloadModelResponse\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\"]\n\x12UploadModelRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12\r\n\x05\x63hunk\x18\x02 \x01(\x0c\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\"\xa5\x01\n\x13ImportPolicyRequest\x12\x10\n\x08model_id\x18\x01 \x01(\t\x12/\n\x08settings\x18\x02 \x01(\x0b\x32\x1d.policylens.v1.ImportSettings\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x12\n\nsize_bytes\x18\x04 \x01(\x03\x12\x14\n\x0cstates_bytes\x18\x05 \x01(\x03\x12\r\n\x05\x63hunk\x18\x06 \x01(\x0c\"\xf1\x03\n\x0eImportSettings\x12\x0f\n\x07outputs\x18\x01 \x01(\t\x12+\n\x06states\x18\x02 \x01(\x0b\x32\x19.policylens.v1.TraceInputH\x00\x12\x17\n\rconcept_model\x18\x03 \x01(\tH\x00\x12\x16\n\x0c\x63oncept_game\x18\x04 \x01(\tH\x00\x12\x18\n\x0e\x63oncept_config\x18\x05 \x01(\tH\x00\x12\x16\n\x0e\x61nnotation_set\x18\x06 \x01(\t\x12\x12\n\npredicates\x18\x07 \x01(\x0c\x12\x14\n\x0c\x61\x63tion_names\x18\x08 \x03(\t\x12\x14\n\x0c\x61\x63tion_parts\x18\t \x03(\x05\x12+\n\x06groups\x18\n \x03(\x0b\x32\x1b.policylens.v1.FeatureGroup\x12\x18\n\x10observation_keys\x18\x0b \x03(\t\x12\x17\n\nframe_skip\x18\x0c \x01(\x05H\x01\x88\x01\x01\x12\x1b\n\x0esticky_actions\x18\r \x01(\x01H\x02\x88\x01\x01\x12\x18\n\x0bpool_frames\x18\x0e \x01(\x08H\x03\x88\x01\x01\x12\x17\n\x0fsamples_actions\x18\x0f \x01(\x08\x12\x13\n\x0bunit_pixels\x18\x10 \x01(\x08\x42\x07\n\x05\x62\x61sisB\r\n\x0b_frame_skipB\x11\n\x0f_sticky_actionsB\x0e\n\x0c_pool_frames\".\n\x0c\x46\x65\x61tureGroup\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x10\n\x08\x66\x65\x61tures\x18\x02 \x03(\t\"h\n\nTraceInput\x12\x0e\n\x04name\x18\x01 \x01(\tH\x00\x12\x12\n\x08\x66ilename\x18\x02 \x01(\tH\x00\x12,\n\x07\x63olumns\x18\x03 \x01(\x0b\x32\x1b.policylens.v1.TraceColumnsB\x08\n\x06source2\xe1\x03\n\x0cModelService\x12@\n\x08GetModel\x12\x1e.policylens.v1.GetModelRequest\x1a\x14.policylens.v1.Model\x12Q\n\nListModels\x12 .policylens.v1.ListModelsRequest\x1a!.policylens.v1.ListModelsResponse\x12H\n\x0b\x44\x65leteModel\x12!.policylens.v1.DeleteModelRequest\x1a\x16.google.protobuf.Empty\x12\\\n\rDownloadModel\x12#.policylens.v1.DownloadModelRequest\x1a$.policylens.v1.DownloadModelResponse0\x01\x12H\n\x0bUploadModel\x12!.policylens.v1.UploadModelRequest\x1a\x14.policylens.v1.Model(\x01\x12J\n\x0cImportPolicy\x12\".policylens.v1.ImportPolicyRequest\x1a\x14.policylens.v1.Model(\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'policylens.v1.models_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_MODEL_CONCEPTKINDSENTRY']._loaded_options = None
+  _globals['_MODEL_CONCEPTKINDSENTRY']._serialized_options = b'8\001'
+  _globals['_MODEL_FULLAREASENTRY']._loaded_options = None
+  _globals['_MODEL_FULLAREASENTRY']._serialized_options = b'8\001'
   _globals['_MODEL']._serialized_start=140
-  _globals['_MODEL']._serialized_end=684
-  _globals['_IMPORTEDPOLICY']._serialized_start=687
-  _globals['_IMPORTEDPOLICY']._serialized_end=1038
-  _globals['_POLICYFEATURE']._serialized_start=1041
-  _globals['_POLICYFEATURE']._serialized_end=1191
-  _globals['_ENVIRONMENT']._serialized_start=1193
-  _globals['_ENVIRONMENT']._serialized_end=1283
-  _globals['_GETMODELREQUEST']._serialized_start=1285
-  _globals['_GETMODELREQUEST']._serialized_end=1316
-  _globals['_LISTMODELSREQUEST']._serialized_start=1318
-  _globals['_LISTMODELSREQUEST']._serialized_end=1376
-  _globals['_LISTMODELSRESPONSE']._serialized_start=1378
-  _globals['_LISTMODELSRESPONSE']._serialized_end=1461
-  _globals['_DELETEMODELREQUEST']._serialized_start=1463
-  _globals['_DELETEMODELREQUEST']._serialized_end=1497
-  _globals['_DOWNLOADMODELREQUEST']._serialized_start=1499
-  _globals['_DOWNLOADMODELREQUEST']._serialized_end=1549
-  _globals['_DOWNLOADMODELRESPONSE']._serialized_start=1551
-  _globals['_DOWNLOADMODELRESPONSE']._serialized_end=1589
-  _globals['_UPLOADMODELREQUEST']._serialized_start=1591
-  _globals['_UPLOADMODELREQUEST']._serialized_end=1684
-  _globals['_IMPORTPOLICYREQUEST']._serialized_start=1687
-  _globals['_IMPORTPOLICYREQUEST']._serialized_end=1852
-  _globals['_IMPORTSETTINGS']._serialized_start=1855
-  _globals['_IMPORTSETTINGS']._serialized_end=2352
-  _globals['_FEATUREGROUP']._serialized_start=2354
-  _globals['_FEATUREGROUP']._serialized_end=2400
-  _globals['_TRACEINPUT']._serialized_start=2402
-  _globals['_TRACEINPUT']._serialized_end=2506
-  _globals['_MODELSERVICE']._serialized_start=2509
-  _globals['_MODELSERVICE']._serialized_end=2990
+  _globals['_MODEL']._serialized_end=973
+  _globals['_MODEL_CONCEPTKINDSENTRY']._serialized_start=872
+  _globals['_MODEL_CONCEPTKINDSENTRY']._serialized_end=923
+  _globals['_MODEL_FULLAREASENTRY']._serialized_start=925
+  _globals['_MODEL_FULLAREASENTRY']._serialized_end=973
+  _globals['_LANDMARKS']._serialized_start=975
+  _globals['_LANDMARKS']._serialized_end=1034
+  _globals['_IMPORTEDPOLICY']._serialized_start=1037
+  _globals['_IMPORTEDPOLICY']._serialized_end=1388
+  _globals['_POLICYFEATURE']._serialized_start=1391
+  _globals['_POLICYFEATURE']._serialized_end=1541
+  _globals['_ENVIRONMENT']._serialized_start=1543
+  _globals['_ENVIRONMENT']._serialized_end=1633
+  _globals['_GETMODELREQUEST']._serialized_start=1635
+  _globals['_GETMODELREQUEST']._serialized_end=1666
+  _globals['_LISTMODELSREQUEST']._serialized_start=1668
+  _globals['_LISTMODELSREQUEST']._serialized_end=1726
+  _globals['_LISTMODELSRESPONSE']._serialized_start=1728
+  _globals['_LISTMODELSRESPONSE']._serialized_end=1811
+  _globals['_DELETEMODELREQUEST']._serialized_start=1813
+  _globals['_DELETEMODELREQUEST']._serialized_end=1847
+  _globals['_DOWNLOADMODELREQUEST']._serialized_start=1849
+  _globals['_DOWNLOADMODELREQUEST']._serialized_end=1899
+  _globals['_DOWNLOADMODELRESPONSE']._serialized_start=1901
+  _globals['_DOWNLOADMODELRESPONSE']._serialized_end=1939
+  _globals['_UPLOADMODELREQUEST']._serialized_start=1941
+  _globals['_UPLOADMODELREQUEST']._serialized_end=2034
+  _globals['_IMPORTPOLICYREQUEST']._serialized_start=2037
+  _globals['_IMPORTPOLICYREQUEST']._serialized_end=2202
+  _globals['_IMPORTSETTINGS']._serialized_start=2205
+  _globals['_IMPORTSETTINGS']._serialized_end=2702
+  _globals['_FEATUREGROUP']._serialized_start=2704
+  _globals['_FEATUREGROUP']._serialized_end=2750
+  _globals['_TRACEINPUT']._serialized_start=2752
+  _globals['_TRACEINPUT']._serialized_end=2856
+  _globals['_MODELSERVICE']._serialized_start=2859
+  _globals['_MODELSERVICE']._serialized_end=3340
 # @@protoc_insertion_point(module_scope)

@@ -24,6 +24,46 @@ DESCRIPTOR: _descriptor.FileDescriptor
 class Model(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ConceptKindsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class FullAreasEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     VERSION_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
@@ -49,6 +89,10 @@ class Model(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     ACTION_LABELS_FIELD_NUMBER: _builtins.int
     IMPORTED_FIELD_NUMBER: _builtins.int
+    CONCEPT_KINDS_FIELD_NUMBER: _builtins.int
+    FULL_AREAS_FIELD_NUMBER: _builtins.int
+    LANDMARKS_FIELD_NUMBER: _builtins.int
+    USUAL_VOTES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`models/{id}`."""
     version: _builtins.int
@@ -106,6 +150,20 @@ class Model(_message.Message):
     def imported(self) -> Global___ImportedPolicy:
         """Only for an imported policy. One on feature vectors has no frame size, grid or environment."""
 
+    @_builtins.property
+    def concept_kinds(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By concept, for those that stay put: `gauge`, `signal` or `fixture`."""
+
+    @_builtins.property
+    def full_areas(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By gauge: its pixels when it is full."""
+
+    @_builtins.property
+    def landmarks(self) -> Global___Landmarks: ...
+    @_builtins.property
+    def usual_votes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """[concepts, actions]: the mean of `concept_votes` over its own play. May be empty."""
+
     def __init__(
         self,
         *,
@@ -134,14 +192,52 @@ class Model(_message.Message):
         request_id: _builtins.str = ...,
         action_labels: _abc.Iterable[_builtins.str] | None = ...,
         imported: Global___ImportedPolicy | None = ...,
+        concept_kinds: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        full_areas: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        landmarks: Global___Landmarks | None = ...,
+        usual_votes: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment", "imported", b"imported"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "environment", b"environment", "imported", b"imported", "landmarks", b"landmarks"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_labels", b"action_labels", "actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "history", b"history", "imported", b"imported", "job", b"job", "keep", b"keep", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "version", b"version"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_labels", b"action_labels", "actions", b"actions", "anchor", b"anchor", "architecture", b"architecture", "background", b"background", "bundled", b"bundled", "checksum", b"checksum", "columns", b"columns", "concept_kinds", b"concept_kinds", "concepts", b"concepts", "create_time", b"create_time", "environment", b"environment", "files", b"files", "frame_height", b"frame_height", "frame_width", b"frame_width", "full_areas", b"full_areas", "history", b"history", "imported", b"imported", "job", b"job", "keep", b"keep", "landmarks", b"landmarks", "name", b"name", "patch_size", b"patch_size", "predicates", b"predicates", "request_id", b"request_id", "rows", b"rows", "steps", b"steps", "usual_votes", b"usual_votes", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Model: _TypeAlias = Model  # noqa: Y015
+
+@_typing.final
+class Landmarks(_message.Message):
+    """Pixels that a game leaves alone. A frame in which they differ gets a warning."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PIXELS_FIELD_NUMBER: _builtins.int
+    LOOKS_FIELD_NUMBER: _builtins.int
+    LASTING_FIELD_NUMBER: _builtins.int
+    lasting: _builtins.int
+    """So many of the first pixels outlast even a flash that fills the screen."""
+    @_builtins.property
+    def pixels(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Each is y × width + x."""
+
+    @_builtins.property
+    def looks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Their RGB colours: as they usually are, and then on a game's first frame."""
+
+    def __init__(
+        self,
+        *,
+        pixels: _abc.Iterable[_builtins.int] | None = ...,
+        looks: _abc.Iterable[_builtins.bytes] | None = ...,
+        lasting: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["lasting", b"lasting", "looks", b"looks", "pixels", b"pixels"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Landmarks: _TypeAlias = Landmarks  # noqa: Y015
 
 @_typing.final
 class ImportedPolicy(_message.Message):

@@ -15,12 +15,14 @@ concepts:
       - {colours: [[236, 236, 236]], rows: [40, 186], width: [1, 8]}
       - {colours: [[214, 214, 214]], rows: [178, 186], width: [3, 7]} # the player's stripe is 8
   - name: Heat
+    kind: gauge
+    full_area: 512
     rules: [{colours: [[72, 160, 72], [200, 72, 72]], rows: [192, 199]}]
   - name: Mothership # its hull
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
-steps: 1500000
-network: {keep: 38, object_radius: 13, reach: 40, policy_width: 96, scenery: changing}
+steps: 5000000
+network: {revision: 2, keep: 38, object_radius: 13, reach: 40, policy_width: 96, scenery: changing}
 guidance: {frames: 1000, batches: 3} # long enough to show bombs and flashes
 ppo: {epochs: 3, gae_lambda: 0.9, entropy: 0.005}
 predicates:
@@ -29,26 +31,28 @@ predicates:
     - name: enemy
       predicates:
         - {text: no enemy in view, when: enemy_count == 0}
-        - {text: enemy to the left, when: enemy_dx < -8}
-        - {text: enemy straight above, when: enemy_count > 0 and abs(enemy_dx) <= 8}
-        - {text: enemy to the right, when: enemy_dx > 8}
+        - {text: nearest enemy far left, when: enemy_dx < -8}
+        - text: nearest enemy overhead
+          when: player_count > 0 and enemy_count > 0 and abs(enemy_dx) <= 8
+        - {text: nearest enemy far right, when: enemy_dx > 8}
     - name: bomb
       predicates:
-        - {text: no bomb falling, when: bomb_count == 0}
-        - {text: bomb to the left, when: bomb_dx < -10}
-        - {text: bomb straight above, when: bomb_count > 0 and abs(bomb_dx) <= 10}
-        - {text: bomb to the right, when: bomb_dx > 10}
+        - {text: no bomb in view, when: bomb_count == 0}
+        - {text: nearest bomb far left, when: bomb_dx < -8}
+        - text: nearest bomb overhead
+          when: player_count > 0 and bomb_count > 0 and abs(bomb_dx) <= 8
+        - {text: nearest bomb far right, when: bomb_dx > 8}
     - name: place
       predicates:
-        - {text: cannon on the left, when: 0 < player_x < 55}
-        - {text: cannon in the middle, when: 55 <= player_x <= 105}
-        - {text: cannon on the right, when: player_x > 105}
+        - {text: cannon on the left, when: 0 < player_x < 54}
+        - {text: cannon in the middle, when: 54 <= player_x <= 106}
+        - {text: cannon on the right, when: player_x > 106}
         - {text: cannon out of sight, when: player_count == 0}
     - name: shot
       predicates:
         - {text: a shot in flight, when: missile_count > 0}
-        - {text: no shot in flight, when: missile_count == 0}
+        - {text: no shot in view, when: missile_count == 0}
     - name: heat
       predicates:
-        - {text: cannon cool, when: heat_count <= 2}
-        - {text: cannon hot, when: heat_count > 2}
+        - {text: heat under three quarters, when: heat_level < 0.75}
+        - {text: cannon hot, when: heat_level >= 0.75}

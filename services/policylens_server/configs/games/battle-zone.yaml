@@ -4,6 +4,7 @@ concepts:
   # Only the radar's corners, where blips are rare: its centre then stays put, and a blip's
   # offset from it is the enemy's bearing and range.
   - name: Radar
+    kind: fixture
     rules:
       - {colours: &rim [[111, 210, 111]], rows: [0, 9], columns: [70, 79]}
       - {colours: *rim, rows: [0, 9], columns: [90, 99]}
@@ -41,12 +42,14 @@ concepts:
         rows: [88, 109]
         on_lines_with: *land
   - name: Cross Hair
+    kind: fixture
     rules: [{colours: [[0, 0, 0]], rows: [80, 84], on_lines_with: *land}]
   - name: Lit Cross Hair # an enemy is in the line of fire
+    kind: signal
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
-steps: 1600000
-network: {keep: 20, object_radius: 8, reach: 12, policy_width: 96}
+steps: 5000000
+network: {revision: 2, history: 3, keep: 20, object_radius: 8, reach: 12, policy_width: 96}
 guidance: {frames: 1000, warm_up: 2000} # a blip is one pixel, and shells are rare
 ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, entropy: 0.005, reward_unit: 2000}
 predicates:
@@ -57,24 +60,26 @@ predicates:
     - name: radar
       predicates:
         - {text: radar empty, when: blip_count == 0}
-        - {text: blip to the left, when: blip_dx < -1.5}
-        - {text: blip in line, when: blip_count > 0 and abs(blip_dx) <= 1.5}
-        - {text: blip to the right, when: blip_dx > 1.5}
+        - {text: nearest blip to the left, when: blip_dx < -2}
+        - text: nearest blip in line
+          when: radar_count > 0 and blip_count > 0 and abs(blip_dx) <= 2
+        - {text: nearest blip to the right, when: blip_dx > 2}
     - name: range
       predicates:
-        - {text: blip ahead, when: blip_dy < 0}
-        - {text: blip behind, when: blip_dy > 0}
+        - {text: nearest blip ahead, when: blip_dy < 0}
+        - {text: nearest blip behind, when: blip_dy > 0}
     - name: enemy
       predicates:
         - {text: no enemy in view, when: enemy_count == 0}
-        - {text: enemy to the left, when: enemy_dx < -10}
-        - {text: enemy dead ahead, when: enemy_count > 0 and abs(enemy_dx) <= 10}
-        - {text: enemy to the right, when: enemy_dx > 10}
+        - {text: nearest enemy far left, when: enemy_dx < -8}
+        - text: nearest enemy ahead
+          when: radar_count > 0 and enemy_count > 0 and abs(enemy_dx) <= 8
+        - {text: nearest enemy far right, when: enemy_dx > 8}
     - name: aim
       predicates:
         - {text: cross hair lit, when: lit_cross_hair_count > 0}
-        - {text: cross hair dark, when: lit_cross_hair_count == 0}
+        - {text: cross hair not lit, when: lit_cross_hair_count == 0}
     - name: shell
       predicates:
-        - {text: a shell coming, when: shell_count > 0}
-        - {text: no shell coming, when: shell_count == 0}
+        - {text: a shell in view, when: shell_count > 0}
+        - {text: no shell in view, when: shell_count == 0}

@@ -20,8 +20,10 @@ concepts:
   - name: Road Edge # only where the player can hit it
     rules: [{colours: [[170, 170, 170], [192, 192, 192]], rows: [130, 149], width: [1, 1]}]
 anchor: Player
-steps: 1000000
+steps: 5000000
 network:
+  revision: 2
+  history: 3
   keep: 24
   object_radius: 14
   reach: 20
@@ -38,22 +40,26 @@ predicates:
   groups:
     - name: side
       predicates:
-        - {text: on the left half of the road, when: road_edge_dx < 0}
-        - {text: on the right half of the road, when: road_edge_dx >= 0}
+        - {text: nearer the left edge, when: road_edge_dx < 0}
+        - {text: nearer the right edge, when: road_edge_dx > 0}
     - name: edge
       predicates:
-        - {text: near the road's edge, when: road_edge_count > 0 and abs(road_edge_dx) < 22}
-        - {text: clear of the road's edge, when: road_edge_count == 0 or abs(road_edge_dx) >= 22}
+        - text: near the road's edge
+          when: player_count > 0 and road_edge_count > 0 and abs(road_edge_dx) < 22
+        - {text: clear of the road's edge, when: abs(road_edge_dx) >= 22}
+        - {text: no edge in view, when: road_edge_count == 0}
     - name: car side
       predicates:
-        - {text: next car to the left, when: car_dx < 0}
-        - {text: next car ahead or to the right, when: car_count > 0 and car_dx >= 0}
         - {text: no car in view, when: car_count == 0}
+        - {text: nearest car to the left, when: car_dx < -2}
+        - {text: nearest car in line, when: player_count > 0 and car_count > 0 and abs(car_dx) <= 2}
+        - {text: nearest car to the right, when: car_dx > 2}
     - name: car range
       predicates:
-        - {text: a car close, when: car_count > 0 and car_dy >= -35}
-        - {text: no car close, when: car_count == 0 or car_dy < -35}
+        - {text: a car close, when: player_count > 0 and car_count > 0 and car_dy >= -35}
+        - {text: nearest car far ahead, when: car_dy < -35}
     - name: drift
       predicates:
-        - {text: drifting left, when: player_vx < -0.5}
-        - {text: not drifting left, when: player_vx >= -0.5}
+        - {text: moving left, when: player_vx < -0.5}
+        - {text: holding its line, when: player_count > 0 and abs(player_vx) <= 0.5}
+        - {text: moving right, when: player_vx > 0.5}

@@ -24,18 +24,25 @@ predicates:
   groups:
     - name: direction
       predicates:
-        - {text: ball not approaching, when: ball_vx <= 0}
-        - {text: ball approaching, when: ball_vx > 0}
+        - {text: no ball in view, when: ball_count == 0}
+        - {text: ball approaching, when: ball_approach > 0.5}
+        - text: ball not approaching
+          when: player_count > 0 and ball_count > 0 and ball_approach <= 0.5
     - name: height
       predicates:
-        - {text: ball above the paddle, when: ball_dy < 0}
-        - {text: ball level or below, when: ball_dy >= 0}
+        - {text: ball above the paddle, when: ball_dy < -2}
+        - text: ball level with the paddle
+          when: player_count > 0 and ball_count > 0 and abs(ball_dy) <= 2
+        - {text: ball below the paddle, when: ball_dy > 2}
     - name: paddle motion
       predicates:
-        - {text: paddle moving up, when: player_vy < -2}
-        - {text: paddle still, when: abs(player_vy) <= 2}
-        - {text: paddle moving down, when: player_vy > 2}
+        - {text: paddle moving up, when: player_vy < -0.5}
+        - text: paddle standing still
+          when: player_count > 0 and abs(player_vx) <= 0.5 and abs(player_vy) <= 0.5
+        - {text: paddle moving down, when: player_vy > 0.5}
     - name: paddle place
       predicates:
-        - {text: paddle off the bottom, when: player_y <= 175}
-        - {text: paddle at the bottom, when: player_y > 175}
+        - {text: paddle high up, when: 0 < player_y < 70}
+        - {text: paddle in the middle, when: 70 <= player_y <= 140}
+        - {text: paddle low down, when: player_y > 140}
+        - {text: paddle out of sight, when: player_count == 0}

@@ -10,36 +10,54 @@ concepts:
   - name: Alien
     rules: [{colours: [[134, 134, 29]], rows: [20, 194]}]
   - name: Shield
+    kind: fixture
     rules: [{colours: [[181, 83, 40]], rows: [160, 174]}]
 anchor: Player
-steps: 2000000
-network: {keep: 124, object_radius: 9, reach: 12}
+steps: 5000000
+# The aliens step only every few frames, so it takes a longer history to see which way they march.
+network: {revision: 2, history: 5, keep: 124, object_radius: 9, reach: 12}
 guidance: {frames: 600, batches: 2}
-ppo: {environments: 64, minibatches: 16, epochs: 2, learning_rate: 0.0008, gae_lambda: 0.9}
+ppo:
+  environments: 64
+  minibatches: 16
+  epochs: 2
+  learning_rate: 0.001
+  final_discount: 0.997
+  gae_lambda: 0.9
 predicates:
   actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
   groups:
     - name: alien
       predicates:
-        - {text: nearest alien to the left, when: alien_dx < 0}
-        - {text: nearest alien not to the left, when: alien_dx >= 0}
+        - {text: no alien in view, when: alien_count == 0}
+        - {text: nearest alien to the left, when: alien_dx < -2}
+        - text: nearest alien in line
+          when: player_count > 0 and alien_count > 0 and abs(alien_dx) <= 2
+        - {text: nearest alien to the right, when: alien_dx > 2}
     - name: crowd
       predicates:
-        - {text: few aliens left, when: alien_count <= 12}
+        - {text: few aliens left, when: 0 < alien_count <= 12}
         - {text: many aliens left, when: alien_count > 12}
     - name: shield
       predicates:
-        - {text: under a shield, when: shield_count > 0 and abs(shield_dx) <= 5}
-        - {text: in the open, when: shield_count == 0 or abs(shield_dx) > 5}
+        - text: under a shield
+          when: player_count > 0 and shield_count > 0 and abs(shield_dx) <= 5
+        - {text: in the open, when: player_count > 0 and (shield_count == 0 or abs(shield_dx) > 5)}
     - name: bomb
       predicates:
-        - {text: a bomb overhead, when: laser_vy > 0 and abs(laser_dx) <= 12}
-        - {text: no bomb overhead, when: laser_vy <= 0 or abs(laser_dx) > 12}
+        - {text: no laser in view, when: laser_count == 0}
+        - text: nearest laser falling overhead
+          when: player_count > 0 and laser_vy > 0.5 and abs(laser_dx) <= 8
+        - text: nearest laser no threat
+          when: player_count > 0 and laser_count > 0 and (laser_vy <= 0.5 or abs(laser_dx) > 8)
     - name: place
       predicates:
-        - {text: cannon on the left, when: player_x < 80}
-        - {text: cannon on the right, when: player_x >= 80}
+        - {text: cannon on the left, when: 0 < player_x < 54}
+        - {text: cannon in the middle, when: 54 <= player_x <= 106}
+        - {text: cannon on the right, when: player_x > 106}
+        - {text: cannon out of sight, when: player_count == 0}
     - name: motion
       predicates:
+        - {text: moving left, when: player_vx < -0.5}
+        - {text: holding its place, when: player_count > 0 and abs(player_vx) <= 0.5}
         - {text: moving right, when: player_vx > 0.5}
-        - {text: not moving right, when: player_vx <= 0.5}

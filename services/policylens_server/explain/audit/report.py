@@ -10,8 +10,9 @@ from policylens.patches import Indices
 from policylens.v1.audit_pb2 import AuditReport
 from policylens_server.explain.audit import measures, saliency
 from policylens_server.explain.audit.cases import Case
+from policylens_server.explain.audit.typical import lowered_by_typical_states
 from policylens_server.models.contract import Decision, Floats
-from policylens_server.runtime.engine import Engine
+from policylens_server.runtime.engine import Engine, SplitEngine
 
 VOTES, JACOBIAN, PERTURBATION = "votes", "jacobian", "perturbation"
 
@@ -44,6 +45,13 @@ class Audit:
             added = report.methods.add(name=method, probabilities=mean.tolist(), fall=fall)
             if method in self._seconds:
                 added.seconds = self._seconds[method] / len(self.cases)
+        if isinstance(self.engine, SplitEngine) and self.engine.model.architecture == "sparse":
+            memories = [case.memory for case in self.cases]
+            if lowered := lowered_by_typical_states(self.engine, memories, self.rng):
+                report.blamed, report.lowered_by_typical_state = (
+                    len(lowered),
+                    float(np.mean(lowered)),
+                )
         labels = np.array([case.labels for case in self.cases if case.labels is not None])
         if not len(labels):
             return

@@ -41,6 +41,7 @@ class Observer(ABC):
 
 class Agent(nn.Module, ABC):
     slots: int  # K
+    usual_votes: Tensor | None = None  # [concepts, actions], over the latest batches of PPO
     default_history = 2
     largest_batch = 4096  # whose activations fit in memory
 

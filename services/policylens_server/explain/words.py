@@ -1,0 +1,49 @@
+"""The one meaning of each word for a place, a motion or a level. docs/inference.md lists them."""
+
+from policylens.v1.models_pb2 import Model
+from policylens_server.explain.scene import Anchor, Bearing
+
+LEVEL = 2  # pixels of offset that do not count as above or beside
+STILL = 0.5  # pixels a step that do not count as motion
+FULLNESS = ((0.25, "nearly empty"), (0.5, "under half full"), (0.75, "over half full"))
+
+
+def fullness(level: float) -> str:
+    fullest = "full" if level > 0.95 else "nearly full"
+    return next((words for limit, words in FULLNESS if level < limit), fullest)
+
+
+def heading(thing: Anchor | Bearing) -> str:
+    ways = _beyond(thing.vy, STILL, "up", "down") + _beyond(thing.vx, STILL, "left", "right")
+    return f"moving {' and '.join(ways)}" if ways else "standing still"
+
+
+def trend(bearing: Bearing) -> list[str]:
+    return _beyond(bearing.approach, STILL, "leaving", "approaching")
+
+
+def side(model: Model, bearing: Bearing) -> str:
+    """Such as "above and left of", to be followed by the anchor."""
+    steers, climbs = _axes(model)
+    sides = _beyond(bearing.dy * climbs, LEVEL, "above", "below")
+    sides += _beyond(bearing.dx * steers, LEVEL, "left of", "right of")
+    return " and ".join(sides) or ("in line with" if steers and not climbs else "level with")
+
+
+def place(model: Model, x: float, y: float) -> str:
+    """By thirds of the screen."""
+    (steers, climbs), width, height = _axes(model), model.frame_width, model.frame_height
+    thirds = _beyond((y - height / 2) * climbs, height // 6, "high up", "low down")
+    thirds += _beyond((x - width / 2) * steers, width // 6, "on the left", "on the right")
+    return " ".join(thirds) or "in the middle"
+
+
+def _axes(model: Model) -> tuple[bool, bool]:
+    """Whether words tell of x, and of y: those along which the agent can move, or else both."""
+    moves = " ".join(model.action_labels or model.actions).upper()
+    steers, climbs = "LEFT" in moves, "DOWN" in moves and "UP" in moves
+    return steers or not climbs, climbs or not steers
+
+
+def _beyond(value: float, tolerance: float, negative: str, positive: str) -> list[str]:
+    return [positive if value > 0 else negative] if abs(value) > tolerance else []

@@ -1,0 +1,39 @@
+"""Frames unlike a model's own get a warning that names the likely cause."""
+
+import numpy as np
+import pytest
+from footage import BUNDLE, BUNDLED_GAMES, footage
+
+from policylens.atari import find_game, play_randomly
+from policylens_server.explain.unfamiliar import FrameCheck
+from policylens_server.models.contract import Patches
+
+
+def grey(frame):
+    return (frame @ [0.299, 0.587, 0.114]).astype(np.uint8)[..., None].repeat(3, -1)
+
+
+@pytest.mark.parametrize("game", BUNDLED_GAMES)
+def test_only_strange_frames_warn(client, game):
+    frame, other = footage(game)[0], footage("seaquest" if game == "pong" else "pong")[0]
+    opening = next(play_randomly(find_game(game), seed=0))
+    frames = [opening, frame, frame[..., ::-1].copy(), grey(frame), other, frame]
+    warned = [" ".join(e.warnings) for e in client.explain_episode(game, frames)]
+    assert warned[0] == warned[1] == warned[5] == ""
+    assert "BGR" in warned[2] and "grey" in warned[3] and "another game" in warned[4]
+
+
+def test_a_frame_with_more_open_patches_than_the_model_reads_warns(client):
+    frame = footage()[0].copy()
+    frame[62:66, 22:140:10] = frame[62:66, 23:140:10] = 236  # a dozen more balls
+    (warning,) = client.explain("pong", frame).warnings
+    assert "the model reads only 12" in warning
+
+
+def test_a_model_without_landmarks_still_knows_its_colours():
+    model, frame = BUNDLE.get("pong@1"), footage()[0]
+    model.ClearField("landmarks")
+    check, nothing = FrameCheck(model), Patches(*[np.zeros((1, 1))] * 7)
+    assert check.warnings(frame, nothing) == []
+    assert "BGR" in check.warnings(frame[..., ::-1], nothing)[0]
+    assert "grey" in check.warnings(grey(frame), nothing)[0]
