@@ -28,9 +28,9 @@ from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.explain.audit.measures import iou
 from policylens_server.explain.own_play import play_games
 from policylens_server.explain.unfamiliar import find_landmarks
-from policylens_server.models.contract import grid_of
+from policylens_server.models.contract import CONFIG, GRAPH, grid_of
 from policylens_server.models.description import describe_model
-from policylens_server.models.registry import BUNDLED, CONFIG, GRAPH
+from policylens_server.models.registry import BUNDLED
 from policylens_server.runtime.engine import open_sct
 from policylens_server.runtime.sessions import Runtime
 from policylens_server.storage.collection import Collection

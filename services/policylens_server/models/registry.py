@@ -24,10 +24,7 @@ from policylens_server.errors import (
     UnavailableError,
 )
 from policylens_server.jobs.broker import Broker
-from policylens_server.models.contract import CONFIG as CONFIG
-from policylens_server.models.contract import CURVE as CURVE
-from policylens_server.models.contract import GRAPH as GRAPH
-from policylens_server.models.contract import WEIGHTS as WEIGHTS
+from policylens_server.models.contract import GRAPH
 from policylens_server.storage.collection import Collection, check_id, checksum, checksums
 from policylens_server.storage.pages import page
 from policylens_server.storage.receipts import take_receipt

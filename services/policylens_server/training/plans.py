@@ -13,9 +13,9 @@ from policylens_server.configs.schema import NEWEST_REVISION, GameConfig
 from policylens_server.envs.atari import resolve, rom_of
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.explain.features import feature_names
-from policylens_server.models.contract import grid_of
+from policylens_server.models.contract import CONFIG, WEIGHTS, grid_of
 from policylens_server.models.description import describe_model
-from policylens_server.models.registry import CONFIG, WEIGHTS, key_of
+from policylens_server.models.registry import key_of
 from policylens_server.rpc.host import Host
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.storage.collection import check_id, new_id

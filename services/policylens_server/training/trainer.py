@@ -27,8 +27,8 @@ from policylens_server.envs.atari import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import RefusedError
 from policylens_server.explain.unfamiliar import find_landmarks
+from policylens_server.models.contract import GRAPH, WEIGHTS
 from policylens_server.models.description import to_metadata
-from policylens_server.models.registry import GRAPH, WEIGHTS
 from policylens_server.sct.learning import distributed
 from policylens_server.sct.learning.export import export, own_play
 from policylens_server.sct.learning.run import Run
@@ -107,6 +107,8 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     run = Run(config, EnvironmentSpec.of(model), make, annotations, rank)
     if inputs[files.START]:
         run.restore(inputs[files.START])
+    if inputs[files.ENCODER_ONLY]:
+        run.total_steps = 0
     return run
 
 
