@@ -62,6 +62,11 @@ def audit(
             for m in report.methods
         ],
     )
+    if report.blamed:
+        print(
+            f"\n{report.blamed} sentences blame a concept. Giving it a typical state lowers the "
+            f"margin in {report.lowered_by_typical_state:.0%} of them."
+        )
     print("", *report.notes, sep="\n")
 
 

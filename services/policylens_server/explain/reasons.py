@@ -95,20 +95,15 @@ class Contest:
             return "by default"
         if self.blames(cause):
             return f"because of {self._describe(cause)}"
-        habit, anchor = (
-            f"out of habit (the {self.model.concepts[cause]}'s usual vote)",
-            self.scene.anchor,
-        )
+        habit = f"out of habit (the {self.model.concepts[cause]}'s usual vote)"
+        anchor = self.scene.anchor
         if anchor and cause == self.anchor:
             return f"{habit} while it is {words.place(self.model, anchor.x, anchor.y)}"
         return habit
 
     def _describe(self, concept: int) -> str:
-        name, kind, own = (
-            self.model.concepts[concept],
-            kind_of(self.model, concept),
-            self.scene.of(concept),
-        )
+        name, kind = self.model.concepts[concept], kind_of(self.model, concept)
+        own = self.scene.of(concept)
         if not own:  # an imported policy may remember it
             return f"the {name}, seen earlier"
         if kind == "gauge":

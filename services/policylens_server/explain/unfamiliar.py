@@ -23,10 +23,8 @@ def find_landmarks(make_vector: MakeVector, grid: Grid, count: int) -> Landmarks
     packed = np.stack([frame.reshape(-1, 3) @ np.array([65536, 256, 1], "i4") for frame in frames])
     usual = np.partition(packed, len(packed) // 2, axis=0)[len(packed) // 2]
     constancy = (packed == usual).mean(0)
-    steady, lasting = (
-        np.flatnonzero(constancy >= CONSTANT),
-        _some(np.flatnonzero(constancy == 1), LASTING),
-    )
+    steady = np.flatnonzero(constancy >= CONSTANT)
+    lasting = _some(np.flatnonzero(constancy == 1), LASTING)
     colours, counts = np.unique(usual[steady], return_counts=True)
     places = lasting.copy()
     for colour in colours[np.argsort(-counts, kind="stable")[:COLOURS]]:

@@ -48,10 +48,8 @@ class Audit:
         if isinstance(self.engine, SplitEngine) and self.engine.model.architecture == "sparse":
             memories = [case.memory for case in self.cases]
             if lowered := lowered_by_typical_states(self.engine, memories, self.rng):
-                report.blamed, report.lowered_by_typical_state = (
-                    len(lowered),
-                    float(np.mean(lowered)),
-                )
+                report.blamed = len(lowered)
+                report.lowered_by_typical_state = float(np.mean(lowered))
         labels = np.array([case.labels for case in self.cases if case.labels is not None])
         if not len(labels):
             return

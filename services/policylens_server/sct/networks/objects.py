@@ -107,10 +107,8 @@ def describe(
         parts += [motion(now, older, reach) / 4 for older in frames[:-2]]
     else:
         for age in older_ages(len(frames)):
-            since, pace = (
-                motion(now, frames[-1 - age], reach),
-                _anchor_pace(now, frames[-1 - age], age),
-            )
+            then = frames[-1 - age]
+            since, pace = motion(now, then, reach), _anchor_pace(now, then, age)
             # The second shows which way a thing goes that steps a pixel every few frames.
             parts += [since / (4 * age), (since / 2).tanh(), pace[:, None].expand_as(since)]
         parts = [_or_level(torch.cat(parts, -1), now, gauges)]

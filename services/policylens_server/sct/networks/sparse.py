@@ -36,7 +36,7 @@ class SparseAgent(Agent):
         self.policy.bias.data += torch.tensor(bias)
         gauges = [self.grid.side**2 / (one.full_area or math.inf) for one in config.concepts]
         self.register_buffer("gauges", torch.tensor(gauges) if any(gauges) else None, False)
-        # What could be said of the anchor alone is cheaper said by it, and a constant by the bias.
+        # The anchor's votes cost less, so a vote that is only about the anchor ends up there.
         costs = [0.5 if concept == self.anchor else 1 for concept in range(concepts)]
         self.register_buffer("vote_costs", config.ppo.vote_cost * torch.tensor(costs), False)
 
