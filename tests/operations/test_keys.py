@@ -28,6 +28,7 @@ EXPECTED = {
     "GetModel": {"explain", "train"},
     "ListModels": {"explain", "train"},
     "UploadModel": {"train"},
+    "ImportPolicy": {"train"},
     "DownloadModel": {"train"},
     "DeleteModel": set(),
 }

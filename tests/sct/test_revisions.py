@@ -52,7 +52,7 @@ def test_a_gauge_is_seen_by_its_level_alone():
 
 
 def test_one_object_is_heard_half_as_well_as_any_crowd():
-    policy = Policy(concepts=1, features=2, actions=2, width=4, competing=True)
+    policy = Policy(concepts=1, features=2, actions=2, width=4, competing=True).eval()
     torch.nn.init.zeros_(policy.urgency.weight), torch.nn.init.zeros_(policy.urgency.bias)
     one, crowd = (policy.concept_votes(torch.ones(1, count, 4))[0, 0, 0] for count in (1, 99))
     assert (one / crowd).item() == approx(0.5 / 0.99, abs=1e-4)

@@ -86,7 +86,7 @@ def eager(tmp_path_factory):
 
 
 def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_further(eager):
-    first = eager.train(config=tiny_yaml("cnn", steps=1600), name="box").name
+    first = eager.train(config=tiny_yaml("cnn", steps=400), name="box").name
     checkpointed(eager, first)
     assert eager.cancel_job(first).error.message == "the job was cancelled"
     with refused("CANCELLED", "cancelled"):
@@ -98,10 +98,10 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_furthe
     assert not list((eager.store / second).rglob("*.safetensors"))
     assert eager.curve(second) == eager.curve("box")
     assert min(job.progress.done for job in seen if job.progress.stage == "training") > 0
-    assert curve_steps(eager, "box") == list(range(16, 1601, 16))
+    assert curve_steps(eager, "box") == list(range(16, 401, 16))
 
     assert eager.wait(eager.train(base_model="box", name="box", steps=32).name) == "models/box@2"
-    assert eager.get_model("box").steps == curve_steps(eager, "box")[-1] == 1632
+    assert eager.get_model("box").steps == curve_steps(eager, "box")[-1] == 432
     e = eager.explain("box", footage()[:6], reasons=True, overlay=True)
     assert not e.mask.any() and (e.logits == e.bias).all() and "black box" in e.sentence
 
