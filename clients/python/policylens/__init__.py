@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from policylens.diagnosis import Diagnosis as Diagnosis
     from policylens.errors import PolicyLensError as PolicyLensError
     from policylens.explanation import Explanation as Explanation
+    from policylens.explanations import Explanations as Explanations
     from policylens.recorder import Recorder as Recorder
     from policylens.summary import Summary as Summary
 
@@ -18,6 +19,7 @@ _MODULES = {
     "Client": "client",
     "Diagnosis": "diagnosis",
     "Explanation": "explanation",
+    "Explanations": "explanations",
     "PolicyLensError": "errors",
     "Recorder": "recorder",
     "Summary": "summary",

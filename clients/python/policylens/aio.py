@@ -17,14 +17,16 @@ from policylens.connection import (
 )
 from policylens.errors import PolicyLensError
 from policylens.explanation import Explanation
+from policylens.explanations import Explanations
 from policylens.frames import Frame, history
 from policylens.inference import Options, Record, StreamState, asked_for, options_message
-from policylens.v1.inference_pb2 import ExplainRequest, StreamExplainRequest, StreamExplainResponse
+from policylens.many import ManyState, Observations
+from policylens.v1.inference_pb2 import ExplainRequest, StreamManyRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 
 
 class AsyncClient:
-    """Takes the arguments of Client, and has its `explain` and `stream`."""
+    """Takes the arguments of Client, and has its `explain`, `stream` and `stream_many`."""
 
     def __init__(
         self,
@@ -78,6 +80,14 @@ class AsyncClient:
         call = self._stub.StreamExplain(metadata=self._metadata)
         return AsyncStream(call, self.address, model, options, self._timeout, record)
 
+    def stream_many(self, model: str, games: int, **options: Unpack[Options]) -> "AsyncManyStream":
+        """For all the `games` of a vector environment, as in `Client.stream_many`."""
+        opening = StreamManyRequest(model=model, games=games, options=options_message(options))
+        call = self._stub.StreamMany(metadata=self._metadata)
+        return AsyncManyStream(
+            _Call(call, self.address, self._timeout), opening, asked_for(options)
+        )
+
     async def close(self) -> None:
         """Hangs up, ending any open call."""
         await self._channel.close()
@@ -87,6 +97,32 @@ class AsyncClient:
 
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
+
+
+class _Call:
+    """A stream of gRPC's, on which each request gets one reply."""
+
+    def __init__(self, call: Any, address: str, timeout: float) -> None:
+        self._call, self._address, self._timeout = call, address, timeout
+
+    async def exchange(self, request: Any) -> Any:
+        """The reply, or None if the stream has ended."""
+        if self._call.cancelled():
+            return None
+        try:
+            async with asyncio.timeout(self._timeout or None):
+                if not self._call.done():
+                    await self._call.write(request)
+                reply = await self._call.read()
+        except TimeoutError:
+            self._call.cancel()
+            raise PolicyLensError.from_silence(self._address) from None
+        except grpc.RpcError as error:
+            raise PolicyLensError.from_rpc(error, self._address) from None
+        return None if reply is grpc.aio.EOF else reply
+
+    def cancel(self) -> None:
+        self._call.cancel()
 
 
 class AsyncStream(StreamState):
@@ -102,37 +138,22 @@ class AsyncStream(StreamState):
         record: Record = False,
     ) -> None:
         super().__init__(model, options, record)
-        self._call, self._address, self._timeout = call, address, timeout
+        self._call = _Call(call, address, timeout)
 
     async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
         """The decision on `frame`: uint8 [H, W, 3], or a PNG's bytes.
 
         A refused frame raises, and the stream can go on. A timeout ends it.
         """
-        return self._accept(await self._exchange(self._request(frame, action_mask)))
+        return self._accept(await self._call.exchange(self._request(frame, action_mask)))
 
     async def finish(self) -> None:
         """Waits for a recording to be stored, as `trace`, and then ends the stream."""
         try:
             if self._unsaved and self._answered:
-                self._accept_trace(await self._exchange(self._finish_request()))
+                self._accept_trace(await self._call.exchange(self._finish_request()))
         finally:
             self.close()
-
-    async def _exchange(self, request: StreamExplainRequest) -> StreamExplainResponse | None:
-        if self._call.cancelled():
-            return None
-        try:
-            async with asyncio.timeout(self._timeout or None):
-                if not self._call.done():
-                    await self._call.write(request)
-                reply = await self._call.read()
-        except TimeoutError:
-            self._call.cancel()
-            raise PolicyLensError.from_silence(self._address) from None
-        except grpc.RpcError as error:
-            raise PolicyLensError.from_rpc(error, self._address) from None
-        return None if reply is grpc.aio.EOF else reply
 
     def close(self) -> None:
         """Ends the stream at once. A recording is still stored, without the last `report`."""
@@ -144,3 +165,31 @@ class AsyncStream(StreamState):
 
     async def __aexit__(self, *exception: object) -> None:
         await self.finish()
+
+
+class AsyncManyStream(ManyState):
+    """For one task at a time. Cancelling an `explain` ends the stream."""
+
+    def __init__(self, call: _Call, opening: StreamManyRequest, fields: frozenset[str]) -> None:
+        super().__init__(opening, fields)
+        self._call = call
+
+    async def explain(
+        self,
+        frames: Observations,
+        restarted: ArrayLike | None = None,
+        action_masks: ArrayLike | None = None,
+    ) -> Explanations:
+        """Each game's decision on its next frame. The arguments are those of `ManyStream`'s."""
+        request = self._request(frames, restarted, action_masks)
+        return self._accept(await self._call.exchange(request))
+
+    def close(self) -> None:
+        """Ends the stream, and frees its histories on the server."""
+        self._call.cancel()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self.close()

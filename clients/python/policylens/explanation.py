@@ -15,6 +15,15 @@ Floats = NDArray[np.float32]
 OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")  # on request
 
 
+def check_asked_for(name: str, fields: Collection[str]) -> None:
+    """Raises if a call's `fields` left this one out."""
+    if fields and name not in fields:
+        raise PolicyLensError(
+            grpc.StatusCode.FAILED_PRECONDITION,
+            f"{name!r} was not asked for: the call's `fields` gave {sorted(fields)}",
+        )
+
+
 class Explanation:
     """`logits == bias + concept_votes.sum(0)`. The arrays are made when they are first read.
 
@@ -150,11 +159,7 @@ class Explanation:
         return bytes(self._field("overlay"))
 
     def _field(self, name: str) -> Any:
-        if self._fields and name not in self._fields:
-            raise PolicyLensError(
-                grpc.StatusCode.FAILED_PRECONDITION,
-                f"{name!r} was not asked for: the call's `fields` gave {sorted(self._fields)}",
-            )
+        check_asked_for(name, self._fields)
         return getattr(self.message, name)
 
     def _dense(self, places: Sequence[int], values: Sequence[float], *depth: int) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from policylens.errors import PolicyLensError
-from policylens.patches import Grid, Pixels
+from policylens.patches import Grid, Indices, Pixels
 from policylens.v1 import inference_pb2 as api
 
 # uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or a dictionary.
@@ -49,33 +49,51 @@ def masked(frame: api.Frame, action_mask: ArrayLike | None) -> api.Frame:
     return frame
 
 
-class DeltaEncoder:
-    """Numbers the frames of one stream, and sends only what changed where it can."""
+class Deltas:
+    """Finds the patches in which frames differ from the last ones, of which it keeps a copy."""
 
     def __init__(self) -> None:
-        self._sequence = 0
-        self._last: Pixels | None = None
+        self._grid = Grid(0)
+        self._last: Pixels | None = None  # padded
+
+    def of(self, frames: Pixels) -> tuple[Indices, Pixels] | None:
+        """The places, counted through frames [n, H, W, 3], and pixels. None if there is no base."""
+        grid = self._grid
+        if self._last is None or frames.shape[1:3] != (grid.height, grid.width):
+            self._grid = Grid(*frames.shape[1:3])
+            self._last = self._grid.pad(frames).copy()
+            return None
+        padded = grid.pad(frames)
+        places = np.flatnonzero(grid.changed(padded, self._last))
+        where = np.divmod(places, grid.size)
+        patches = grid.cut(padded, *where)
+        grid.paste(self._last, *where, patches)
+        return places, patches
+
+    def forget(self) -> None:
+        """The server does not have the last frames, so the next cannot build on them."""
+        self._last = None
+
+
+class DeltaEncoder(Deltas):
+    """Numbers the frames of one stream, and sends only what changed where it can."""
+
+    _sequence = 0
 
     def encode(self, frame: Frame) -> api.Frame:
         """The next message. It keeps a copy of a frame, so the caller may reuse its buffer."""
-        pixels = None if isinstance(frame, bytes) or _is_state(frame) else _checked(frame)
-        last, self._last = self._last, None if pixels is None else pixels.copy()
+        if isinstance(frame, bytes) or _is_state(frame):
+            self.forget()
+            changes = None
+        else:
+            changes = self.of(_checked(frame)[None])
+        message = whole(frame) if changes is None else api.Frame()
+        if changes is not None:
+            message.delta.base_sequence = self._sequence - 1
+            message.delta.places.extend(changes[0].tolist())
+            message.delta.pixels = changes[1].tobytes()
         self._sequence += 1
-        if self._last is None or last is None or last.shape != self._last.shape:
-            return whole(frame)
-        grid = Grid(*last.shape[:2])
-        padded = grid.pad(self._last[None])
-        places = np.flatnonzero(grid.changed(padded, grid.pad(last[None])))
-        delta = api.FrameDelta(
-            base_sequence=self._sequence - 2,
-            places=places.tolist(),
-            pixels=grid.cut(padded, 0 * places, places).tobytes(),
-        )
-        return api.Frame(delta=delta)
-
-    def forget(self) -> None:
-        """The server refused the last frame, so the next cannot build on it."""
-        self._last = None
+        return message
 
 
 def _checked(frame: Frame) -> Pixels:

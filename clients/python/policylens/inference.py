@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from policylens.errors import PolicyLensError
 from policylens.explanation import OPTIONAL, Explanation
 from policylens.frames import DeltaEncoder, Frame, history, masked
+from policylens.many import ManyStream
 from policylens.models import ModelCalls, pinned
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.audit_pb2 import AuditReport, AuditRequest
@@ -74,6 +75,15 @@ class InferenceCalls(ModelCalls):
         the stream is closed. Give True, a title, or `{"display_name": ..., "max_steps": ...}`.
         """
         return Stream(self._inference, model, options, record)
+
+    def stream_many(self, model: str, games: int, **options: Unpack[Options]) -> ManyStream:
+        """For all the `games` of a vector environment, in one message a step each way.
+
+        with client.stream_many("pong", 64) as games:
+            actions = games.explain(frames, restarted).actions
+        """
+        opening = api.StreamManyRequest(model=model, games=games, options=options_message(options))
+        return ManyStream(self._inference, opening, asked_for(options))
 
     def explain_episode(
         self, model: str, frames: Iterable[Frame], **options: Unpack[Options]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,15 +21,15 @@ class Grid:
     width: int = 160  # Atari's
     side: int = SIDE
 
-    @property
+    @cached_property
     def rows(self) -> int:
         return -(-self.height // self.side)
 
-    @property
+    @cached_property
     def columns(self) -> int:
         return -(-self.width // self.side)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.rows * self.columns
 
@@ -55,19 +56,24 @@ class Grid:
 
     def changed(self, frames: Pixels, before: Pixels) -> NDArray[np.bool_]:
         """[n, size]: which patches of padded RGB frames differ."""
-        patch_bytes = 3 * self.side
-        line_bytes = patch_bytes * self.columns
-        now, then = (pixels.reshape(-1, line_bytes) for pixels in (frames, before))
-        # Few lines change, so find those first. Both steps compare up to eight bytes at a time.
-        long, short = (np.dtype(f"u{math.gcd(count, 8)}") for count in (line_bytes, patch_bytes))
-        lines = np.flatnonzero((now.view(long) != then.view(long)).any(axis=1))
-        differs = now[lines].view(short) != then[lines].view(short)
-        line, column = np.divmod(
-            np.flatnonzero(differs) // (patch_bytes // short.itemsize), self.columns
-        )
-        changed = np.zeros((len(frames) * self.rows, self.columns), np.bool_)
-        changed[lines[line] // self.side, column] = True
+        now, then = frames.ravel(), before.ravel()
+        # Few bytes change, so compare eight at a time, and then look into the words that differ.
+        word = math.gcd(3 * self.side**2 * self.size, 8)
+        unit = math.gcd(3 * self.side, word)  # so that no unit straddles two patches
+        now, then = now.view(f"u{word}"), then.view(f"u{word}")
+        (words,) = (now != then).nonzero()
+        (units,) = (now[words].view(f"u{unit}") != then[words].view(f"u{unit}")).nonzero()
+        shift = (word // unit).bit_length() - 1
+        units = (words[units >> shift] << shift) + (units & (1 << shift) - 1)
+        strips = units // (3 * self.side // unit)  # a strip is one line of one patch
+        lines = strips // self.columns
+        changed = np.zeros(len(frames) * self.size, np.bool_)
+        changed[strips + (lines // self.side - lines) * self.columns] = True
         return changed.reshape(len(frames), self.size)
+
+    def paste(self, frames: Pixels, frame: Indices, place: Indices, patches: Pixels) -> None:
+        """Undoes `cut`, in place."""
+        self.view(frames)[frame, place // self.columns, place % self.columns] = patches
 
     def spread(self, by_patch: NDArray[Any]) -> NDArray[Any]:
         """Gives each pixel [H, W] its patch's value, from [size]."""

@@ -1,12 +1,14 @@
 """Warns of frames unlike a model's own, by a few landmarks: pixels that its game leaves alone."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from policylens.patches import Grid, Indices, Pixels
 from policylens.v1.models_pb2 import Landmarks, Model
 from policylens_server.envs.vector import MakeVector, VectorEnv, random_play
-from policylens_server.models.contract import Patches
+from policylens_server.models.contract import Floats, Patches
 
 CONSTANT = 0.9  # of the frames, in which a landmark has its usual colour
 COLOURS, OF_EACH = 12, 8  # so that a small, bright thing counts as much as a black sky
@@ -45,45 +47,86 @@ class FrameCheck:
             marks = Landmarks(pixels=middles.astype(int).tolist(), looks=[model.background])
         self._at = np.divmod(np.array(marks.pixels, np.intp), model.frame_width)
         looks = np.frombuffer(b"".join(marks.looks), np.uint8)
-        self._looks = looks.reshape(len(marks.looks), -1, 3).astype(np.int16)
+        self._looks = _by_channel(looks.reshape(len(marks.looks), -1, 3))
         self._last: tuple[bytes, list[str]] = marks.looks[0], []
 
     def warnings(self, frame: Pixels, patches: Patches) -> list[str]:
         shown = frame[self._at]
         last = self._last
         if shown.tobytes() != last[0]:  # they seldom change, so most frames stop here
-            last = self._last = shown.tobytes(), self._of_colours(shown.astype(np.int16))
-        return last[1] or self._of_crowding(patches)
+            last = self._last = shown.tobytes(), list(self._of_colours(shown[None]).values())
+        if last[1] or not patches.gates[-1, -1]:
+            return last[1]
+        return self._of_crowding(patches.tokens)
 
-    def _of_colours(self, shown: NDArray[np.int16]) -> list[str]:
+    def warnings_by_game(self, frames: Pixels, patches: Patches) -> dict[int, str]:
+        """As `warnings`, where both arguments have the games' axis first. Frames may be padded."""
+        lines, columns = self._at
+        pixels = frames.reshape(len(frames), -1, 3).take(lines * frames.shape[2] + columns, 1)
+        assert patches.tokens is not None
+        crowded = {
+            game: warning
+            for game in np.flatnonzero(patches.gates[:, -1, -1]).tolist()
+            for warning in self._of_crowding(patches.tokens[game])
+        }
+        return crowded | self._of_colours(pixels)
+
+    def _of_colours(self, landmarks: Pixels) -> dict[int, str]:
+        """By frame, from [frames, landmarks, 3]."""
         game, lasting = self.model.environment.id, self.model.landmarks.lasting
-        may_be_a_flash = lasting and self._likeness(shown[:lasting], self._looks[:, :lasting]) == 1
-        shown, looks = shown[lasting:], self._looks[:, lasting:]
-        lost_colour = 4 * np.ptp(shown, axis=1).max() < TOLERANCE < np.ptp(looks[0], axis=1).max()
-        if lost_colour and self._likeness(shown[:, :1], looks @ LUMA) >= FAMILIAR:
-            return [f"the frame looks grey, but the model learnt {game} in colour: send RGB"]
-        straight, swapped = (self._likeness(one, looks) for one in (shown, shown[:, ::-1]))
-        if swapped > max(straight, FAMILIAR):
-            return ["the frame looks like BGR, with red and blue swapped as in OpenCV: send RGB"]
-        if straight < FAMILIAR and self.model.landmarks.pixels and not may_be_a_flash:
-            return [f"the frame does not look like {game}: is it another game's, or cropped?"]
-        return []
+        every, looks = _by_channel(landmarks), self._looks[..., lasting:]
+        shown, warned = every[..., lasting:], {}
+        straight, swapped = (_likeness(one, looks) for one in (shown, shown[:, ::-1]))
+        bgr, lost_colour = swapped > np.maximum(straight, FAMILIAR), 4 * _hue(shown) < TOLERANCE
+        for frame in np.flatnonzero(bgr | lost_colour | (straight < FAMILIAR)).tolist():
+            one = every[frame : frame + 1]
+            if (
+                lost_colour[frame]
+                and _hue(looks)[0] > TOLERANCE
+                and _likeness(one[:, :1, lasting:], LUMA.T @ looks) >= FAMILIAR
+            ):
+                warned[frame] = (
+                    f"the frame looks grey, but the model learnt {game} in colour: send RGB"
+                )
+            elif bgr[frame]:
+                warned[frame] = (
+                    "the frame looks like BGR, with red and blue swapped as in OpenCV: send RGB"
+                )
+            elif straight[frame] < FAMILIAR and self.model.landmarks.pixels:
+                may_be_a_flash = (
+                    lasting and _likeness(one[..., :lasting], self._looks[..., :lasting]) == 1
+                )
+                if not may_be_a_flash:
+                    warned[frame] = (
+                        f"the frame does not look like {game}: is it another game's, or cropped?"
+                    )
+        return warned
 
-    def _of_crowding(self, patches: Patches) -> list[str]:
-        if (
-            not patches.gates[-1, -1]
-            or patches.tokens is None
-            or self.model.architecture != "sparse"
-        ):
+    def _of_crowding(self, tokens: Floats | None) -> list[str]:
+        """For a frame whose last slot is in use."""
+        if tokens is None or self.model.architecture != "sparse":
             return []
-        if (count := int((patches.tokens[:, 0] > 0).sum())) <= self.model.keep:
+        if (count := int((tokens[:, 0] > 0).sum())) <= self.model.keep:
             return []
         return [
             f"{count} patches seem to show something, but the model reads only {self.model.keep}: "
             "the frame may be noisy, compressed or scaled, or busier than any that it learnt from"
         ]
 
-    @staticmethod
-    def _likeness(shown: NDArray[np.int16], looks: NDArray[np.int16]) -> float:
-        """The share of the landmarks that are as in the nearest look."""
-        return float((np.abs(looks - shown).max(2) <= TOLERANCE).mean(1).max())
+
+def _by_channel(landmarks: Pixels) -> NDArray[np.int16]:
+    """[n, 3, landmarks], since NumPy is slow along an axis as short as a colour."""
+    return landmarks.swapaxes(1, 2).astype(np.int16, order="C")
+
+
+def _hue(shown: NDArray[np.int16]) -> NDArray[np.int16]:
+    """[n]: the widest gap between two channels of any landmark."""
+    widest: NDArray[np.int16] = (shown.max(1) - shown.min(1)).max(1)
+    return widest
+
+
+def _likeness(shown: NDArray[np.int16], looks: NDArray[Any]) -> NDArray[np.float64]:
+    """[n]: the share of the landmarks that are as in the nearest look."""
+    alike = np.abs(looks - shown[:, None]).max(2) <= TOLERANCE
+    share: NDArray[np.float64] = alike.sum(2).max(1) / shown.shape[2]
+    return share

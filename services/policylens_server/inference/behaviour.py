@@ -1,6 +1,6 @@
 """Metrics of what a served model does: its actions, its votes and its warnings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,7 +9,7 @@ from policylens.v1.inference_pb2 import ExplainOptions
 from policylens.v1.models_pb2 import Model
 from policylens_server.explain.actions import centred
 from policylens_server.inference.replies import Replier
-from policylens_server.models.contract import Decision
+from policylens_server.models.contract import Decision, Floats
 from policylens_server.models.registry import key_of
 from policylens_server.runtime.engine import Engine
 from policylens_server.runtime.observations import Observation
@@ -27,12 +27,13 @@ class BehaviourCounter:
         self.actions = [] if model.imported.outputs == "amounts" else list(model.actions)
         self.centring = centred(model, np.eye(len(model.actions)))
 
-    def count(self, decision: Decision, chosen: Sequence[int]) -> None:
-        metrics.DECISIONS.add(1, self.name)
-        metrics.WARNED_DECISIONS.add(bool(decision.warnings), self.name)
-        for action in chosen if self.actions else ():
-            metrics.ACTIONS.add(1, self.name, self.actions[action])
-        sizes = np.abs(decision.concept_votes @ self.centring).sum(axis=1).tolist()
+    def count(self, concept_votes: Floats, chosen: Iterable[tuple[int, int]], warned: int) -> None:
+        """Of decisions [n, concepts, actions]. `chosen` has actions, with how often each was."""
+        metrics.DECISIONS.add(len(concept_votes), self.name)
+        metrics.WARNED_DECISIONS.add(warned, self.name)
+        for action, times in chosen if self.actions else ():
+            metrics.ACTIONS.add(times, self.name, self.actions[action])
+        sizes = np.abs(concept_votes @ self.centring).sum(axis=(0, 2)).tolist()
         sizes[MAX_WATCHED_CONCEPTS:] = [sum(sizes[MAX_WATCHED_CONCEPTS:])]
         for concept, size in zip(self.concepts, sizes, strict=False):
             if size >= 0:  # a NaN would spoil the counter for good
@@ -57,10 +58,12 @@ class LiveReplier(Replier):
     def __init__(self, engine: Engine, options: ExplainOptions) -> None:
         super().__init__(engine, options)
         self.chosen: list[int] = []  # in the last decision, an output for each part of the action
-        self._counter = _counter_of(engine)
+        self.counter = _counter_of(engine)
+        self.checks_frames |= self.counter is not None
 
     def _choose(self, decision: Decision, observation: Observation) -> list[int]:
         self.chosen = super()._choose(decision, observation)
-        if self._counter:
-            self._counter.count(decision, self.chosen)
+        if self.counter:
+            once = [(action, 1) for action in self.chosen]
+            self.counter.count(decision.concept_votes[None], once, bool(decision.warnings))
         return self.chosen

@@ -1,5 +1,8 @@
 """Refuses a call at once when too many are open."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from policylens_server.errors import LimitError
 
 
@@ -10,9 +13,22 @@ class Capacity:
         self.limit, self.what, self.open = limit, what, 0
 
     def __enter__(self) -> None:
-        if self.open >= self.limit:
-            raise LimitError(f"the server is at its limit of {self.limit} {self.what}")
-        self.open += 1
+        self._take(1)
 
     def __exit__(self, *exception: object) -> None:
         self.open -= 1
+
+    @contextmanager
+    def several(self, count: int) -> Iterator[None]:
+        """For a call that weighs as much as `count`."""
+        self._take(count)
+        try:
+            yield
+        finally:
+            self.open -= count
+
+    def _take(self, count: int) -> None:
+        if self.open + count > self.limit:
+            asked = f", with {self.open:,} open and {count:,} more asked for" * (count > 1)
+            raise LimitError(f"the server is at its limit of {self.limit} {self.what}{asked}")
+        self.open += count

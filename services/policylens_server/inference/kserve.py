@@ -52,10 +52,9 @@ class KServeServicer(GRPCInferenceServiceServicer):
     async def ModelMetadata(
         self, request: api.ModelMetadataRequest, context: object
     ) -> api.ModelMetadataResponse:
-        engine = (await self.cache.get(_name(request.name, request.version))).engine
-        model, platform = engine.model, f"onnxruntime_{engine.source.device}"
+        model = (await self.cache.get(_name(request.name, request.version))).engine.model
         reply = api.ModelMetadataResponse(
-            name=request.name, versions=[str(model.version)], platform=platform
+            name=request.name, versions=[str(model.version)], platform="onnx_onnxv1"
         )
         if reads_frames(model):
             reply.inputs.add(name="frames", datatype="UINT8", shape=[-1, -1, *_frame_shape(model)])

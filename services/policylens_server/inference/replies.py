@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 
 from policylens.explanation import OPTIONAL
+from policylens.patches import Indices
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain import actions
@@ -14,7 +15,7 @@ from policylens_server.explain.imported.sentences import FeatureWording
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import read_scene
 from policylens_server.explain.unfamiliar import FrameCheck
-from policylens_server.models.contract import Decision, reads_frames
+from policylens_server.models.contract import Decision, Floats, reads_frames
 from policylens_server.render.overlay import overlay_png
 from policylens_server.runtime.engine import Engine, Memory
 from policylens_server.runtime.observations import Observation, State
@@ -31,6 +32,7 @@ class Replier:
             raise InvalidInputError(f"read_mask: Explanation has no field {min(unknown)!r}")
         self.fields = set(options.read_mask.paths) or set(FIELDS.difference(OPTIONAL))
         self.fields |= {field for field in OPTIONAL if getattr(options, field)}
+        self.checks_frames = "warnings" in self.fields
         self.foil = options.foil if options.HasField("foil") else None
         if not 0 <= options.foil < len(self.model.actions):
             raise InvalidInputError(
@@ -47,6 +49,10 @@ class Replier:
         self, reply: Explanation, observation: Observation, memory: Memory, decision: Decision
     ) -> None:
         """Every decision of every call passes through here."""
+        if self.checks_frames and isinstance(observation, Screen):
+            strange = self.frame_check.warnings(observation.frame, decision.seen)
+            if strange:
+                decision = decision._replace(warnings=(*strange, *decision.warnings))
         chosen = self._choose(decision, observation)
         reply.action = chosen[0]
         if self.is_slow and decision.patches:
@@ -76,11 +82,16 @@ class Replier:
         ):
             raise InvalidInputError("smallest_change needs feature vectors and discrete actions")
 
+    def choose_plainly(self, logits: Floats) -> Indices:
+        """From an SCT's logits [..., actions]. Its action has one part, and no mask."""
+        noisy = logits + self.rng.gumbel(size=logits.shape) if self.rng else logits
+        best: Indices = noisy.argmax(-1)
+        return best
+
     def _choose(self, decision: Decision, observation: Observation) -> list[int]:
         """An output for each part of the action."""
-        if not self.outputs:  # an SCT's has one part and no mask, and this is its hot path
-            noise = self.rng.gumbel(size=len(decision.logits)) if self.rng else 0
-            return [int((decision.logits + noise).argmax())]
+        if not self.outputs:
+            return [int(self.choose_plainly(decision.logits))]
         arguments = self.model, decision.logits, observation.allowed
         chosen = actions.draw(*arguments, self.rng) if self.rng else actions.choose(*arguments)
         return list(map(int, chosen))
@@ -141,7 +152,7 @@ class Replier:
         return FeatureWording(self.model)
 
     @cached_property
-    def _frame_check(self) -> FrameCheck:
+    def frame_check(self) -> FrameCheck:
         imported = self.model.imported
         return FrameCheck(imported.concept_model if self.outputs else self.model)
 
@@ -149,8 +160,6 @@ class Replier:
         self, reply: Explanation, observation: Screen, decision: Decision, fields: set[str]
     ) -> None:
         model, seen = self.model, decision.seen
-        if "warnings" in fields:
-            reply.warnings.extend(self._frame_check.warnings(observation.frame, seen))
         if "patches" in fields:
             kept, patches = seen.gates[-1].nonzero()[0], reply.patches
             patches.places.extend(seen.places[-1][kept].tolist())

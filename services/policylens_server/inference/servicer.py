@@ -1,5 +1,6 @@
 """InferenceService."""
 
+import asyncio
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -24,8 +25,10 @@ from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.audit import run_audit
 from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.inference.capacity import Capacity
+from policylens_server.inference.decoding import decoding
 from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.inference.kserve import KServeServicer
+from policylens_server.inference.many import open_games
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.read_episode import read_episode
 from policylens_server.inference.recorded import explain_recorded
@@ -69,7 +72,8 @@ class InferenceServicer(InferenceServiceServicer):
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
         with self.capacity:
             batcher = await self.cache.get(request.model)
-            history = read_history(request.frames, batcher.engine.model)
+            model = batcher.engine.model
+            history = await decoding(request.frames, read_history, request.frames, model)
             return await explain_once(batcher, history, request.options, len(request.frames))
 
     async def StreamExplain(self, _: object, context: Any) -> None:  # type: ignore[override]
@@ -87,6 +91,25 @@ class InferenceServicer(InferenceServiceServicer):
             finally:
                 if recorder:
                     recorder.close()
+
+    async def StreamMany(self, _: object, context: Any) -> None:  # type: ignore[override]
+        request = await context.read()
+        if request is grpc.aio.EOF:
+            return
+        if request.games < 1:
+            raise InvalidInputError(f"games must be 1 or more, not {request.games}")
+        with self.capacity.several(request.games):
+            batcher = await self.cache.get(request.model)
+            games, sequence = await asyncio.to_thread(open_games, batcher, request), 0
+            while request is not grpc.aio.EOF:
+                started, reply = time.perf_counter(), api.StreamManyResponse(sequence=sequence)
+                try:
+                    await games.answer(request, reply.explanations)
+                except RefusedError as error:
+                    reply.error.CopyFrom(status_of(error))
+                metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
+                await context.write(reply)
+                request, sequence = await context.read(), sequence + 1
 
     async def BatchExplain(
         self, request: api.BatchExplainRequest, context: object
@@ -159,9 +182,8 @@ async def _answer_stream(
             if request.HasField("options"):
                 replier = LiveReplier(engine, request.options)
             if not request.finish_recording:
-                observation = read_observation(
-                    request.frame, engine.model, sequence, episode.observation
-                )
+                arguments = request.frame, engine.model, sequence, episode.observation
+                observation = await decoding([request.frame], read_observation, *arguments)
                 decision = await episode.advance(observation, request.new_episode)
                 await episode.explain(decision, replier, reply.explanation)
                 if recorder:

@@ -7,6 +7,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain import what_if as painting
 from policylens_server.inference.batcher import Batcher
+from policylens_server.inference.decoding import decoding
 from policylens_server.inference.episode import Episode, explain_once, read_history
 from policylens_server.runtime.observations import Observation, State, check_finite
 from policylens_server.runtime.screen import Screen, screens_of
@@ -14,7 +15,7 @@ from policylens_server.runtime.screen import Screen, screens_of
 
 async def what_if(batcher: Batcher, request: WhatIfRequest) -> WhatIfResponse:
     model = batcher.engine.model
-    *earlier, last = history = read_history(request.frames, model)
+    *earlier, last = history = await decoding(request.frames, read_history, request.frames, model)
     if isinstance(last, State):
         imagined = [*earlier, _changed(model, last, request)]
     else:

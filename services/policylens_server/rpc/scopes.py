@@ -5,7 +5,7 @@ OPEN = "grpc.health.v1.Health/"  # the one service that needs no key
 
 _GRANTS = {
     ("policylens.v1.InferenceService", EXPLAIN): (
-        "Explain StreamExplain BatchExplain WhatIf RenderEpisode ReadEpisode Audit "
+        "Explain StreamExplain StreamMany BatchExplain WhatIf RenderEpisode ReadEpisode Audit "
         "Reliance RenderReliance"
     ),
     ("inference.GRPCInferenceService", EXPLAIN): (

@@ -3,21 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens.patches import Indices, Pixels
 from policylens.v1.inference_pb2 import Source
 from policylens.v1.models_pb2 import Model
-from policylens_server.models.contract import SPLITTING, Decision, from_outputs, grid_of, split
-from policylens_server.runtime.sessions import Arrays, Runtime
+from policylens_server.models.contract import (
+    SPLITTING,
+    Decision,
+    Floats,
+    Patches,
+    from_outputs,
+    grid_of,
+    split,
+)
+from policylens_server.runtime.deciders import open_decider
+from policylens_server.runtime.screen import Changes, Screen, screen_of
+from policylens_server.runtime.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
 
-CPU_BATCH = 32  # beyond it, tensors leave the cache
-FIXED_BATCHES = (1, 8, 64, 256)
 FIXED_PATCHES = (128, 1024, 8192)
+CPU_PATCHES = 512  # in one run of the encoder; with more, its tensors leave the cache
 Memory = Any  # what an engine keeps of a game between steps
-History = NDArray[Any]  # an SCT's memory: [history, ...]
 
 
 @dataclass(frozen=True)
@@ -77,62 +87,89 @@ class WholeEngine(Engine):
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self.largest_batch = FIXED_BATCHES[-1] if runtime.fixed_sizes else CPU_BATCH
-        self._open(graph, runtime)
-
-    def remember(self, turns: Sequence[Turn]) -> list[History]:
-        return [self._push(turn.memory, turn.observation.frame) for turn in turns]
-
-    def decide(self, memories: Sequence[History]) -> list[Decision]:
-        outputs = self._run(memories)
-        return [from_outputs(fields) for fields in zip(*outputs, strict=True)]
-
-    def _open(self, graph: bytes, runtime: Runtime) -> None:
         self._whole = runtime.open(graph, FIXED_BATCHES[:2])
 
-    def _run(self, memories: Sequence[History]) -> Arrays:
-        return self._whole.run(np.stack(memories))
+    def remember(self, turns: Sequence[Turn]) -> list[tuple[Pixels, ...]]:
+        return [_push(turn.memory, turn.observation.frame, self.history) for turn in turns]
 
-    def _push(self, memory: History | None, newest: NDArray[Any]) -> History:
-        if memory is None:
-            return np.stack([newest] * self.model.history)
-        return np.concatenate([memory[1:], newest[None]])
+    def decide(self, memories: Sequence[tuple[Pixels, ...]]) -> list[Decision]:
+        outputs = self._whole.run(np.array(memories))
+        return [from_outputs(fields) for fields in zip(*outputs, strict=True)]
 
 
-class SplitEngine(WholeEngine):
+class History(NamedTuple):
+    """A SplitEngine's memory. Each field has an entry for each frame, oldest first."""
+
+    tokens: tuple[Floats, ...]  # [patches, token]
+    found: tuple[Floats, ...]  # by the decider
+
+
+class SplitEngine(Engine):
     """For a graph that splits at `tokens`: encodes only the patches that changed."""
 
+    def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
+        super().__init__(model, runtime)
+        self.largest_batch = FIXED_BATCHES[-1] if runtime.fixed_sizes else 2 * CPU_BATCH
+        self._most_patches = FIXED_PATCHES[-1] if runtime.fixed_sizes else CPU_PATCHES
+        encode, decide = split(graph)
+        self._encode = runtime.open(encode, FIXED_PATCHES)
+        self.decider = open_decider(model, decide, runtime)
+        # A game starts from the empty screen, so that even its first frame has few new patches.
+        lines = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)[: self.grid.height]
+        self.empty = screen_of(lines.repeat(self.grid.width, 1), self.grid, 0, None)
+        self.empty_tokens = self.encode(*self.empty.every_patch())
+
+    def encode(self, places: Indices, patches: Pixels) -> Floats:
+        """The token of each patch."""
+        if len(places) < 2:  # ONNX Runtime rounds differently when a product has a single row
+            spare = np.zeros((2, *patches.shape[1:]), np.uint8)
+            return self.encode(np.append(places, [0, 0]), np.concatenate([patches, spare]))[:-2]
+        if len(places) <= self._most_patches:
+            return self._encode.run(patches, places)[0]
+        runs = -(-len(places) // self._most_patches)
+        ends = [len(places) * run // runs for run in range(runs + 1)]
+        return np.concatenate([self.encode(places[a:b], patches[a:b]) for a, b in pairwise(ends)])
+
     def remember(self, turns: Sequence[Turn]) -> list[History]:
-        news = [
-            turn.observation.every_patch() if turn.memory is None else turn.observation.changes
-            for turn in turns
+        news = [self._news(turn) for turn in turns]
+        fresh, start = self.encode(*map(np.concatenate, zip(*news, strict=True))), 0
+        tokens = []
+        for turn, (places, _) in zip(turns, news, strict=True):
+            tokens.append((turn.memory.tokens[-1] if turn.memory else self.empty_tokens).copy())
+            tokens[-1][places], start = fresh[start : start + len(places)], start + len(places)
+        return [
+            History(
+                _push(turn.memory and turn.memory.tokens, own, self.history),
+                _push(turn.memory and turn.memory.found, found.copy(), self.history),
+            )
+            for turn, own, found in zip(
+                turns, tokens, self.decider.find(np.array(tokens)), strict=True
+            )
         ]
-        # One spare patch is added: ONNX Runtime rounds differently when a product has a single row.
-        places, patches = map(np.concatenate, zip(*news, self._spare, strict=True))
-        (tokens,) = self._encode.run(patches, places)
-        memories, start = [], 0
-        for turn, (changed, _) in zip(turns, news, strict=True):
-            fresh, start = tokens[start : start + len(changed)], start + len(changed)
-            memory = self._push(turn.memory, fresh if turn.memory is None else turn.memory[-1])
-            memory[-1, changed] = fresh
-            memories.append(memory)
-        return memories
+
+    def recall(self, tokens: Floats) -> History:
+        """The memory of a history with these tokens, [frames, patches, token]."""
+        return History(tuple(tokens), tuple(self.decider.find(tokens)))
 
     def decide(self, memories: Sequence[History]) -> list[Decision]:
-        return [
-            from_outputs([*fields, memory[-1]])
-            for memory, *fields in zip(memories, *self._run(memories), strict=True)
-        ]
+        ages = zip(*[memory.found for memory in memories], strict=True)
+        logits, bias, concept_votes, value, patches, *_ = self.decider.decide(
+            list(map(np.array, ages))
+        )
+        assert patches
+        seen = map(Patches, *patches[:-1], [memory.tokens[-1] for memory in memories])
+        return list(map(Decision, logits, bias, concept_votes, value, seen))
 
-    def _open(self, graph: bytes, runtime: Runtime) -> None:
-        (encode, decide), tokens = split(graph), self.model.history * self.grid.size
-        self._encode = runtime.open(encode, FIXED_PATCHES)
-        self._decide = runtime.open(decide, [tokens * batch for batch in FIXED_BATCHES])
-        side = self.model.patch_size
-        self._spare = np.zeros(1, np.int64), np.zeros((1, side, side, 3), np.uint8)
+    def _news(self, turn: Turn) -> Changes:
+        screen: Screen = turn.observation
+        return screen.changes if turn.memory else screen.since(self.empty)
 
-    def _run(self, memories: Sequence[History]) -> Arrays:
-        tokens = np.concatenate(memories)
-        return self._decide.run(tokens.reshape(-1, tokens.shape[-1]))
+
+def _push(
+    frames: tuple[NDArray[Any], ...] | None, newest: NDArray[Any], history: int
+) -> tuple[NDArray[Any], ...]:
+    """A game's first frame stands in for those before it."""
+    return (*frames[1:], newest) if frames else (newest,) * history
 
 
 def open_sct(model: Model, graph: bytes, runtime: Runtime) -> Engine:

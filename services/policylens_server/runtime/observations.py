@@ -30,18 +30,30 @@ def read_observation(
     """`before` is the last one of the same stream, on which a delta builds."""
     observation: Observation
     if reads_frames(model):
-        if frame.HasField("features"):
-            raise InvalidInputError(
-                f"the model takes uint8 frames of [{model.frame_height}, {model.frame_width}, 3], "
-                "not a vector of features"
-            )
+        check_kind(model, is_frame=not frame.HasField("features"))
         assert not isinstance(before, State)
         observation = read_screen(frame, grid_of(model), sequence, before)
     else:
-        observation = State(_read_features(frame, model))
+        observation = State(read_features(frame, model))
     if frame.action_mask:
-        return replace(observation, allowed=_read_mask(frame.action_mask, model))
+        return replace(observation, allowed=read_mask(frame.action_mask, model))
     return observation
+
+
+def check_kind(model: Model, is_frame: bool) -> None:
+    if is_frame and not reads_frames(model):
+        count = len(model.imported.features)
+        raise InvalidInputError(f"the model takes a vector of {count} features, not a frame")
+    if not is_frame and reads_frames(model):
+        raise InvalidInputError(
+            f"the model takes uint8 frames of [{model.frame_height}, {model.frame_width}, 3], "
+            "not a vector of features"
+        )
+
+
+def check_takes_masks(model: Model) -> None:
+    if model.imported.outputs in ("", "amounts"):
+        raise InvalidInputError("only an imported policy with discrete actions takes a mask")
 
 
 def check_finite(values: NDArray[np.float64], model: Model) -> NDArray[np.float64]:
@@ -52,12 +64,9 @@ def check_finite(values: NDArray[np.float64], model: Model) -> NDArray[np.float6
     return values
 
 
-def _read_features(frame: Frame, model: Model) -> NDArray[np.float64]:
+def read_features(frame: Frame, model: Model) -> NDArray[np.float64]:
     features = model.imported.features
-    if not frame.HasField("features"):
-        raise InvalidInputError(
-            f"the model takes a vector of {len(features)} features, not a frame"
-        )
+    check_kind(model, is_frame=not frame.HasField("features"))
     values = _joined(frame.features, model) if frame.features.parts else frame.features.values
     if len(values) != len(features):
         names = ", ".join(feature.name for feature in features[:12])
@@ -77,9 +86,8 @@ def _joined(vector: FeatureVector, model: Model) -> list[float]:
     return [value for key in keys for value in vector.parts[key].values]
 
 
-def _read_mask(mask: Sequence[bool], model: Model) -> NDArray[np.bool_]:
-    if model.imported.outputs in ("", "amounts"):
-        raise InvalidInputError("only an imported policy with discrete actions takes a mask")
+def read_mask(mask: Sequence[bool], model: Model) -> NDArray[np.bool_]:
+    check_takes_masks(model)
     if len(mask) != len(model.actions):
         raise InvalidInputError(
             f"the action mask has {len(mask):,} values, but there are {len(model.actions)} actions"

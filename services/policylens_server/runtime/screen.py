@@ -30,6 +30,9 @@ class Screen:
         patches = self.grid.view(self.pixels[None]).reshape(-1, self.grid.side, self.grid.side, 3)
         return np.arange(self.grid.size), patches
 
+    def since(self, before: "Screen") -> Changes:
+        return _changes(self.grid, self.pixels[None], before)
+
 
 def read_screen(frame: Frame, grid: Grid, sequence: int, before: Screen | None) -> Screen:
     if not frame.HasField("delta"):
@@ -38,7 +41,7 @@ def read_screen(frame: Frame, grid: Grid, sequence: int, before: Screen | None) 
     places, patches = _read_delta(frame.delta, sent, before)
     assert before is not None
     pixels = sent.pad(before.frame[None]).copy()  # so that a frame that fails later spoils nothing
-    sent.view(pixels)[0, places // sent.columns, places % sent.columns] = patches
+    sent.paste(pixels, 0 * places, places, patches)
     if sent != grid or pixels.shape[1:3] != (grid.height, grid.width):  # its padding may not be 0
         return screen_of(sent.crop(pixels)[0], grid, sequence, before)
     return Screen(grid, sequence, pixels[0], (places, patches))
@@ -46,8 +49,12 @@ def read_screen(frame: Frame, grid: Grid, sequence: int, before: Screen | None) 
 
 def screen_of(frame: Pixels, grid: Grid, sequence: int, before: Screen | None) -> Screen:
     padded = grid.pad(frame[None])
+    return Screen(grid, sequence, padded[0], _changes(grid, padded, before))
+
+
+def _changes(grid: Grid, padded: Pixels, before: Screen | None) -> Changes:
     places = np.flatnonzero(grid.changed(padded, before.pixels[None]) if before else [])
-    return Screen(grid, sequence, padded[0], (places, grid.cut(padded, 0 * places, places)))
+    return places, grid.cut(padded, 0 * places, places)
 
 
 def screens_of(frames: Iterable[Pixels], grid: Grid) -> list[Screen]:
@@ -62,11 +69,11 @@ def read_pixels(frame: Frame, grid: Grid) -> Pixels:
     kind = frame.WhichOneof("image")
     if kind == "png":
         pixels = decode_png(frame.png)
-        _check_size(pixels.shape[0], pixels.shape[1], grid)
+        check_size(pixels.shape[0], pixels.shape[1], grid)
         return pixels
     if kind != "raw":
         raise InvalidInputError("the frame is empty")
-    _check_size(frame.raw.height, frame.raw.width, grid)
+    check_size(frame.raw.height, frame.raw.width, grid)
     return _as_array(frame.raw.pixels, (grid.height, grid.width, 3))
 
 
@@ -83,7 +90,7 @@ def _read_delta(delta: FrameDelta, grid: Grid, before: Screen | None) -> Changes
     return np.array(places, np.intp), _as_array(delta.pixels, (len(places), SIDE, SIDE, 3))
 
 
-def _check_size(height: int, width: int, grid: Grid) -> None:
+def check_size(height: int, width: int, grid: Grid) -> None:
     if (height, width) != (grid.height, grid.width):
         raise InvalidInputError(
             f"the frame is {height}×{width} (height×width), but the model takes "

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,8 @@ from policylens_server.errors import PreconditionError
 
 log = logging.getLogger(__name__)
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+CPU_BATCH = 32  # beyond it, tensors leave the cache
+FIXED_BATCHES = (1, 8, 64, 256)
 Arrays = Sequence[NDArray[Any]]
 
 
@@ -26,8 +28,13 @@ class Runtime:
     fixed_sizes: bool = False  # see FixedSessions
     strict: bool = False  # on CUDA, refuse a graph of which any operator would run on the CPU
 
-    def open(self, graph: bytes, sizes: Sequence[int]) -> "Session | FixedSessions":
-        return FixedSessions(graph, self, sizes) if self.fixed_sizes else Session(graph, self)
+    def open(
+        self, graph: bytes, sizes: Sequence[int], axes: Mapping[str, int] | None = None
+    ) -> "Session | FixedSessions":
+        """If sizes are fixed, the first axis takes each of `sizes`, and the named `axes` theirs."""
+        if self.fixed_sizes:
+            return FixedSessions(graph, self, sizes, axes or {})
+        return Session(graph, self)
 
 
 def choose_runtime(device: str, threads: int) -> Runtime:
@@ -76,8 +83,10 @@ class FixedSessions:
     kernels are chosen once, at the start.
     """
 
-    def __init__(self, graph: bytes, runtime: Runtime, sizes: Sequence[int]) -> None:
-        self._sessions = [_BoundSession(graph, runtime, size) for size in sorted(sizes)]
+    def __init__(
+        self, graph: bytes, runtime: Runtime, sizes: Sequence[int], axes: Mapping[str, int]
+    ) -> None:
+        self._sessions = [_BoundSession(graph, runtime, size, axes) for size in sorted(sizes)]
         self._lock = threading.Lock()  # the buffers hold one batch at a time
 
     def run(self, *inputs: NDArray[Any]) -> Arrays:
@@ -91,7 +100,7 @@ class FixedSessions:
 
 
 class _BoundSession(Session):
-    def __init__(self, graph: bytes, runtime: Runtime, size: int) -> None:
+    def __init__(self, graph: bytes, runtime: Runtime, size: int, axes: Mapping[str, int]) -> None:
         import onnx  # slow to import
 
         fixed, self.size, self._staged = onnx.load_from_string(graph), size, []
@@ -99,6 +108,8 @@ class _BoundSession(Session):
         for entry in fixed.graph.input:
             tensor = entry.type.tensor_type
             tensor.shape.dim[0].dim_value = size
+            for dim in tensor.shape.dim[1:]:
+                dim.dim_value = dim.dim_value or axes[dim.dim_param]
             kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
             self._staged.append(np.zeros([dim.dim_value for dim in tensor.shape.dim], kind))
         super().__init__(fixed.SerializeToString(), runtime)

@@ -475,6 +475,267 @@ class StreamExplainResponse(_message.Message):
 Global___StreamExplainResponse: _TypeAlias = StreamExplainResponse  # noqa: Y015
 
 @_typing.final
+class StreamManyRequest(_message.Message):
+    """One step of every game. Here and in the reply, `bytes` with a shape are a packed array: row by
+    row, and little-endian.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    GAMES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    EACH_FIELD_NUMBER: _builtins.int
+    RESTARTED_FIELD_NUMBER: _builtins.int
+    ACTION_MASKS_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """These three are read from the first message only."""
+    games: _builtins.int
+    """Each counts as a stream against the server's `max_inference_calls`."""
+    states: _builtins.bytes
+    """float64 [games, features], for a policy that was imported with states."""
+    restarted: _builtins.bytes
+    """uint8 [games], 1 where this is the first frame of an episode. It may be left out. If a game's
+    frame is refused, this holds for its next.
+    """
+    action_masks: _builtins.bytes
+    """uint8 [games, actions], for an imported policy: 1 where an action is allowed. By default all are."""
+    @_builtins.property
+    def options(self) -> Global___ExplainOptions: ...
+    @_builtins.property
+    def frames(self) -> Global___FrameStack: ...
+    @_builtins.property
+    def each(self) -> Global___FrameList:
+        """Slower, but each game's can be of any kind but a delta, and can be refused alone."""
+
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        games: _builtins.int = ...,
+        options: Global___ExplainOptions | None = ...,
+        frames: Global___FrameStack | None = ...,
+        states: _builtins.bytes = ...,
+        each: Global___FrameList | None = ...,
+        restarted: _builtins.bytes = ...,
+        action_masks: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["each", b"each", "frames", b"frames", "observations", b"observations", "options", b"options", "states", b"states"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_masks", b"action_masks", "each", b"each", "frames", b"frames", "games", b"games", "model", b"model", "observations", b"observations", "options", b"options", "restarted", b"restarted", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_observations: _TypeAlias = _typing.Literal["frames", "states", "each"]  # noqa: Y015
+    _WhichOneofArgType_observations: _TypeAlias = _typing.Literal["observations", b"observations"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_observations) -> _WhichOneofReturnType_observations | None: ...
+
+Global___StreamManyRequest: _TypeAlias = StreamManyRequest  # noqa: Y015
+
+@_typing.final
+class FrameStack(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HEIGHT_FIELD_NUMBER: _builtins.int
+    WIDTH_FIELD_NUMBER: _builtins.int
+    PIXELS_FIELD_NUMBER: _builtins.int
+    DELTA_FIELD_NUMBER: _builtins.int
+    PLACES_FIELD_NUMBER: _builtins.int
+    height: _builtins.int
+    width: _builtins.int
+    pixels: _builtins.bytes
+    """Whole frames, uint8 [games, height, width, 3], or a delta's patches, uint8 [n, 10, 10, 3]."""
+    delta: _builtins.bool
+    """Only the patches that differ from the message before, which must be an accepted FrameStack."""
+    places: _builtins.bytes
+    """Of a delta, int32 [n], rising: `(game * rows + row) * columns + column`."""
+    def __init__(
+        self,
+        *,
+        height: _builtins.int = ...,
+        width: _builtins.int = ...,
+        pixels: _builtins.bytes = ...,
+        delta: _builtins.bool = ...,
+        places: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["delta", b"delta", "height", b"height", "pixels", b"pixels", "places", b"places", "width", b"width"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FrameStack: _TypeAlias = FrameStack  # noqa: Y015
+
+@_typing.final
+class FrameList(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
+        """One for each game, with no `action_mask`."""
+
+    def __init__(
+        self,
+        *,
+        frames: _abc.Iterable[Global___Frame] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___FrameList: _TypeAlias = FrameList  # noqa: Y015
+
+@_typing.final
+class StreamManyResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: _builtins.int
+    EXPLANATIONS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
+    sequence: _builtins.int
+    """Which request this answers, counting from 0."""
+    @_builtins.property
+    def explanations(self) -> Global___Explanations: ...
+    @_builtins.property
+    def error(self) -> _status_pb2.Status:
+        """The whole request was refused. The stream goes on, with every history as it was."""
+
+    def __init__(
+        self,
+        *,
+        sequence: _builtins.int = ...,
+        explanations: Global___Explanations | None = ...,
+        error: _status_pb2.Status | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanations", b"explanations", "result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanations", b"explanations", "result", b"result", "sequence", b"sequence"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanations", "error"]  # noqa: Y015
+    _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
+
+Global___StreamManyResponse: _TypeAlias = StreamManyResponse  # noqa: Y015
+
+@_typing.final
+class Explanations(_message.Message):
+    """An Explanation for each game, a field a column. One that `read_mask` leaves out is empty."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class RestEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> Global___Explanation: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: Global___Explanation | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class ErrorsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.int
+        @_builtins.property
+        def value(self) -> _status_pb2.Status: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.int = ...,
+            value: _status_pb2.Status | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["value", b"value"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    SOURCE_FIELD_NUMBER: _builtins.int
+    ACTIONS_FIELD_NUMBER: _builtins.int
+    VALUES_FIELD_NUMBER: _builtins.int
+    LOGITS_FIELD_NUMBER: _builtins.int
+    BIAS_FIELD_NUMBER: _builtins.int
+    CONCEPT_VOTES_FIELD_NUMBER: _builtins.int
+    PATCH_COUNTS_FIELD_NUMBER: _builtins.int
+    PLACES_FIELD_NUMBER: _builtins.int
+    GATES_FIELD_NUMBER: _builtins.int
+    ATTENTION_FIELD_NUMBER: _builtins.int
+    VOTES_FIELD_NUMBER: _builtins.int
+    REST_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    actions: _builtins.bytes
+    """int32 [games]."""
+    values: _builtins.bytes
+    """float32 [games]."""
+    logits: _builtins.bytes
+    """float32 [games, actions], both."""
+    bias: _builtins.bytes
+    concept_votes: _builtins.bytes
+    """float32 [games, concepts, actions]."""
+    patch_counts: _builtins.bytes
+    """int32 [games]: how many patches each game kept. The next four are the fields of KeptPatches,
+    for each game in turn; `places` is int32 and the others float32.
+    """
+    places: _builtins.bytes
+    gates: _builtins.bytes
+    attention: _builtins.bytes
+    votes: _builtins.bytes
+    @_builtins.property
+    def source(self) -> Global___Source: ...
+    @_builtins.property
+    def rest(self) -> _containers.MessageMap[_builtins.int, Global___Explanation]:
+        """By game: any other fields, such as `warnings` and `reasons`."""
+
+    @_builtins.property
+    def errors(self) -> _containers.MessageMap[_builtins.int, _status_pb2.Status]:
+        """The games that were refused. Each keeps its history, and has an action of -1, NaN for its
+        other numbers, and no patches.
+        """
+
+    def __init__(
+        self,
+        *,
+        source: Global___Source | None = ...,
+        actions: _builtins.bytes = ...,
+        values: _builtins.bytes = ...,
+        logits: _builtins.bytes = ...,
+        bias: _builtins.bytes = ...,
+        concept_votes: _builtins.bytes = ...,
+        patch_counts: _builtins.bytes = ...,
+        places: _builtins.bytes = ...,
+        gates: _builtins.bytes = ...,
+        attention: _builtins.bytes = ...,
+        votes: _builtins.bytes = ...,
+        rest: _abc.Mapping[_builtins.int, Global___Explanation] | None = ...,
+        errors: _abc.Mapping[_builtins.int, _status_pb2.Status] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "attention", b"attention", "bias", b"bias", "concept_votes", b"concept_votes", "errors", b"errors", "gates", b"gates", "logits", b"logits", "patch_counts", b"patch_counts", "places", b"places", "rest", b"rest", "source", b"source", "values", b"values", "votes", b"votes"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Explanations: _TypeAlias = Explanations  # noqa: Y015
+
+@_typing.final
 class Explanation(_message.Message):
     """`logits` equals `bias` plus the sum of `concept_votes`."""
 

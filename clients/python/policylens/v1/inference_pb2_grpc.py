@@ -47,6 +47,11 @@ class InferenceServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_inference__pb2.StreamExplainRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_inference__pb2.StreamExplainResponse.FromString,
                 _registered_method=True)
+        self.StreamMany = channel.stream_stream(
+                '/policylens.v1.InferenceService/StreamMany',
+                request_serializer=policylens_dot_v1_dot_inference__pb2.StreamManyRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_inference__pb2.StreamManyResponse.FromString,
+                _registered_method=True)
         self.BatchExplain = channel.unary_unary(
                 '/policylens.v1.InferenceService/BatchExplain',
                 request_serializer=policylens_dot_v1_dot_inference__pb2.BatchExplainRequest.SerializeToString,
@@ -98,6 +103,13 @@ class InferenceServiceServicer(object):
     def StreamExplain(self, request_iterator, context):
         """A decision for each frame of a game. The server keeps the history, and answers in order.
         The stream stays on the version of the model that it began with.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StreamMany(self, request_iterator, context):
+        """As StreamExplain, for all the games of a vector environment: one message a step each way.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -165,6 +177,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.StreamExplain,
                     request_deserializer=policylens_dot_v1_dot_inference__pb2.StreamExplainRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_inference__pb2.StreamExplainResponse.SerializeToString,
+            ),
+            'StreamMany': grpc.stream_stream_rpc_method_handler(
+                    servicer.StreamMany,
+                    request_deserializer=policylens_dot_v1_dot_inference__pb2.StreamManyRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_inference__pb2.StreamManyResponse.SerializeToString,
             ),
             'BatchExplain': grpc.unary_unary_rpc_method_handler(
                     servicer.BatchExplain,
@@ -257,6 +274,33 @@ class InferenceService(object):
             '/policylens.v1.InferenceService/StreamExplain',
             policylens_dot_v1_dot_inference__pb2.StreamExplainRequest.SerializeToString,
             policylens_dot_v1_dot_inference__pb2.StreamExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamMany(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/policylens.v1.InferenceService/StreamMany',
+            policylens_dot_v1_dot_inference__pb2.StreamManyRequest.SerializeToString,
+            policylens_dot_v1_dot_inference__pb2.StreamManyResponse.FromString,
             options,
             channel_credentials,
             insecure,

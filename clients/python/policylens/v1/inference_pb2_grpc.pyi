@@ -41,6 +41,8 @@ class InferenceServiceStub:
     """A decision for each frame of a game. The server keeps the history, and answers in order.
     The stream stays on the version of the model that it began with.
     """
+    StreamMany: _grpc.StreamStreamMultiCallable[_inference_pb2.StreamManyRequest, _inference_pb2.StreamManyResponse]
+    """As StreamExplain, for all the games of a vector environment: one message a step each way."""
     BatchExplain: _grpc.UnaryUnaryMultiCallable[_inference_pb2.BatchExplainRequest, _inference_pb2.BatchExplainResponse]
     """A decision for each frame of a recorded game."""
     WhatIf: _grpc.UnaryUnaryMultiCallable[_inference_pb2.WhatIfRequest, _inference_pb2.WhatIfResponse]
@@ -69,6 +71,8 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     """A decision for each frame of a game. The server keeps the history, and answers in order.
     The stream stays on the version of the model that it began with.
     """
+    StreamMany: _aio.StreamStreamMultiCallable[_inference_pb2.StreamManyRequest, _inference_pb2.StreamManyResponse]  # type: ignore[assignment]
+    """As StreamExplain, for all the games of a vector environment: one message a step each way."""
     BatchExplain: _aio.UnaryUnaryMultiCallable[_inference_pb2.BatchExplainRequest, _inference_pb2.BatchExplainResponse]  # type: ignore[assignment]
     """A decision for each frame of a recorded game."""
     WhatIf: _aio.UnaryUnaryMultiCallable[_inference_pb2.WhatIfRequest, _inference_pb2.WhatIfResponse]  # type: ignore[assignment]
@@ -106,6 +110,14 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         """A decision for each frame of a game. The server keeps the history, and answers in order.
         The stream stays on the version of the model that it began with.
         """
+
+    @_abc_1.abstractmethod
+    def StreamMany(
+        self,
+        request_iterator: _MaybeAsyncIterator[_inference_pb2.StreamManyRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_inference_pb2.StreamManyResponse], _abc.AsyncIterator[_inference_pb2.StreamManyResponse]]:
+        """As StreamExplain, for all the games of a vector environment: one message a step each way."""
 
     @_abc_1.abstractmethod
     def BatchExplain(

@@ -7,6 +7,7 @@ import numpy as np
 from policylens_server.explain.actions import default_foil
 from policylens_server.explain.reasons import Contest
 from policylens_server.explain.scene import read_scene
+from policylens_server.models.contract import Floats
 from policylens_server.runtime.engine import History, SplitEngine
 
 DONORS = 15  # other decisions, whose median margin is the typical one
@@ -25,7 +26,8 @@ def lowered_by_typical_states(
         leaders = contest.causes().leaders
         if leaders and contest.blames(leaders[0]):
             others = rng.permutation(np.delete(np.arange(len(histories)), index))[:DONORS]
-            swapped = [transplant(history, histories[other], leaders[0]) for other in others]
+            own, *donors = (np.array(histories[one].tokens) for one in (index, *others))
+            swapped = [engine.recall(transplant(own, donor, leaders[0])) for donor in donors]
             logits = np.array([one.logits for one in [decision, *engine.decide(swapped)]])
             actual, *typical = logits[:, action] - logits[:, foil]
             # The encoder's jitter must not count as a fall.
@@ -33,7 +35,7 @@ def lowered_by_typical_states(
     return lowered
 
 
-def transplant(history: History, donor: History, concept: int) -> History:
+def transplant(history: Floats, donor: Floats, concept: int) -> Floats:
     """`history` [frames, patches, token], with `concept` as it is in `donor`.
 
     A patch that shows another concept keeps it.

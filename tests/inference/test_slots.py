@@ -1,0 +1,59 @@
+"""A graph that is cut to run few slots gives what the exported file gives."""
+
+import numpy as np
+import onnx
+import pytest
+from footage import BUNDLE, footage
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from policylens.patches import Grid
+from policylens_server.models.contract import to_outputs
+from policylens_server.runtime.deciders import PlainDecider, SlotDecider
+from policylens_server.runtime.engine import SplitEngine, WholeEngine
+from policylens_server.runtime.screen import screens_of
+from policylens_server.runtime.sessions import Runtime
+from policylens_server.runtime.stacks import Screens
+
+
+def assert_agree(model, graph, frames, decider):
+    whole, quick = (kind(model, graph, Runtime()) for kind in (WholeEngine, SplitEngine))
+    assert isinstance(quick.decider, decider)
+    theirs = ours = None
+    for screen in screens_of(frames, quick.grid):
+        (theirs, expected), (ours, actual) = whole.step(theirs, screen), quick.step(ours, screen)
+        # A spare slot has no centre.
+        expected.seen.centres[expected.seen.gates[-1] == 0] = 0
+        actual.seen.centres[actual.seen.gates[-1] == 0] = 0
+        for name, output in to_outputs(actual).items():
+            np.testing.assert_allclose(output, to_outputs(expected)[name], 1e-4, 1e-4, err_msg=name)
+
+
+@pytest.mark.parametrize("key", BUNDLE.ids())
+def test_every_bundled_model_is_cut_and_gives_all_the_same_outputs(key):
+    frames = footage(key.partition("@")[0])
+    emptier = frames[5].copy()
+    emptier[:120] = frames[5][0, 0]  # so that a history's frames need different numbers of slots
+    clip = [*frames[:4], emptier, frames[6]]
+    assert_agree(BUNDLE.get(key), BUNDLE.read(key, "model.onnx"), clip, SlotDecider)
+
+
+def test_a_graph_that_keeps_other_patches_than_ours_runs_as_it_is(caplog):
+    graph = onnx.load_from_string(BUNDLE.read("pong@1", "model.onnx"))
+    next(node for node in graph.graph.node if node.op_type == "ArgMax").op_type = "ArgMin"
+    assert_agree(BUNDLE.get("pong@1"), graph.SerializeToString(), footage()[:2], PlainDecider)
+    assert "do not give what the whole gives" in caplog.text
+
+
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 12), st.integers(0, 40))
+def test_changed_patches_are_found_exactly_in_frames_of_any_size(height, width, side, count):
+    grid, rng = Grid(height, width, side), np.random.default_rng(count)
+    screens = Screens(grid, rng.integers(256, size=(height, width, 3), dtype=np.uint8), 3)
+    before, frames = screens.pixels.copy(), screens.frames.copy()
+    frames.ravel()[rng.integers(frames.size, size=count)] += 1
+    places, patches = screens.show(frames)
+    differs = grid.view(grid.pad(frames) != before).any((3, 4, 5))
+    assert places.tolist() == np.flatnonzero(differs).tolist() and (screens.frames == frames).all()
+    screens.patch(places, patches | 1)  # a caller's padding may not be 0
+    assert (screens.pixels == grid.pad(screens.frames)).all()
