@@ -52,7 +52,7 @@ $(UV)/installed:
 gpu-check:
 	@nvidia-smi --list-gpus || { echo "no GPU to check: nvidia-smi finds none"; exit 1; }
 	$(PYTHON) -m venv .tools/gpu
-	.tools/gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu]" psutil
+	.tools/gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu,train]" psutil
 	.tools/gpu/bin/python benchmarks/gpu_check.py
 
 $(BIN)/python:

@@ -1,41 +1,133 @@
-"""Compares CUDA with the CPU on every bundled model, and times it. `make gpu-check` runs this."""
+"""Proves each CUDA path against the CPU, and times serving. `make gpu-check` runs this.
 
+With `--device cpu` it rehearses on a machine with no GPU, which proves only the script.
+"""
+
+import argparse
+import asyncio
 import sys
+import tempfile
+from collections.abc import Iterable
+from functools import partial
 
 import numpy as np
-from serving import in_process, record
+import torch
+import yaml
+from load import load, model_ready, record, show, stack, started
+from serving import vectors
 
+import policylens
+from policylens.patches import Pixels
+from policylens_cli.play import SAMPLES
+from policylens_server.configs.library import built_in
 from policylens_server.errors import PreconditionError
 from policylens_server.explain.audit.cases import decide
 from policylens_server.models.contract import to_outputs
 from policylens_server.models.registry import BUNDLED
 from policylens_server.runtime.engine import open_sct
 from policylens_server.runtime.sessions import Runtime, choose_runtime
+from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 
 TOLERANCE = 1e-4
-BUNDLED_GAMES = sorted({path.name.partition("@")[0] for path in BUNDLED.glob("models/*.json")})
+BATCHES = (1, 8, 64)  # live streams make small ones
+GAMES = 256
+BUNDLED_MODELS = sorted(path.stem for path in BUNDLED.glob("models/*.json"))
+
+
+def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
+    gap = np.max([np.abs(ours - theirs).max() for ours, theirs in pairs])  # NumPy's keeps a NaN
+    print(f"{name}: within {gap:.1g} of the CPU", flush=True)
+    if not gap <= TOLERANCE:
+        sys.exit(f"that is not within the {TOLERANCE:g} allowed")
+
+
+def check_graph(name: str, device: str) -> None:
+    model, graph, frames = record(name)
+    histories = [frames[start : start + model.history] for start in range(0, 1280, 10)]
+    # Strict, so that it fails to open if any operator would run on the CPU.
+    engine = open_sct(model, graph, Runtime(device, fixed_sizes=True, strict=True))
+    expected = list(map(to_outputs, decide(open_sct(model, graph, Runtime()), histories)))
+    for size in BATCHES:
+        batches = [histories[start : start + size] for start in range(0, len(histories), size)]
+        found = [to_outputs(one) for batch in batches for one in decide(engine, batch)]
+        compare(
+            f"{name}, in batches of {size}",
+            (
+                (ours[field], theirs[field])
+                for ours, theirs in zip(found, expected, strict=True)
+                for field in ("logits", "attention", "votes")
+            ),
+        )
+
+
+def import_policies(client: policylens.Client) -> None:
+    states = SAMPLES / "lunarlander-ppo.csv"
+    client.import_policy(SAMPLES / "lunarlander-ppo.onnx", "lander", states=states)
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(4, 8, 8, 4), torch.nn.ReLU(), torch.nn.Flatten()
+    network = torch.nn.Sequential(*layers, torch.nn.Linear(8 * 20 * 20, 6))
+    example = torch.rand(2, 4, 84, 84)
+    client.import_policy(network, "cnn", concepts="pong", example=example, unit_pixels=True)
+
+
+def check_streams(clients: list[policylens.Client], device: str, frames: Pixels) -> None:
+    """The first client's server is on the device, and the second's on the CPU."""
+    screens = [stack(frames, step, 8) for step in range(10)]
+    states = np.random.default_rng(0).normal(size=(10, 8, 8))
+    for name, steps in (("pong", screens), ("cnn", screens), ("lander", states)):
+        answers = []
+        for client in clients:
+            with client.stream_many(name, 8) as games:
+                answers.append([games.explain(step) for step in steps])
+        if (used := answers[0][0][0].device) != device:
+            sys.exit(f"{name} ran on {used}")
+        compare(
+            f"{name}, through stream_many",
+            (
+                (getattr(ours, field), getattr(theirs, field))
+                for ours, theirs in zip(*answers, strict=True)
+                for field in ("logits", "concept_votes")
+            ),
+        )
+
+
+def check_training(client: policylens.Client, device: str, frames: Pixels) -> None:
+    """On two GPUs if there are two, which takes NCCL."""
+    config = built_in("pong").model_dump(mode="json")
+    config |= {"device": device, "processes": 2 if torch.cuda.device_count() > 1 else 1}
+    config["guidance"]["warm_up"] = 50
+    name = client.wait(client.train(config=yaml.safe_dump(config), name="brief", steps=8192).name)
+    if not np.isfinite(client.explain(name, frames[:2]).logits).all():
+        sys.exit("the trained model's logits are not finite")
+    print(f"trained and served {name}, in {config['processes']} process(es)")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    device = parser.parse_args().device
     try:
-        choose_runtime("cuda", threads=1)
+        choose_runtime(device, threads=1)
     except PreconditionError as error:
         sys.exit(f"no GPU to check: {error}")
-    for game in BUNDLED_GAMES:
-        model, graph, frames = record(game)
-        histories = [np.stack(frames[start : start + model.history]) for start in range(300)]
-        # Strict, so that it fails to open if any operator would run on the CPU.
-        cuda = open_sct(model, graph, Runtime("cuda", fixed_sizes=True, strict=True))
-        cpu = open_sct(model, graph, Runtime())
-        gap = max(
-            np.abs(to_outputs(ours)[name] - to_outputs(theirs)[name]).max()
-            for ours, theirs in zip(decide(cuda, histories), decide(cpu, histories), strict=True)
-            for name in ("logits", "attention", "votes")
-        )
-        rate = in_process(cuda, frames, streams=256, seconds=3)[0]
-        print(f"{game}: within {gap:.1g} of the CPU; {rate:,.0f} frames/s at batch 256")
-        if not gap <= TOLERANCE:
-            sys.exit(f"that is more than the {TOLERANCE:g} allowed")
+    for name in BUNDLED_MODELS:
+        check_graph(name, device)
+    frames = record("pong")[2]
+    with tempfile.TemporaryDirectory() as store:
+        serve = [sys.executable, "-m", "policylens_cli", "serve", "--store", store]
+        with (
+            started([*serve, "--device", device, "--port"], partial(model_ready, "pong")) as server,
+            private_server(Settings(store=store, device="cpu"), ["inference"]) as on_cpu,
+            policylens.Client(server[0]) as client,
+            policylens.Client(on_cpu) as reference,
+        ):
+            import_policies(client)
+            check_streams([client, reference], device, frames)
+            check_training(client, device, frames)
+            rounds = asyncio.run(load(vectors("pong", frames, GAMES), server, GAMES, seconds=2))
+    print("| | Frames/s | p50, ms | p99, ms | Server CPU a frame, ms |")
+    show(f"Pong, {GAMES} games through gRPC", rounds)
 
 
 if __name__ == "__main__":

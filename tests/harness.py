@@ -6,10 +6,12 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 import policylens
 
@@ -89,6 +91,18 @@ def serving(*arguments, launcher=POLICYLENS, **settings):
 
         process.address = eventually(listening)[1]
         yield process
+
+
+def measured(server, name, **labels):
+    url = re.search(r"metrics at (http://[\d.:]+/metrics)", server.log.read_text())[1]
+    with urllib.request.urlopen(url) as reply:
+        families = text_string_to_metric_families(reply.read().decode())
+    return sum(
+        sample.value
+        for family in families
+        for sample in family.samples
+        if sample.name == f"policylens_{name}" and labels.items() <= sample.labels.items()
+    )
 
 
 @contextmanager

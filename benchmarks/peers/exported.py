@@ -4,9 +4,11 @@ import os
 import sys
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import numpy as np
 import onnxruntime
 
-PATH, (BATCH, WAIT_MICROSECONDS, PORT) = sys.argv[1], map(int, sys.argv[2:])
+PATH, PORT = sys.argv[1], int(sys.argv[2])
+BATCH = 8  # larger ones leave the cache, and take longer for each frame
 _options = onnxruntime.SessionOptions()
 _options.intra_op_num_threads = 1
 SESSION = onnxruntime.InferenceSession(PATH, _options, ["CPUExecutionProvider"])
@@ -15,7 +17,9 @@ OUTPUTS = [output.name for output in SESSION.get_outputs()]
 
 def run(frames):
     """Each output, as rows."""
-    outputs = SESSION.run(OUTPUTS, {"frames": frames})
+    batches = [frames[start : start + BATCH] for start in range(0, len(frames), BATCH)]
+    outputs = zip(*(SESSION.run(OUTPUTS, {"frames": batch}) for batch in batches), strict=True)
     return {
-        name: rows.reshape(len(frames), -1) for name, rows in zip(OUTPUTS, outputs, strict=True)
+        name: np.concatenate(parts).reshape(len(frames), -1)
+        for name, parts in zip(OUTPUTS, outputs, strict=True)
     }

@@ -1,4 +1,4 @@
-"""MLServer, with its adaptive batching. Arguments: MODEL.onnx BATCH WAIT_MICROSECONDS PORT."""
+"""MLServer. Arguments: MODEL.onnx PORT."""
 
 import asyncio
 
@@ -10,7 +10,7 @@ from mlserver.codecs import NumpyCodec
 from mlserver.types import InferenceResponse
 
 # Left alone, MLServer unpacks raw bytes into a Python int for each pixel, which would take most
-# of its time. This keeps each request's pixels as one item, which its batcher can join.
+# of its time. This keeps each request's pixels as one item.
 raw.unpack = lambda _, data: [data]
 SHAPE = (-1, *exported.SESSION.get_inputs()[0].shape[1:])
 
@@ -26,17 +26,13 @@ async def main():
     settings = Settings(
         host="127.0.0.1",
         grpc_port=exported.PORT,
+        grpc_max_message_length=2**28,
         http_port=0,
         metrics_endpoint=None,
         parallel_workers=0,  # its worker pool copies every request, and there is no core to spare
         debug=False,
     )
-    model = ModelSettings(
-        name="agent",
-        implementation=Agent,
-        max_batch_size=exported.BATCH,
-        max_batch_time=exported.WAIT_MICROSECONDS / 1e6,
-    )
+    model = ModelSettings(name="agent", implementation=Agent)
     await MLServer(settings).start([model])
 
 

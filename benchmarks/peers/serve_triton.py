@@ -1,4 +1,4 @@
-"""Triton, with its dynamic batching. Arguments: MODEL.onnx BATCH WAIT_MICROSECONDS PORT."""
+"""Triton, through PyTriton. Arguments: MODEL.onnx PORT."""
 
 import os
 import socket
@@ -7,7 +7,7 @@ import sysconfig
 import exported
 import numpy as np
 from pytriton.decorators import batch
-from pytriton.model_config import DynamicBatcher, ModelConfig, Tensor
+from pytriton.model_config import ModelConfig, Tensor
 from pytriton.triton import Triton, TritonConfig
 
 # The libpython in PyTriton's wheel can be older than this Python's standard library needs.
@@ -29,9 +29,6 @@ with Triton(config=config) as triton:
         batch(lambda frames: exported.run(frames)),
         inputs=[Tensor(name="frames", dtype=np.uint8, shape=shape)],
         outputs=[Tensor(name=n, dtype=a.dtype.type, shape=a.shape[1:]) for n, a in example.items()],
-        config=ModelConfig(
-            max_batch_size=exported.BATCH,
-            batcher=DynamicBatcher(max_queue_delay_microseconds=exported.WAIT_MICROSECONDS),
-        ),
+        config=ModelConfig(max_batch_size=64),
     )
     triton.serve()

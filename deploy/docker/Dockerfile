@@ -25,7 +25,7 @@ RUN --mount=type=bind,target=/src \
     /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[train]"
 USER 65532:65532
 
-# ONNX Runtime's GPU build needs CUDA 13 and cuDNN 9.
+# ONNX Runtime's GPU build needs CUDA 13 and cuDNN 9. The `gpu` extra would add a second copy.
 FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS gpu
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
@@ -33,7 +33,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists
 RUN install --directory --owner=65532 --group=65532 /var/lib/policylens
 RUN --mount=type=bind,target=/src python3 -m venv /opt/policylens \
-    && /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[gpu]"
+    && /opt/policylens/bin/python -m pip install --no-cache-dir -c /src/constraints.txt "/src[services]" onnxruntime-gpu
 ENV PATH=/opt/policylens/bin:$PATH HOME=/tmp TMPDIR=/tmp \
     POLICYLENS_HOST=0.0.0.0 POLICYLENS_PORT=50051 POLICYLENS_STORE=/var/lib/policylens
 USER 65532:65532

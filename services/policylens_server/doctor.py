@@ -82,7 +82,7 @@ def check_device(settings: Settings) -> str:
 
     device = choose_runtime(settings.device, settings.inference_threads).device
     if device == "cpu" and settings.device == "auto":
-        return 'cpu; for a GPU, install "policylens[gpu]" in place of [cpu], with CUDA 13'
+        return 'cpu; for a GPU, install "policylens[gpu]" in place of [cpu]'
     return device
 
 

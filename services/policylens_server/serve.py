@@ -9,8 +9,11 @@ import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
+from functools import partial
 
 from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.jobs.broker import Broker
+from policylens_server.jobs.linked_broker import LinkedBroker
 from policylens_server.rpc.access import access_for
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.listener import join
@@ -18,6 +21,7 @@ from policylens_server.scratch import scratch_folder
 from policylens_server.settings import Settings
 from policylens_server.telemetry import logs, metrics
 from policylens_server.threads import all_finished
+from policylens_server.workers import other_workers, with_free_port
 
 SERVICES = ("training", "inference", "summarizer")  # each has a `servicer.mount(host)`
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -29,6 +33,8 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
     """Serves until SIGINT or SIGTERM, and then drains. A second signal ends it at once."""
     logs.configure(settings)
     access_for(settings)  # refuses an unsafe address before any port is open
+    if settings.inference_workers > 1:
+        settings = with_free_port(settings)
     if settings.metrics_port is not None:
         _serve_metrics(settings.host, settings.metrics_port)
     services = list(dict.fromkeys(services or SERVICES))
@@ -47,8 +53,10 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
 
         for number in SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, drain)
-        host = _assemble(settings, services, private=False)
-        await host.serve(join(settings.host, settings.port), ready, stop)
+        assemble, broker = partial(_assemble, services), LinkedBroker()
+        host = assemble(settings, broker)
+        async with other_workers(settings, assemble, broker, stop):
+            await host.serve(join(settings.host, settings.port), ready, stop)
 
     asyncio.run(run())
     if not all_finished(LAST_WAIT_SECONDS):  # Python would wait for such a thread, however long
@@ -65,7 +73,7 @@ def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> It
     async def run(address: str) -> None:
         loop = asyncio.get_running_loop()
         try:
-            host = _assemble(settings, services, private=True)
+            host = _assemble(services, settings, private=True)
             await host.serve(address, lambda _: started.set_result(loop), stop)
         except Exception as error:
             if started.done():
@@ -91,11 +99,13 @@ def _serve_metrics(host: str, port: int) -> None:
         raise PreconditionError(f"cannot listen on {join(host, port)}: {error.strerror}") from None
 
 
-def _assemble(settings: Settings, services: Sequence[str], private: bool) -> Host:
+def _assemble(
+    services: Sequence[str], settings: Settings, broker: Broker | None = None, private: bool = False
+) -> Host:
     for service in services:
         if service not in SERVICES:
             raise InvalidInputError(f"unknown service {service!r}: use {', '.join(SERVICES)}")
-    host = Host(settings, private)
+    host = Host(settings, private, broker)
     for service in services:  # imported only when asked for, which keeps commands quick
         importlib.import_module(f"policylens_server.{service}.servicer").mount(host)
     return host

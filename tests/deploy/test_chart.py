@@ -95,3 +95,11 @@ def test_network_policies_allow_only_the_connections_in_use():
         assert callers(service, 9464) == set()
     assert callers("redis", 6379) == {"inference", "summarizer", "training", "workers"}
     assert callers("workers", 29500) == callers("followers-0", 40000) == {"workers", "followers-0"}
+
+
+def test_every_pod_that_trains_has_shared_memory_for_nccl():
+    templates = pod_templates(render({"workers": {"followers": 1, "gpus": 2}}))
+    for name in ("workers", "followers-0"):
+        pod = templates[f"policylens-{name}"]["spec"]
+        assert {"name": "shm", "mountPath": "/dev/shm"} in pod["containers"][0]["volumeMounts"]
+        assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["volumes"]

@@ -15,6 +15,7 @@ import policylens
 from policylens.frames import whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens_server.runtime.sessions import Runtime, run_probe
 
 BLANK = np.zeros((210, 160, 3), np.uint8)
 
@@ -172,6 +173,10 @@ def test_a_service_that_is_not_running_is_named(small_server):
         refused("UNIMPLEMENTED", "does not run"),
     ):
         client.train("pong")
+
+
+def test_the_probe_of_a_device_convolves_and_multiplies():
+    assert run_probe(Runtime())[0].tolist() == [[[[8, 8], [8, 8]]]]
 
 
 @pytest.mark.skipif(onnxruntime.get_device() == "GPU", reason="CUDA may work here")

@@ -1,13 +1,11 @@
 import re
 import subprocess
 import sys
-import urllib.request
 
 import numpy as np
 import pytest
-from harness import eventually, refused
+from harness import eventually, measured, refused
 from policies import linear, write_trace
-from prometheus_client.parser import text_string_to_metric_families
 
 import policylens
 from policylens.v1.models_pb2 import GetModelRequest
@@ -15,18 +13,6 @@ from policylens.v1.models_pb2_grpc import ModelServiceStub
 
 STREAM = "policylens.v1.InferenceService/StreamExplain"
 GET_MODEL = "policylens.v1.ModelService/GetModel"
-
-
-def measured(server, name, **labels):
-    url = re.search(r"metrics at (http://[\d.:]+/metrics)", server.log.read_text())[1]
-    with urllib.request.urlopen(url) as reply:
-        families = text_string_to_metric_families(reply.read().decode())
-    return sum(
-        sample.value
-        for family in families
-        for sample in family.samples
-        if sample.name == f"policylens_{name}" and labels.items() <= sample.labels.items()
-    )
 
 
 def test_calls_and_frames_are_counted(locked, frame):

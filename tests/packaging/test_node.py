@@ -10,6 +10,7 @@ import trustme
 from deploy.tools import ROOT, run
 from footage import footage, png
 from harness import serving
+from policies import linear, write_trace
 
 pytestmark = pytest.mark.ci
 
@@ -35,7 +36,9 @@ def frames(tmp_path):
     return frames
 
 
-def test_its_own_tests_pass(package, client, frames, tmp_path):
+def test_its_own_tests_pass(package, client, frames, store, tmp_path):
+    trace = write_trace(tmp_path / "states.csv", [[0, 1], [1, 0]])
+    client.import_policy(linear(tmp_path / "p.onnx", [[1, 0], [0, 1]]), "linear", states=trace)
     with client.stream("pong") as stream:
         logits = [stream.explain(frame).logits.tolist() for frame in frames]
     (tmp_path / "logits.json").write_text(json.dumps(logits))
@@ -43,7 +46,8 @@ def test_its_own_tests_pass(package, client, frames, tmp_path):
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
 
-    with serving(api_keys=f"{KEY}:admin", tls_cert=pem, tls_key=pem, tls_client_ca=ca) as server:
+    tls = {"tls_cert": pem, "tls_key": pem, "tls_client_ca": ca}
+    with serving(store=store, api_keys=f"{KEY}:admin", **tls) as server:
         environment = os.environ | {"POLICYLENS_SERVER": server.address, "POLICYLENS_API_KEY": KEY}
         (tmp_path / "server.pid").write_text(str(server.pid))
         tests = package / "dist/test/client.test.js"

@@ -117,6 +117,13 @@ def test_a_run_that_diverges_fails_with_the_cause_and_keeps_its_last_good_checkp
 
 
 @pytest.mark.ci
+def test_more_processes_than_gpus_are_refused_before_nccl_starts(client, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with refused("FAILED_PRECONDITION", r"each of the 2 process.* finds no GPU"):
+        client.wait(client.train(config=tiny_yaml(processes=2, device="cuda"), name="gpus").name)
+
+
+@pytest.mark.ci
 def test_two_processes_share_one_run(client):
     name = client.wait(client.train(config=tiny_yaml(processes=2), name="pair").name)
     assert curve_steps(client, name) == [16, 32, 48, 64]

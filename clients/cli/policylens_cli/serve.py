@@ -26,10 +26,15 @@ def serve(
     device: Annotated[
         str | None, typer.Option(metavar="auto|cpu|cuda", help="Where inference runs.")
     ] = None,
+    workers: Annotated[
+        int | None, typer.Option(help="Processes that share the port; 1 by default.")
+    ] = None,
 ) -> None:
     """Run the services."""
     from policylens_server.serve import serve
     from policylens_server.settings import load_settings
 
-    settings = load_settings(host=host, port=port, store=store, redis=redis, device=device)
+    settings = load_settings(
+        host=host, port=port, store=store, redis=redis, device=device, inference_workers=workers
+    )
     serve(settings, services or [])

@@ -17,6 +17,7 @@ import {
 } from "./generated/policylens/v1/summarizer_pb.js";
 import type { Summary } from "./generated/policylens/v1/summary_pb.js";
 import { TrainingService } from "./generated/policylens/v1/training_pb.js";
+import { ManyStream } from "./many.js";
 import { errorOf, type ExplainOptions, type Frame, frameMessage } from "./messages.js";
 import { KEEPALIVE, patience } from "./patience.js";
 import { type RecordOptions, Stream } from "./stream.js";
@@ -84,6 +85,11 @@ export class PolicyLens {
   /** With `record`, even `{}`, the server stores the steps as a trace. */
   stream(model: string, options?: ExplainOptions, { record }: { record?: RecordOptions } = {}): Stream {
     return new Stream(this.inference, model, options, this.#timeoutMs, record);
+  }
+
+  /** For all the `games` of a vector environment. */
+  streamMany(model: string, games: number, options?: ExplainOptions): ManyStream {
+    return new ManyStream(this.inference, { model, games, options }, this.#timeoutMs);
   }
 
   /** The file's extension gives its format. */

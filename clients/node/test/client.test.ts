@@ -37,6 +37,32 @@ test("a stream gives the Python SDK's answers, even from one reused buffer", asy
   await assert.rejects(stream.explain(frames[0]), { code: Code.FailedPrecondition });
 });
 
+test("a vector environment gets each game's answer, and a bad frame fails only its own", async () => {
+  const games = client.streamMany("pong", 2, { reasons: true });
+  const actions = logits[0].length;
+  const stack = (...some: number[]) => ({ ...frames[0], pixels: Buffer.concat(some.map((n) => frames[n].pixels)) });
+  const last = frames.length - 1;
+  await games.explain(stack(last - 1, last - 1));
+  await assert.rejects(games.explain(stack(0)), { code: Code.InvalidArgument });
+  const step = await games.explain(stack(last, 0), { restarted: [false, true] });
+  assertClose([...step.logits], [...logits[last], ...logits[0]]);
+  assert.equal(step.actions[0], logits[last].indexOf(Math.max(...logits[last])));
+  assert.equal(step.votes.length, (step.patchCounts[0] + step.patchCounts[1]) * actions);
+  assert.ok(step.rest[1].reasons?.sentence);
+
+  const mixed = await games.explain([Buffer.from("no PNG"), frames[1]]);
+  assert.deepEqual([...mixed.errors.keys(), mixed.errors.get(0)?.code], [0, Code.InvalidArgument]);
+  assertClose([...mixed.logits.subarray(actions)], logits[1]);
+  await games.close();
+});
+
+test("a vector environment of an imported policy sends states and masks", async () => {
+  const games = client.streamMany("linear", 2);
+  const step = await games.explain({ features: [1, 2, 1, 2] }, { actionMasks: [[true, true], [true, false]] });
+  assert.deepEqual([...step.logits.subarray(0, 2), ...step.actions], [1, 2, 1, 0]);
+  await games.close();
+});
+
 test("a stateless call takes pixels or a PNG", async () => {
   assertClose((await client.explain("pong", frames)).logits, logits.at(-1)!);
   assertClose((await client.explain("pong", [readFileSync("0.png")])).logits, logits[0]);

@@ -73,11 +73,17 @@ spec:
       {{- end }}
       volumeMounts:
         - {name: tmp, mountPath: /tmp}
+        {{- if eq .component "workers" }}
+        - {name: shm, mountPath: /dev/shm}
+        {{- end }}
         {{- if not $all.store.url }}
         - {name: store, mountPath: /var/lib/policylens}
         {{- end }}
   volumes:
     - {name: tmp, emptyDir: {}}
+    {{- if eq .component "workers" }}
+    - {name: shm, emptyDir: {medium: Memory}}  # NCCL needs more than a container's own 64 MB
+    {{- end }}
     {{- if not $all.store.url }}
     - name: store
       persistentVolumeClaim:

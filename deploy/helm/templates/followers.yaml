@@ -37,7 +37,9 @@ spec:
             - {name: OMP_NUM_THREADS, value: "1"}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: shm, mountPath: /dev/shm}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: shm, emptyDir: {medium: Memory}}
 {{- end }}
 {{- end }}

@@ -33,12 +33,21 @@ PRIVATE_SWEEP_DELAY_SECONDS = 60  # so that quick commands do not read the whole
 
 
 class Host:
-    def __init__(self, settings: Settings, private: bool = False) -> None:
-        """A private host serves one command, and runs only the jobs that the command creates."""
+    def __init__(
+        self, settings: Settings, private: bool = False, broker: Broker | None = None
+    ) -> None:
+        """A private host serves one command, and runs only the jobs that the command creates.
+
+        `broker` is used where there is no Redis.
+        """
         self.settings, self.private = settings, private
         self._listener = Listener(settings, private)
         self.store = Store(settings.store)
-        self.broker = _broker(None if private else settings.redis)
+        self.broker = broker or Broker()
+        if settings.redis and not private:
+            from policylens_server.jobs.redis_broker import RedisBroker  # slow to import
+
+            self.broker = RedisBroker(settings.redis)
         self.jobs = Jobs(self.store, self.broker, settings)
         self.models = ModelRegistry(self.store, self.broker)
         self._loops: list[Loop] = [self.broker.run, self._sweep_regularly]
@@ -106,11 +115,3 @@ class Host:
                 except Exception:  # leftovers only take room, so the server goes on
                     log.exception("a sweep failed")
             await asyncio.sleep(SWEEP_SECONDS)
-
-
-def _broker(redis: str | None) -> Broker:
-    if redis is None:
-        return Broker()
-    from policylens_server.jobs.redis_broker import RedisBroker  # slow to import
-
-    return RedisBroker(redis)

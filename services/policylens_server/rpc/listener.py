@@ -33,8 +33,9 @@ class Listener:
     def __init__(self, settings: Settings, private: bool) -> None:
         """A private one is on a socket that only its user can open, so it checks no keys."""
         self.settings, self.private = settings, private
-        options = [EXCLUSIVE, ("grpc.max_receive_message_length", settings.max_message_bytes)]
-        options += ACCEPT_PINGS
+        options = [("grpc.max_receive_message_length", settings.max_message_bytes), *ACCEPT_PINGS]
+        if private or settings.inference_workers == 1:
+            options.append(EXCLUSIVE)
         access, tracing, self._credentials = Access(), None, None
         if not private:
             access, self._credentials = access_for(settings), server_credentials(settings)

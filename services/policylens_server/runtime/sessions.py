@@ -1,8 +1,10 @@
 """ONNX Runtime sessions, on CUDA or the CPU."""
 
 import logging
+import sys
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +46,7 @@ def choose_runtime(device: str, threads: int) -> Runtime:
     if device == "cuda":
         raise PreconditionError(
             "device cuda was asked for, but ONNX Runtime's CUDA provider does not work here: it "
-            'needs a GPU, CUDA 13, cuDNN 9 and pip install "policylens[gpu]" in place of [cpu]'
+            'needs a GPU, a driver for CUDA 13 and pip install "policylens[gpu]" in place of [cpu]'
         )
     return Runtime("cpu", threads)
 
@@ -64,6 +66,7 @@ class Session:
                 "session.disable_cpu_ep_fallback", f"{runtime.strict:d}"
             )
         self.session = onnxruntime.InferenceSession(graph, options, providers)
+        self.session.disable_fallback()  # or a run that fails would move it to the CPU for good
         if runtime.device == "cuda" and CUDA not in self.session.get_providers():
             raise PreconditionError("ONNX Runtime fell back to the CPU")  # which it does in silence
         self.inputs = [entry.name for entry in self.session.get_inputs()]
@@ -134,16 +137,26 @@ class _BoundSession(Session):
         return [output[: len(output) * used // self.size] for output in outputs]
 
 
+def run_probe(runtime: Runtime) -> Arrays:
+    """A convolution needs cuDNN, and a product cuBLAS. Neither is loaded until it first runs."""
+    import onnx.parser  # slow to import
+
+    probe = onnx.parser.parse_model(
+        '<ir_version: 9, opset_import: ["": 20]>'
+        "probe (float[1, 1, 3, 3] x, float[1, 1, 2, 2] w) => (float[1, 1, 2, 2] y)"
+        "{ c = Conv(x, w) y = MatMul(c, w) }"
+    )
+    ones = (np.ones((1, 1, side, side), np.float32) for side in (3, 2))
+    return Session(probe.SerializeToString(), runtime).run(*ones)
+
+
 def _cuda_works() -> bool:
     if CUDA not in onnxruntime.get_available_providers():
         return False
-    import onnx.parser  # slow to import
-
-    probe = (
-        '<ir_version: 9, opset_import: ["": 20]> probe (float[1] x) => (float[1] y) {y = Neg(x)}'
-    )
     try:
-        Session(onnx.parser.parse_model(probe).SerializeToString(), Runtime("cuda"))
+        with redirect_stdout(sys.stderr):  # it prints what it lacks, and stdout is for results
+            onnxruntime.preload_dlls()  # the loader does not look where pip puts CUDA
+        run_probe(Runtime("cuda", strict=True))
     except Exception as error:  # ONNX Runtime's errors share no other base
         log.warning("CUDA does not work here: %s", error)
         return False

@@ -1,4 +1,4 @@
-"""What a server measures. Until `start`, a measurement does nothing and Prometheus is not loaded.
+"""What a server measures. Until `enable`, a measurement does nothing and Prometheus is not loaded.
 
 docs/monitoring.md describes each. A histogram's series end in _bucket, _sum and _count.
 """
@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 ALL: list["Metric"] = []
+REPORTED: dict[int, Any] = {}  # the latest `samples` of each other worker
 
 
 class Metric:
@@ -84,13 +85,31 @@ STORE_ERRORS = Metric("Counter", "store_errors_total", "Store operations that fa
 REDIS_DOWN = Metric("Gauge", "redis_down", "1 while a configured Redis is out of reach")
 
 
-def start(host: str, port: int) -> int:
-    """Serves the metrics from a thread, and gives the port."""
+def enable() -> None:
     import prometheus_client
 
     prometheus_client.disable_created_metrics()  # type: ignore[no-untyped-call]
     for metric in ALL:
         kind = getattr(prometheus_client, metric.kind)
         metric.collector = kind(metric.name, metric.description, metric.labels, **metric.options)
-    server, _ = prometheus_client.start_http_server(port, host)
-    return server.server_port
+
+
+def start(host: str, port: int) -> int:
+    """Serves the metrics from a thread, and gives the port."""
+    from prometheus_client import CollectorRegistry, start_http_server
+
+    from policylens_server.telemetry.pooled import Pooled
+
+    enable()
+    registry = CollectorRegistry(auto_describe=True)
+    registry.register(Pooled(REPORTED))
+    return start_http_server(port, host, registry)[0].server_port
+
+
+def samples() -> Sequence[object]:
+    """What a worker reports to the first."""
+    if CALLS.collector is None:
+        return []
+    from policylens_server.telemetry import pooled
+
+    return pooled.samples()

@@ -67,6 +67,7 @@ class TrainingRun:
                 f"--events={theirs.fileno()}",
                 f"--lead={self.folder}",
                 f"--checkpoint-seconds={settings.checkpoint_seconds}",
+                f"--remote={remote}",
             )
             leader = await processes.enter_async_context(
                 _trainer(meeting, *options, fds=[theirs.fileno()])

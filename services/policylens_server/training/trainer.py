@@ -39,9 +39,11 @@ REPORT_SECONDS = 0.25
 _events: TextIO = sys.stdout  # until `main` connects it to the worker
 
 
-def lead(folder: Path, meeting: str, checkpoint_seconds: float) -> None:
+def lead(folder: Path, meeting: str, checkpoint_seconds: float, remote: int) -> None:
     inputs = {name: (folder / name).read_bytes() for name in files.INPUTS}
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
+    if config.device == "cuda":
+        distributed.check_gpus(max(1, config.processes - remote))
     if config.processes > 1:
         _emit(stage="waiting for the other processes")
         distributed.lead(meeting, config.processes, config.device)
@@ -97,7 +99,6 @@ def follow(meeting: str) -> None:
 
 def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
-    distributed.take_device(config.device, rank)
     annotations = None
     if inputs[files.ANNOTATIONS]:
         arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))
@@ -133,6 +134,7 @@ def main() -> None:
     )
     parser.add_argument("--lead", type=Path, metavar="FOLDER")
     parser.add_argument("--checkpoint-seconds", type=float, default=60)
+    parser.add_argument("--remote", type=int, default=0, help="followers on other machines")
     parser.add_argument("--worker", type=int, metavar="PID", help="the parent, to end with")
     parser.add_argument("--events", type=int, metavar="FD", help="where the worker reads events")
     arguments = parser.parse_args()
@@ -149,7 +151,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     try:
         if arguments.lead:
-            lead(arguments.lead, arguments.meeting, arguments.checkpoint_seconds)
+            lead(arguments.lead, arguments.meeting, arguments.checkpoint_seconds, arguments.remote)
         else:
             follow(arguments.meeting)
     except RefusedError as error:

@@ -51,11 +51,13 @@ def broadcast(data: bytes | None) -> bytes:
     return bytes(buffer)
 
 
-def take_device(device: str, rank: int) -> None:
-    if device == "cuda":
-        if not torch.cuda.is_available():
-            raise PreconditionError("the config asks for device cuda, but torch finds no GPU")
-        torch.cuda.set_device(rank % torch.cuda.device_count())
+def check_gpus(processes: int) -> None:
+    """Each of this machine's processes needs a GPU of its own, since NCCL refuses to share one."""
+    if (found := torch.cuda.device_count()) < processes:
+        raise PreconditionError(
+            f"device cuda needs a GPU for each of the {processes} process(es) on this machine, "
+            f"but torch finds {found or 'no GPU'}"
+        )
 
 
 def _store(meeting: str, leading: bool) -> distributed.Store:
@@ -85,6 +87,10 @@ def _listen(address: tuple[str, int]) -> int:
 
 
 def _start(store: distributed.Store, rank: int, size: int, device: str) -> None:
+    if device == "cuda":  # before NCCL starts, whose own errors name no cause
+        here = store.add(f"processes on {socket.gethostname()}", 1)
+        check_gpus(here)
+        torch.cuda.set_device(here - 1)
     backend = "cpu:gloo,cuda:nccl" if device == "cuda" else "gloo"
     distributed.init_process_group(
         backend, timeout=PATIENCE, world_size=size, rank=rank, store=store
