@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractContextManager, AsyncExitStack
 from functools import partial
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from load import (
     started,
 )
 
-import policylens
+from policylens.aio import AsyncClient, AsyncManyStream, AsyncStream
 from policylens.frames import Deltas
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
@@ -51,22 +51,22 @@ CLIENTS = 8  # for workers: with fewer, the kernel may give them all to one
 
 
 def streams(model: str, frames: Pixels, count: int) -> Opener:
-    async def ask(stream: policylens.aio.AsyncStream, step: int) -> object:
+    async def ask(stream: AsyncStream, step: int) -> object:
         return await stream.explain(frames[step % len(frames)])
 
     async def opener(opened: AsyncExitStack, address: str) -> list[Ask]:
-        client = await opened.enter_async_context(policylens.AsyncClient(address))
+        client = await opened.enter_async_context(AsyncClient(address))
         return [partial(ask, client.stream(model)) for _ in range(count)]
 
     return opener
 
 
 def vectors(model: str, frames: Pixels, games: int, clients: int = 1) -> Opener:
-    async def ask(stream: policylens.aio.AsyncManyStream, step: int) -> object:
+    async def ask(stream: AsyncManyStream, step: int) -> object:
         return await stream.explain(stack(frames, step, games))
 
     async def opener(opened: AsyncExitStack, address: str) -> list[Ask]:
-        every = [policylens.AsyncClient(address) for _ in range(clients)]
+        every = [AsyncClient(address) for _ in range(clients)]
         every = [await opened.enter_async_context(client) for client in every]
         return [partial(ask, client.stream_many(model, games)) for client in every]
 
@@ -135,7 +135,7 @@ def main() -> None:
     def measure(label: str, opener: Opener, server: Server, games: int = 1) -> None:
         show(label, runner.run(load(opener, server, games, options.seconds)))
 
-    def serving(python: object, *flags: object):
+    def serving(python: object, *flags: object) -> AbstractContextManager[Server]:
         command = [python, "-P", "-m", "policylens_cli", "serve", "inference", *flags, "--port"]
         return started(command, partial(model_ready, name))
 
