@@ -8,12 +8,13 @@ import asyncio
 import sys
 import tempfile
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from functools import partial
 
 import numpy as np
 import torch
 import yaml
-from load import load, model_ready, record, show, stack, started
+from load import Load, Server, model_ready, record, stack, started, take_turns
 from serving import vectors
 
 import policylens
@@ -103,6 +104,12 @@ def check_training(client: policylens.Client, device: str, frames: Pixels) -> No
     print(f"trained and served {name}, in {config['processes']} process(es)")
 
 
+async def time_serving(server: Server, frames: Pixels) -> None:
+    async with AsyncExitStack() as opened:
+        asks = await vectors("pong", frames, GAMES)(opened, server[0])
+        await take_turns({f"Pong, {GAMES} games": Load(asks, server[1], GAMES)}, seconds=2)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
@@ -125,9 +132,7 @@ def main() -> None:
             import_policies(client)
             check_streams([client, reference], device, frames)
             check_training(client, device, frames)
-            rounds = asyncio.run(load(vectors("pong", frames, GAMES), server, GAMES, seconds=2))
-    print("| | Frames/s | p50, ms | p99, ms | Server CPU a frame, ms |")
-    show(f"Pong, {GAMES} games through gRPC", rounds)
+            asyncio.run(time_serving(server, frames))
 
 
 if __name__ == "__main__":

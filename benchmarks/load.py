@@ -20,12 +20,13 @@ from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 
-ROUNDS = 5
+ROUNDS = 7
 FRAMES = 1500
 Ask = Callable[[int], Awaitable[object]]  # sends a step's frames, and waits for the answer
 Opener = Callable[[AsyncExitStack, str], Awaitable[list[Ask]]]  # from an address, one a caller
 Server = tuple[str, psutil.Process]
 Result = tuple[float, float, float, float]  # frames/s, p50, p99 and CPU a frame, in ms
+Round = Callable[[float], Awaitable[Result]]  # runs for about so many seconds
 
 
 def record(name: str) -> tuple[Model, bytes, Pixels]:
@@ -77,41 +78,53 @@ def model_ready(name: str, channel: grpc.Channel) -> bool:
     return GRPCInferenceServiceStub(channel).ModelReady(kserve.ModelReadyRequest(name=name)).ready
 
 
-async def load(opener: Opener, server: Server, games: int, seconds: float) -> list[Result]:
+class Load:
     """Each caller sends a step of `games` games when it has the last one's answer."""
-    address, process = server
 
-    def cpu_seconds() -> float:
-        family = [process, *process.children(recursive=True)]
-        return sum(sum(one.cpu_times()[:2]) for one in family)
+    def __init__(self, asks: list[Ask], server: psutil.Process, games: int) -> None:
+        self._callers = [(ask, count(31 * number)) for number, ask in enumerate(asks)]
+        self._family, self._games = [server, *server.children(recursive=True)], games
 
-    async def follow(ask: Ask, steps: Iterator[int], until: float) -> list[float]:
-        waits = []
-        while (sent := time.perf_counter()) < until:
-            await ask(next(steps))
-            waits.append(time.perf_counter() - sent)
-        return waits
+    async def __call__(self, seconds: float) -> Result:
+        began, spent = time.perf_counter(), self._cpu_seconds()
+        followed = await asyncio.gather(*(_follow(*one, began + seconds) for one in self._callers))
+        elapsed, waits = time.perf_counter() - began, np.concatenate(followed)
+        return _result(waits, self._games, elapsed, self._cpu_seconds() - spent)
 
-    async with AsyncExitStack() as opened:
-        asks, results = await opener(opened, address), []
-        callers = [(ask, count(31 * number)) for number, ask in enumerate(asks)]
-        for _ in range(1 + ROUNDS):
-            began, spent = time.perf_counter(), cpu_seconds()
-            followed = await asyncio.gather(*(follow(*one, began + seconds) for one in callers))
-            elapsed, waits = time.perf_counter() - began, np.concatenate(followed)
-            results.append(_result(waits, games, elapsed, cpu_seconds() - spent))
-        return results[1:]  # the first round warms up
+    def _cpu_seconds(self) -> float:
+        return sum(sum(one.cpu_times()[:2]) for one in self._family)
 
 
-def in_process(step: Callable[[int], object], games: int, seconds: float) -> list[Result]:
-    steps, results = count(), []
-    for _ in range(1 + ROUNDS):
+async def _follow(ask: Ask, steps: Iterator[int], until: float) -> list[float]:
+    waits = []
+    while (sent := time.perf_counter()) < until:
+        await ask(next(steps))
+        waits.append(time.perf_counter() - sent)
+    return waits
+
+
+def in_process(step: Callable[[int], object], games: int) -> Round:
+    steps = count()
+
+    async def play_round(seconds: float) -> Result:
         began, spent, waits = time.perf_counter(), time.process_time(), []
         while (sent := time.perf_counter()) < began + seconds:
             step(next(steps))
             waits.append(time.perf_counter() - sent)
-        results.append(_result(np.array(waits), games, sum(waits), time.process_time() - spent))
-    return results[1:]
+        return _result(np.array(waits), games, sum(waits), time.process_time() - spent)
+
+    return play_round
+
+
+async def take_turns(entrants: dict[str, Round], seconds: float) -> None:
+    """A round of each in turn, so that a change in the machine's speed falls on all alike."""
+    results: dict[str, list[Result]] = {name: [] for name in entrants}
+    for _ in range(1 + ROUNDS):
+        for name, play_round in entrants.items():
+            results[name].append(await play_round(seconds))
+    print("| | Frames/s | p50, ms | p99, ms | Server CPU a frame, ms |\n|---|--:|--:|--:|--:|")
+    for name, (_, *rounds) in results.items():  # the first round warms up
+        _show(name, rounds)
 
 
 def _result(waits: np.ndarray, games: int, elapsed: float, spent: float) -> Result:
@@ -119,7 +132,7 @@ def _result(waits: np.ndarray, games: int, elapsed: float, spent: float) -> Resu
     return done / elapsed, p50, p99, 1000 * spent / done
 
 
-def show(name: str, rounds: list[Result]) -> None:
+def _show(name: str, rounds: list[Result]) -> None:
     rates, (rate, p50, p99, cost) = [one[0] for one in rounds], np.median(rounds, axis=0)
     spread = f"{rate:,.0f} ({min(rates):,.0f}–{max(rates):,.0f})"
-    print(f"| {name} | {spread} | {p50:.2f} | {p99:.2f} | {cost:.3f} |", flush=True)
+    print(f"| {name} | {spread} | {p50:.2f} | {p99:.2f} | {cost:.3f} |")

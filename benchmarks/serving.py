@@ -3,35 +3,35 @@
     python benchmarks/serving.py [--model space-invaders@1] [--peers DIR]
 
 With `--peers`, our first release, MLServer and Triton take part. Each is installed into a venv of
-its own in DIR. Each figure is the median of five rounds; frames/s also has their least and most.
+its own in DIR. Each figure is the median of seven rounds; frames/s also has their least and most.
 """
 
 import argparse
 import asyncio
 import json
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, AsyncExitStack
+from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
+from subprocess import PIPE, Popen, run
 
 import grpc
 import numpy as np
 from load import (
-    ROUNDS,
     Ask,
+    Load,
     Opener,
     Result,
+    Round,
     Server,
     in_process,
-    load,
     model_ready,
     record,
-    show,
     stack,
     started,
+    take_turns,
 )
 
 from policylens.aio import AsyncClient, AsyncManyStream, AsyncStream
@@ -108,8 +108,8 @@ def from_changes(engine: SplitEngine, frames: Pixels) -> Callable[[int], object]
 def installed(venv: Path, *packages: object) -> Path:
     """The venv's Python."""
     if not (venv / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", venv], check=True)
-        subprocess.run([venv / "bin/pip", "install", "-q", *packages], check=True)
+        run([sys.executable, "-m", "venv", venv], check=True)
+        run([venv / "bin/pip", "install", "-q", *packages], check=True)
         (venv / "installed").touch()
     return venv / "bin/python"
 
@@ -118,59 +118,69 @@ def released(peers: Path) -> tuple[Path, Path]:
     """Its Python and its source."""
     source = peers / f"{RELEASE}-source"
     if not source.exists():
-        subprocess.run(["git", "clone", "-q", "--no-checkout", HERE.parent, source], check=True)
-        subprocess.run(["git", "-C", source, "checkout", "-q", RELEASE], check=True)
+        run(["git", "clone", "-q", "--no-checkout", HERE.parent, source], check=True)
+        run(["git", "-C", source, "checkout", "-q", RELEASE], check=True)
     return installed(peers / RELEASE, f"{source}[cpu]", "psutil"), source
 
 
-def main() -> None:
+def released_in_process(opened: AsyncExitStack, python: Path, source: Path, model: str) -> Round:
+    command = [python, HERE / "peers/released.py", source, model, str(GAMES)]
+    child = opened.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+
+    async def play_round(seconds: float) -> Result:
+        print(seconds, file=child.stdin, flush=True)
+        return json.loads(child.stdout.readline())
+
+    return play_round
+
+
+async def entrants(opened: AsyncExitStack, name: str, peers: Path | None) -> dict[str, Round]:
+    model, graph, frames = record(name)
+    engine, rounds = SplitEngine(model, graph, Runtime()), {}
+
+    def serving(python: object, *flags: object) -> Server:
+        command = [python, "-P", "-m", "policylens_cli", "serve", "inference", *flags, "--port"]
+        return opened.enter_context(started(command, partial(model_ready, name)))
+
+    async def enter(label: str, opener: Opener, server: Server, games: int = 1) -> None:
+        rounds[label] = Load(await opener(opened, server[0]), server[1], games)
+
+    for given, path in (("changed patches", from_changes), ("frames", from_frames)):
+        rounds[f"In process, from {given}"] = in_process(path(engine, frames), GAMES)
+    one, two = serving(sys.executable), serving(sys.executable, "--workers", 2)
+    await enter("`stream_many`", vectors(name, frames, GAMES), one, GAMES)
+    for label, server in ((f"{CLIENTS} clients", one), (f"{CLIENTS} clients, two workers", two)):
+        await enter(label, vectors(name, frames, GAMES, CLIENTS), server, GAMES)
+    for count in (GAMES, 1):
+        await enter(f"{count} streams", streams(name, frames, count), one)
+    if not peers:
+        return rounds
+
+    python, source = released(peers)
+    server = serving(python)
+    for count in (1, GAMES):
+        await enter(f"{RELEASE}, {count} streams", streams(name, frames, count), server)
+    rounds[f"{RELEASE}, in process"] = released_in_process(opened, python, source, name)
+    file = Path(opened.enter_context(tempfile.TemporaryDirectory()), "agent.onnx")
+    file.write_bytes(graph)
+    for peer, package in PEERS.items():
+        python = installed(peers / package, package, "onnxruntime")
+        command = [python, HERE / f"peers/serve_{peer.lower()}.py", file]
+        server = opened.enter_context(started(command, partial(model_ready, "agent")))
+        for games in (GAMES, 1):
+            await enter(f"{peer}, {games} in a request", kserve_calls(frames, games), server, games)
+    return rounds
+
+
+async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="pong@1")
     parser.add_argument("--peers", type=lambda text: Path(text).resolve(), metavar="DIR")
     parser.add_argument("--seconds", type=float, default=2, help="of a round")
     options = parser.parse_args()
-    name, (model, graph, frames) = options.model, record(options.model)
-    runner = asyncio.Runner()  # one loop, since gRPC goes on sending events to a closed one
-
-    def measure(label: str, opener: Opener, server: Server, games: int = 1) -> None:
-        show(label, runner.run(load(opener, server, games, options.seconds)))
-
-    def serving(python: object, *flags: object) -> AbstractContextManager[Server]:
-        command = [python, "-P", "-m", "policylens_cli", "serve", "inference", *flags, "--port"]
-        return started(command, partial(model_ready, name))
-
-    print("| | Frames/s | p50, ms | p99, ms | Server CPU a frame, ms |\n|---|--:|--:|--:|--:|")
-    engine = SplitEngine(model, graph, Runtime())
-    for given, path in (("changed patches", from_changes), ("frames", from_frames)):
-        show(f"In process, from {given}", in_process(path(engine, frames), GAMES, options.seconds))
-    with serving(sys.executable) as server:
-        measure("`stream_many`", vectors(name, frames, GAMES), server, GAMES)
-        measure(f"{CLIENTS} clients", vectors(name, frames, GAMES, CLIENTS), server, GAMES)
-        for count in (GAMES, 1):
-            measure(f"{count} streams", streams(name, frames, count), server)
-    with serving(sys.executable, "--workers", 2) as server:
-        label = f"{CLIENTS} clients, two workers"
-        measure(label, vectors(name, frames, GAMES, CLIENTS), server, GAMES)
-    if not options.peers:
-        return
-
-    python, source = released(options.peers)
-    with serving(python) as server:
-        for count in (1, GAMES):
-            measure(f"{RELEASE}, {count} streams", streams(name, frames, count), server)
-    script = [HERE / "peers/released.py", source, name, GAMES, options.seconds, ROUNDS]
-    rounds: list[Result] = json.loads(subprocess.check_output([python, *map(str, script)]))
-    show(f"{RELEASE}, in process", rounds)
-    with tempfile.NamedTemporaryFile(suffix=".onnx") as file:
-        Path(file.name).write_bytes(graph)
-        for peer, package in PEERS.items():
-            python = installed(options.peers / package, package, "onnxruntime")
-            command = [python, HERE / f"peers/serve_{peer.lower()}.py", file.name]
-            with started(command, partial(model_ready, "agent")) as server:
-                for games in (GAMES, 1):
-                    label = f"{peer}, {games} in a request"
-                    measure(label, kserve_calls(frames, games), server, games)
+    async with AsyncExitStack() as opened:
+        await take_turns(await entrants(opened, options.model, options.peers), options.seconds)
 
 
 if __name__ == "__main__":
-    main()
+    asyncio.run(main())

@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 
 PATH, PORT = sys.argv[1], int(sys.argv[2])
-BATCH = 8  # larger ones leave the cache, and take longer for each frame
+BATCH = 8  # larger ones are no quicker for each frame
 _options = onnxruntime.SessionOptions()
 _options.intra_op_num_threads = 1
 SESSION = onnxruntime.InferenceSession(PATH, _options, ["CPUExecutionProvider"])
