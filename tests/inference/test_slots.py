@@ -1,5 +1,9 @@
 """A graph that is cut to run few slots gives what the exported file gives."""
 
+import asyncio
+from functools import partial
+from unittest.mock import Mock
+
 import numpy as np
 import onnx
 import pytest
@@ -8,6 +12,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from policylens.patches import Grid
+from policylens.v1.inference_pb2 import ExplainOptions
+from policylens_server.inference.batcher import Batcher
+from policylens_server.inference.episode import explain_once
 from policylens_server.models.contract import to_outputs
 from policylens_server.runtime.deciders import PlainDecider, SlotDecider
 from policylens_server.runtime.engine import SplitEngine, WholeEngine
@@ -15,18 +22,21 @@ from policylens_server.runtime.screen import screens_of
 from policylens_server.runtime.sessions import Runtime
 from policylens_server.runtime.stacks import Screens
 
+assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
+
 
 def assert_agree(model, graph, frames, decider):
     whole, quick = (kind(model, graph, Runtime()) for kind in (WholeEngine, SplitEngine))
     assert isinstance(quick.decider, decider)
     theirs = ours = None
     for screen in screens_of(frames, quick.grid):
-        (theirs, expected), (ours, actual) = whole.step(theirs, screen), quick.step(ours, screen)
-        # A spare slot has no centre.
-        expected.seen.centres[expected.seen.gates[-1] == 0] = 0
-        actual.seen.centres[actual.seen.gates[-1] == 0] = 0
-        for name, output in to_outputs(actual).items():
-            np.testing.assert_allclose(output, to_outputs(expected)[name], 1e-4, 1e-4, err_msg=name)
+        (theirs, expected), (ours, alone) = whole.step(theirs, screen), quick.step(ours, screen)
+        batched = quick.decide([ours, ours])
+        expected.seen.centres[expected.seen.gates[-1] == 0] = 0  # a spare slot has no centre
+        for one in (alone, *batched):
+            one.seen.centres[one.seen.gates[-1] == 0] = 0
+            for name, output in to_outputs(one).items():
+                assert_close(output, to_outputs(expected)[name], err_msg=name)
 
 
 @pytest.mark.parametrize("key", BUNDLE.ids())
@@ -43,6 +53,15 @@ def test_a_graph_that_keeps_other_patches_than_ours_runs_as_it_is(caplog):
     next(node for node in graph.graph.node if node.op_type == "ArgMax").op_type = "ArgMin"
     assert_agree(BUNDLE.get("pong@1"), graph.SerializeToString(), footage()[:2], PlainDecider)
     assert "do not give what the whole gives" in caplog.text
+
+
+def test_a_stateless_call_decides_only_on_its_last_frame(monkeypatch):
+    engine = SplitEngine(BUNDLE.get("pong@1"), BUNDLE.read("pong@1", "model.onnx"), Runtime())
+    screens = screens_of(footage()[:2], engine.grid)
+    _, expected = engine.step(engine.step(None, screens[0])[0], screens[1])
+    monkeypatch.setattr(engine, "decide", Mock(wraps=engine.decide))
+    reply = asyncio.run(explain_once(Batcher(engine), screens, ExplainOptions()))
+    assert engine.decide.call_count == 1 and reply.logits == expected.logits.tolist()
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

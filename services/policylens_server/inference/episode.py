@@ -77,8 +77,9 @@ async def explain_once(
     """
     episode, reply = Episode(batcher), Explanation()
     replier = (LiveReplier if live else Replier)(batcher.engine, options)
-    for observation in history:
-        decision = await episode.advance(observation)
+    for observation in history[:-1]:
+        episode.memory = await batcher.remember(Turn(episode.memory, observation))
+    decision = await episode.advance(history[-1])
     if given > len(history) and replier.model.imported.recurrent:
         decision = decision._replace(warnings=(*decision.warnings, FORGOTTEN))
     await episode.explain(decision, replier, reply)

@@ -3,11 +3,10 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple
+from itertools import chain, pairwise
+from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from policylens.patches import Indices, Pixels
 from policylens.v1.inference_pb2 import Source
@@ -21,12 +20,15 @@ from policylens_server.models.contract import (
     grid_of,
     split,
 )
-from policylens_server.runtime.deciders import open_decider
+from policylens_server.runtime.deciders import PlainDecider, open_decider
 from policylens_server.runtime.screen import Changes, Screen, screen_of
 from policylens_server.runtime.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
 
 FIXED_PATCHES = (128, 1024, 8192)
 CPU_PATCHES = 512  # in one run of the encoder; with more, its tensors leave the cache
+# With no more slots than this, one game alone is quicker in one run of the uncut graph.
+LONE_SLOTS = 64
+Entry = TypeVar("Entry")
 Memory = Any  # what an engine keeps of a game between steps
 
 
@@ -97,11 +99,13 @@ class WholeEngine(Engine):
         return [from_outputs(fields) for fields in zip(*outputs, strict=True)]
 
 
-class History(NamedTuple):
-    """A SplitEngine's memory. Each field has an entry for each frame, oldest first."""
+@dataclass(eq=False)
+class EncodedFrame:
+    tokens: Floats  # [patches, token]
+    found: Floats | None = None  # by the decider, when it first needs it
 
-    tokens: tuple[Floats, ...]  # [patches, token]
-    found: tuple[Floats, ...]  # by the decider
+
+History = tuple[EncodedFrame, ...]  # a SplitEngine's memory, oldest first
 
 
 class SplitEngine(Engine):
@@ -114,6 +118,8 @@ class SplitEngine(Engine):
         encode, decide = split(graph)
         self._encode = runtime.open(encode, FIXED_PATCHES)
         self.decider = open_decider(model, decide, runtime)
+        few_slots = model.keep <= LONE_SLOTS and not runtime.fixed_sizes
+        self._lone = PlainDecider(model, decide, runtime) if few_slots else None
         # A game starts from the empty screen, so that even its first frame has few new patches.
         lines = np.frombuffer(model.background, np.uint8).reshape(-1, 1, 3)[: self.grid.height]
         self.empty = screen_of(lines.repeat(self.grid.width, 1), self.grid, 0, None)
@@ -133,41 +139,37 @@ class SplitEngine(Engine):
     def remember(self, turns: Sequence[Turn]) -> list[History]:
         news = [self._news(turn) for turn in turns]
         fresh, start = self.encode(*map(np.concatenate, zip(*news, strict=True))), 0
-        tokens = []
+        memories = []
         for turn, (places, _) in zip(turns, news, strict=True):
-            tokens.append((turn.memory.tokens[-1] if turn.memory else self.empty_tokens).copy())
-            tokens[-1][places], start = fresh[start : start + len(places)], start + len(places)
-        return [
-            History(
-                _push(turn.memory and turn.memory.tokens, own, self.history),
-                _push(turn.memory and turn.memory.found, found.copy(), self.history),
-            )
-            for turn, own, found in zip(
-                turns, tokens, self.decider.find(np.array(tokens)), strict=True
-            )
-        ]
-
-    def recall(self, tokens: Floats) -> History:
-        """The memory of a history with these tokens, [frames, patches, token]."""
-        return History(tuple(tokens), tuple(self.decider.find(tokens)))
+            tokens = (turn.memory[-1].tokens if turn.memory else self.empty_tokens).copy()
+            tokens[places], start = fresh[start : start + len(places)], start + len(places)
+            memories.append(_push(turn.memory, EncodedFrame(tokens), self.history))
+        return memories
 
     def decide(self, memories: Sequence[History]) -> list[Decision]:
-        ages = zip(*[memory.found for memory in memories], strict=True)
-        logits, bias, concept_votes, value, patches, *_ = self.decider.decide(
-            list(map(np.array, ages))
-        )
+        if self._lone and len(memories) == 1:
+            decision = self._lone.decide([frame.tokens.reshape(1, -1) for frame in memories[0]])
+        else:
+            decision = self.decider.decide(self._find(memories))
+        logits, bias, concept_votes, value, patches, *_ = decision
         assert patches
-        seen = map(Patches, *patches[:-1], [memory.tokens[-1] for memory in memories])
+        seen = map(Patches, *patches[:-1], [memory[-1].tokens for memory in memories])
         return list(map(Decision, logits, bias, concept_votes, value, seen))
+
+    def _find(self, memories: Sequence[History]) -> list[Floats]:
+        """For each age, oldest first, a row for each game. No frame is searched twice."""
+        if new := [frame for frame in dict.fromkeys(chain(*memories)) if frame.found is None]:
+            rows = self.decider.find(np.array([frame.tokens for frame in new]))
+            for frame, row in zip(new, rows, strict=True):
+                frame.found = row.copy()  # or one frame would keep the whole batch in memory
+        return [np.array([frame.found for frame in age]) for age in zip(*memories, strict=True)]
 
     def _news(self, turn: Turn) -> Changes:
         screen: Screen = turn.observation
         return screen.changes if turn.memory else screen.since(self.empty)
 
 
-def _push(
-    frames: tuple[NDArray[Any], ...] | None, newest: NDArray[Any], history: int
-) -> tuple[NDArray[Any], ...]:
+def _push(frames: tuple[Entry, ...] | None, newest: Entry, history: int) -> tuple[Entry, ...]:
     """A game's first frame stands in for those before it."""
     return (*frames[1:], newest) if frames else (newest,) * history
 

@@ -8,7 +8,7 @@ from policylens_server.explain.actions import default_foil
 from policylens_server.explain.reasons import Contest
 from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Floats
-from policylens_server.runtime.engine import History, SplitEngine
+from policylens_server.runtime.engine import EncodedFrame, History, SplitEngine
 
 DONORS = 15  # other decisions, whose median margin is the typical one
 
@@ -26,8 +26,10 @@ def lowered_by_typical_states(
         leaders = contest.causes().leaders
         if leaders and contest.blames(leaders[0]):
             others = rng.permutation(np.delete(np.arange(len(histories)), index))[:DONORS]
-            own, *donors = (np.array(histories[one].tokens) for one in (index, *others))
-            swapped = [engine.recall(transplant(own, donor, leaders[0])) for donor in donors]
+            own, *donors = (
+                np.array([frame.tokens for frame in histories[one]]) for one in (index, *others)
+            )
+            swapped = [tuple(map(EncodedFrame, transplant(own, one, leaders[0]))) for one in donors]
             logits = np.array([one.logits for one in [decision, *engine.decide(swapped)]])
             actual, *typical = logits[:, action] - logits[:, foil]
             # The encoder's jitter must not count as a fall.
