@@ -94,6 +94,7 @@ class TrainingServiceServicer(object):
     def TrainConcepts(self, request_iterator, context):
         """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
         on frames of the policy's own play, and its result is the imported model.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as ImportPolicy.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -41,6 +41,7 @@ class TrainingServiceStub:
     TrainConcepts: _grpc.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _jobs_pb2.Job]
     """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
     on frames of the policy's own play, and its result is the imported model.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as ImportPolicy.
     """
     ResumeTraining: _grpc.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
@@ -64,6 +65,7 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     TrainConcepts: _aio.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
     on frames of the policy's own play, and its result is the imported model.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as ImportPolicy.
     """
     ResumeTraining: _aio.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
@@ -96,6 +98,7 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
     ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
         """Imports a policy on frames whose concepts come from a config. The job trains only an encoder,
         on frames of the policy's own play, and its result is the imported model.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as ImportPolicy.
         """
 
     @_abc_1.abstractmethod
