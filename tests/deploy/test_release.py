@@ -36,7 +36,11 @@ def test_helm_test_passes_on_a_volume(images, tmp_path):
         release = Release(machine, images, SMALL | {"workers": {"replicas": 0}}, secrets={})
         release.install()
         assert "summarizer: it found 2 nodes" in release.test()
-    assert any((tmp_path / "policylens-store").iterdir())
+        volume, key = tmp_path / "policylens-store", release.secrets["policylens"]["admin-key"]
+        assert not any(volume.iterdir())
+        with policylens.Client(machine.addresses[GATEWAY], api_key=key) as client:
+            client.upload_trace(SAMPLE)
+    assert any(volume.iterdir())
 
 
 @pytest.fixture(scope="module")
