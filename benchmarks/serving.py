@@ -45,6 +45,7 @@ from policylens_server.runtime.sessions import Runtime
 
 HERE = Path(__file__).parent
 GAMES = 64
+STREAMS = {f"{GAMES} streams": GAMES, "1 stream": 1}
 RELEASE = "0a89233"
 PEERS = {"MLServer": "mlserver", "Triton": "nvidia-pytriton"}
 CLIENTS = 8  # for workers: with fewer, the kernel may give them all to one
@@ -151,15 +152,15 @@ async def entrants(opened: AsyncExitStack, name: str, peers: Path | None) -> dic
     await enter("`stream_many`", vectors(name, frames, GAMES), one, GAMES)
     for label, server in ((f"{CLIENTS} clients", one), (f"{CLIENTS} clients, two workers", two)):
         await enter(label, vectors(name, frames, GAMES, CLIENTS), server, GAMES)
-    for count in (GAMES, 1):
-        await enter(f"{count} streams", streams(name, frames, count), one)
+    for label, count in STREAMS.items():
+        await enter(label, streams(name, frames, count), one)
     if not peers:
         return rounds
 
     python, source = released(peers)
     server = serving(python)
-    for count in (1, GAMES):
-        await enter(f"{RELEASE}, {count} streams", streams(name, frames, count), server)
+    for label, count in reversed(STREAMS.items()):
+        await enter(f"{RELEASE}, {label}", streams(name, frames, count), server)
     rounds[f"{RELEASE}, in process"] = released_in_process(opened, python, source, name)
     file = Path(opened.enter_context(tempfile.TemporaryDirectory()), "agent.onnx")
     file.write_bytes(graph)

@@ -175,7 +175,7 @@ def test_a_pixel_agents_page_has_frames_and_votes(command, tmp_path):
     found = json.loads(command("diagnose", "trace.csv", "--out", "why.html", "--json"))
     assert "lost life" in found["definition"] and "oxygen" in found["findings"][0]["label"]
     page = (tmp_path / "why.html").read_text()
-    assert page.count("data:image/png") >= 6 and "Oxygen" in page
+    assert len(re.findall(r'alt="[^"]+ rather than [^"]+" src="data:image/png', page)) >= 6
 
 
 @pytest.mark.ci
