@@ -233,15 +233,17 @@ def test_a_run_that_was_left_open_stays_apart_from_the_next(read, tmp_path):
 
 # Workers as Stable-Baselines3 has them, which do not close their environment when terminated.
 WORKERS = """
-import multiprocessing, sys, time, gymnasium, policylens.recorder
+import multiprocessing, signal, sys, time, gymnasium, policylens.recorder
 
 def work():
     env = policylens.Recorder(gymnasium.make("MountainCar-v0"), "trace.csv")
     env.reset()
     for _ in range(50):
         env.step(0)
+    if sys.argv[1] == "deaf":  # as when the signal comes just before a wait begins
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
     barrier.wait()
-    time.sleep(float(sys.argv[1]))
+    time.sleep(0 if sys.argv[1] == "saving" else 60)
 
 context = multiprocessing.get_context("fork")
 barrier = context.Barrier(5)
@@ -251,9 +253,9 @@ barrier.wait()
 """
 
 
-@pytest.mark.parametrize("seconds", ["0", "60"], ids=["while saving", "while waiting"])
-def test_workers_that_are_terminated_keep_their_steps(read, tmp_path, seconds):
-    subprocess.run([sys.executable, "-c", WORKERS, seconds], cwd=tmp_path, check=True)
+@pytest.mark.parametrize("state", ["saving", "waiting", "deaf"])
+def test_workers_that_are_terminated_keep_their_steps(read, tmp_path, state):
+    subprocess.run([sys.executable, "-c", WORKERS, state], cwd=tmp_path, check=True, timeout=30)
     assert np.flatnonzero(read(tmp_path / "trace.csv").endings).tolist() == [49, 99, 149, 199]
 
 

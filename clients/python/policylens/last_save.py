@@ -4,6 +4,7 @@ import multiprocessing
 import multiprocessing.util
 import os
 import signal
+import socket
 import threading
 import weakref
 
@@ -26,10 +27,23 @@ def save_after(recorder: object, log: StepLog) -> None:
         and threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     ):
-        # In a thread, so that a save which the signal interrupts can finish.
-        signal.signal(
-            signal.SIGTERM, lambda *_: threading.Thread(target=_end, daemon=False).start()
-        )
+        signal.signal(signal.SIGTERM, _on_sigterm)
+        signals, wakeup = socket.socketpair()
+        wakeup.setblocking(False)
+        signal.set_wakeup_fd(wakeup.detach())
+        threading.Thread(target=_watch, args=[signals], daemon=True).start()
+
+
+def _on_sigterm(*_: object) -> None:
+    # In a thread, so that a save which the signal interrupts can finish.
+    threading.Thread(target=_end, daemon=False).start()
+
+
+def _watch(signals: socket.socket) -> None:
+    """Python runs no handler for a signal that comes just before the main thread blocks."""
+    while number := signals.recv(1):
+        if number[0] == signal.SIGTERM and signal.getsignal(signal.SIGTERM) is _on_sigterm:
+            _end()
 
 
 def _save(log: StepLog) -> None:
