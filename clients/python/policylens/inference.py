@@ -222,7 +222,7 @@ class StreamState:
             truncated: The same, but it was cut short.
             lives: How many are left, so that `diagnose` can tell when one is lost.
         """
-        if reward is not None and not abs(reward) <= 1e100:
+        if reward is not None and not abs(float(reward)) <= 1e100:
             cause = f"the reward is {reward}, but must be a finite number"
             raise PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
         self._new_episode |= bool(terminated or truncated)
