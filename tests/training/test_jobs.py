@@ -147,13 +147,15 @@ def test_a_job_outlives_its_worker_and_a_wiped_redis_and_registers_one_model(tmp
         arguments = ("training", "--store", tmp_path, "--redis", broker.url)
         with serving(*arguments, **settings) as doomed, policylens.Client(doomed.address) as client:
             job = client.train(config=tiny_yaml("cnn", steps=3200), name="hardy").name
-            reached = checkpointed(client, job)
+            checkpointed(client, job)
+            before = client.curve(job)
             doomed.kill()
         redis.Redis.from_url(broker.url).flushall()
         with serving(*arguments, **settings) as heir, policylens.Client(heir.address) as client:
             seen = []
             assert client.wait(job, seen.append) == "models/hardy@1"
-            resumed = [j.progress.done for j in seen if j.attempts > 1 and j.progress.metrics]
-            assert min(resumed) > reached
+            assert seen[-1].attempts > 1
+            # The rows have their seconds, which a run that started again would not repeat.
+            assert before and client.curve("hardy")[: len(before)] == before
             assert [m.version for m in client.list_models() if m.name == "models/hardy"] == [1]
             assert curve_steps(client, "hardy") == list(range(16, 3201, 16))
