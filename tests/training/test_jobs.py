@@ -26,16 +26,16 @@ def curve_steps(client, name):
 
 
 def checkpointed(client, job):
-    """Waits for a checkpoint, and gives its steps."""
+    """Waits for a checkpoint, and gives its curve."""
 
-    def steps():
+    def curve():
         assert not client.get_job(job).error.message
         try:
-            return curve_steps(client, job)[-1]
+            return client.curve(job)
         except policylens.PolicyLensError:
-            return 0
+            return b""
 
-    return eventually(steps, seconds=200)
+    return eventually(curve, seconds=200)
 
 
 def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch(client, store):
@@ -147,8 +147,7 @@ def test_a_job_outlives_its_worker_and_a_wiped_redis_and_registers_one_model(tmp
         arguments = ("training", "--store", tmp_path, "--redis", broker.url)
         with serving(*arguments, **settings) as doomed, policylens.Client(doomed.address) as client:
             job = client.train(config=tiny_yaml("cnn", steps=3200), name="hardy").name
-            checkpointed(client, job)
-            before = client.curve(job)
+            before = checkpointed(client, job)
             doomed.kill()
         redis.Redis.from_url(broker.url).flushall()
         with serving(*arguments, **settings) as heir, policylens.Client(heir.address) as client:

@@ -27,6 +27,7 @@ def save_after(recorder: object, log: StepLog) -> None:
         and threading.current_thread() is threading.main_thread()
         and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
     ):
+        # The handler is needed too, since asyncio may take the wakeup descriptor over.
         signal.signal(signal.SIGTERM, _on_sigterm)
         signals, wakeup = socket.socketpair()
         wakeup.setblocking(False)

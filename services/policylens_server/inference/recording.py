@@ -25,12 +25,12 @@ from policylens_server.storage.traces import (
 )
 from policylens_server.threads import ThreadPool
 from policylens_server.traces import stored
+from policylens_server.traces.cells import LARGEST
 
 log = logging.getLogger(__name__)
 DEFAULT_STEPS = 100_000
 MAX_RECORDED_CELLS = 5_000_000  # steps × numbers a step, at 8 bytes each
 MAX_RECORDINGS = 16  # held in memory at once
-LARGEST_REWARD = 1e100
 FEATURES_ONLY = api.ExplainOptions(read_mask=FieldMask(paths=["features"]))
 
 
@@ -62,7 +62,7 @@ class StreamRecorder:
         self._saved: Future[str] | None = None
 
     def report(self, outcome: api.StepOutcome) -> None:
-        if not abs(outcome.reward) <= LARGEST_REWARD:
+        if not abs(outcome.reward) <= LARGEST:
             raise InvalidInputError(f"the reward is {outcome.reward}, but must be a finite number")
         if self._saved is None:
             self._steps.report(outcome)
