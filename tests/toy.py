@@ -5,7 +5,6 @@ from functools import partial
 import gymnasium
 import numpy as np
 
-from policylens.v1.models_pb2 import Environment
 from policylens_server.configs.library import check_config
 from policylens_server.envs.atari import make_vector, resolve
 from policylens_server.envs.spec import EnvironmentSpec
@@ -80,7 +79,7 @@ def toy_run(height=20, width=36, time_limit=10, rank=0, **changes):
 
 
 def atari_run(config):
-    make = partial(make_vector, Environment(**config.environment.model_dump()))
+    make = partial(make_vector, config.environment.message())
     return Run(config, resolve(config.environment.id), make)
 
 

@@ -11,6 +11,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 
+from policylens.env_packages import allow_packages
+from policylens.errors import PolicyLensError
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.linked_broker import LinkedBroker
@@ -105,6 +107,10 @@ def _assemble(
     for service in services:
         if service not in SERVICES:
             raise InvalidInputError(f"unknown service {service!r}: use {', '.join(SERVICES)}")
+    try:
+        allow_packages(settings.env_packages)
+    except PolicyLensError as error:
+        raise InvalidInputError(f"setting env_packages: {error}") from None
     host = Host(settings, private, broker)
     for service in services:  # imported only when asked for, which keeps commands quick
         importlib.import_module(f"policylens_server.{service}.servicer").mount(host)

@@ -18,6 +18,7 @@ METHODS = (
     "sct caps concepts configs diagnosis envs explain runtime traces "
     "models.contract models.description"
 )
+RESOLVERS = "envs concepts training models.trial importing.examples"
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 TORCH = ["torch", f"{SERVER}.sct"]
@@ -55,8 +56,8 @@ IMPORTS = list(imports())
         ([SERVER], ["ale_py"], [f"{SERVER}.envs.atari"]),
         (
             [SERVER],
-            [f"{SERVER}.envs.atari"],
-            [f"{SERVER}.training", f"{SERVER}.models.trial", f"{SERVER}.importing.examples"],
+            [f"{SERVER}.envs.atari", f"{SERVER}.envs.registry"],
+            [f"{SERVER}.{name}" for name in RESOLVERS.split()],
         ),
     ],
 )

@@ -42,9 +42,9 @@ def test_a_bad_config_is_refused_with_its_cause(client, config, cause):
     assert not client.list_jobs()
 
 
-@pytest.mark.parametrize("environment", ["ALE/Pung-v5", "antigravity:Pong-v5", "CartPole-v1"])
-def test_only_ales_games_are_allowed(client, environment):
-    with refused("NOT_FOUND", "unknown environment.*such as ALE/"):
+@pytest.mark.parametrize("environment", ["ALE/Pung-v5", "antigravity:Pong-v5", "Pong"])
+def test_an_id_is_only_ever_looked_up(client, environment):
+    with refused("NOT_FOUND", "unknown environment.*such as .*Pong"):
         client.train(config=GOOD.replace("ALE/Pong-v5", f"'{environment}'"))
 
 
@@ -53,8 +53,8 @@ def test_the_anchor_is_a_concept_in_any_case():
 
 
 def test_other_bad_requests(client):
-    with refused("NOT_FOUND", "no built-in game 'chess'.*pong"):
-        client.train("chess")
+    with refused("NOT_FOUND", "unknown environment 'draughts'.*--env-package"):
+        client.train("draughts")
     with refused("INVALID_ARGUMENT", "name a game"):
         client.train()
     with refused("INVALID_ARGUMENT", "not a valid model id"):

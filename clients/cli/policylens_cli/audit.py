@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.output import Json, as_dict, check_suffix, note, print_table, progress_bar
 from policylens_cli.train import Annotations, uploaded
 
@@ -21,6 +21,7 @@ def audit(
     annotations: Annotations = "",
     out: Annotated[Path | None, typer.Option(help="A PNG of each method's maps.")] = None,
     as_json: Json = False,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Measure whether a model's explanations match the labels, and are true of its decisions."""

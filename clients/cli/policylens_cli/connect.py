@@ -20,6 +20,25 @@ Server = Annotated[
 ]
 
 
+def _allow(packages: list[str] | None) -> None:
+    if packages:
+        from policylens.env_packages import allow_packages
+
+        allow_packages(",".join(packages))
+
+
+# The option does its work as it is read, so a command only needs to list it.
+EnvPackages = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--env-package",
+        metavar="MODULE|FILE.py",
+        callback=_allow,
+        help="Import this, to register its Gymnasium environments. May be repeated.",
+    ),
+]
+
+
 @contextmanager
 def connect(server: str | None, *services: str) -> Iterator[policylens.Client]:
     """`services` are those that a private server must run, besides jobs and models."""

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.output import Json, progress_bar
 
 app = typer.Typer()
@@ -19,10 +19,11 @@ def evaluate(
     seed: Annotated[int, typer.Option(min=0, help="Of the first game; the rest count up.")] = 0,
     sample: Annotated[bool, typer.Option("--sample", help="Draw actions from the policy.")] = False,
     as_json: Json = False,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Play whole games through the inference service, and print their raw scores."""
-    from policylens.atari import play
+    from policylens.environments import play
 
     scores: list[float] = []
     with connect(server, "inference") as client, progress_bar() as advance:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import policylens
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import progress_bar
 
@@ -28,19 +28,20 @@ def frames(
         str,
         typer.Argument(
             metavar="GAME|MODEL",
-            help="A model, for its own play; or any ALE game, such as Freeway, for random play.",
+            help="A model, for its own play; or an environment, such as Freeway, for random play.",
         ),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR")],
     wanted: Annotated[int, typer.Option("--count", min=1, max=2000)] = 200,
     random: Annotated[bool, typer.Option("--random", help="Ignore a model of this name.")] = False,
     seed: Annotated[int, typer.Option(min=0)] = 0,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Save varied frames as PNGs, to annotate."""
     from PIL import Image
 
-    from policylens.atari import most_varied
+    from policylens.environments import most_varied
 
     if any(out.glob("frame-*.png")):
         raise CommandError(
@@ -60,7 +61,7 @@ def frames(
 
 
 def _frames(client: policylens.Client, source: str, random: bool, seed: int) -> Iterator[Pixels]:
-    from policylens.atari import find_game, play, play_randomly
+    from policylens.environments import find_game, play, play_randomly
 
     names = {model.name.removeprefix("models/") for model in client.list_models()}
     model = (
@@ -68,7 +69,9 @@ def _frames(client: policylens.Client, source: str, random: bool, seed: int) -> 
     )
     environment = model.environment if model else find_game(source)
     if environment is None:
-        raise CommandError(f"{source!r} is neither a model nor an ALE game, such as ALE/Freeway-v5")
+        raise CommandError(
+            f"{source!r} is neither a model nor an environment, such as ALE/Freeway-v5"
+        )
     for game in count(seed):
         if model and not random:
             steps = play(client, model, game, fields=["action"], sample=True, seed=game)

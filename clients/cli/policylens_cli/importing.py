@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import job_progress, note
 from policylens_cli.trace_options import Column, parse_columns
@@ -60,6 +60,7 @@ def import_policy(
     unit_pixels: Annotated[
         bool, typer.Option("--unit-pixels", help="It takes pixels from 0 to 1, not 0 to 255.")
     ] = False,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Register an ONNX policy that was trained elsewhere, and print its name."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.output import job_progress, note
 from policylens_cli.resources import created, resource_commands
 
@@ -49,7 +49,7 @@ def cancel(name: str, server: Server = None) -> None:
 
 
 @jobs.command()
-def resume(name: str, server: Server = None) -> None:
+def resume(name: str, env_package: EnvPackages = None, server: Server = None) -> None:
     """Go on with a cancelled or failed training job, from its last checkpoint."""
     with connect(server, "training") as client:
         see_through(client, client.resume_training(name).name, private=not server)

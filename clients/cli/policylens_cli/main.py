@@ -9,6 +9,7 @@ import typer
 from policylens_cli import (
     audit,
     compare,
+    concepts,
     diagnose,
     doctor,
     evaluate,
@@ -23,7 +24,7 @@ from policylens_cli import (
     summarize,
     train,
 )
-from policylens_cli.connect import Server
+from policylens_cli.connect import EnvPackages, Server
 from policylens_cli.failures import describe_failure
 
 app = typer.Typer(
@@ -43,6 +44,7 @@ for module in (
     predicates,
     compare,
     diagnose,
+    concepts,
     train,
     frames,
     serve,
@@ -54,7 +56,7 @@ for module in (
 
 
 @app.callback()
-def before_any_command(server: Server = None) -> None:
+def before_any_command(server: Server = None, env_package: EnvPackages = None) -> None:
     if server:
         os.environ["POLICYLENS_SERVER"] = server
 

@@ -87,10 +87,17 @@ def _progress_lines() -> Advance:
 @contextmanager
 def job_progress() -> Iterator[Callable[[Job], None]]:
     """An `on_progress` for the client's calls."""
+    told: set[str] = set()
     with progress_bar() as advance:
 
         def show(job: Job) -> None:
             progress, details = job.progress, []
+            news = [f"warning: {warning}" for warning in progress.warnings]
+            if progress.found_concepts:
+                news.insert(0, f"found concepts: {', '.join(progress.found_concepts)}")
+            for line in [line for line in news if line not in told]:
+                told.add(line)
+                note(_printable(line))
             if progress.rate:
                 left = timedelta(seconds=progress.time_left.seconds)
                 details.append(f"{progress.rate:,.0f}/s, {left} left")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import policylens
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.output import note, progress_bar
 
 if TYPE_CHECKING:
@@ -68,6 +68,7 @@ def play(
     max_steps: Annotated[
         int | None, typer.Option(min=1, help="Stop each game after this many steps.")
     ] = None,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Play games, and write an explained video, their trace, its graph and report.html."""

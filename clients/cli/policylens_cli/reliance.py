@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import Json, as_dict, check_suffix, note, print_table, progress_bar
 from policylens_cli.trace_options import Column, parse_columns
@@ -40,6 +40,7 @@ def reliance(
     column: Column = None,
     out: Annotated[Path | None, typer.Option(help="An .html page, with plots.")] = None,
     as_json: Json = False,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Show which features or concepts a model uses, and which it never does."""

@@ -4,6 +4,8 @@ from typing import Annotated
 
 import typer
 
+from policylens_cli.connect import EnvPackages
+
 app = typer.Typer()
 
 
@@ -29,6 +31,7 @@ def serve(
     workers: Annotated[
         int | None, typer.Option(help="Processes that share the port; 1 by default.")
     ] = None,
+    env_package: EnvPackages = None,
 ) -> None:
     """Run the services."""
     from policylens_server.serve import serve

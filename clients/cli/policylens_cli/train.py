@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import policylens
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.jobs import see_through
 from policylens_cli.resources import created, resource_commands
@@ -24,12 +24,23 @@ def uploaded(client: "policylens.Client", annotations: str) -> str:
     return client.upload_annotations(annotations).name
 
 
+def game_or_config(source: str | None) -> tuple[str | None, str | None]:
+    """The name of a game, or else the text of a config."""
+    if not source or Path(source).suffix.lower() not in (".yaml", ".yml"):
+        return source, None
+    try:
+        return None, Path(source).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise CommandError(f"{source} is not UTF-8 text: save it as UTF-8") from None
+
+
 @app.command()
 def train(
     game: Annotated[
         str | None,
         typer.Argument(
-            metavar="GAME|CONFIG.yaml", help="A built-in game, such as pong, or a config."
+            metavar="GAME|CONFIG.yaml",
+            help="A config, or an environment. One with no built-in config has its concepts found.",
         ),
     ] = None,
     name: Annotated[
@@ -39,15 +50,11 @@ def train(
     seed: Annotated[int | None, typer.Option(min=0, max=2**32 - 1)] = None,
     annotations: Annotations = "",
     base: Annotated[str, typer.Option("--from", metavar="MODEL", help="Train it further.")] = "",
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Train an agent, and print its model's name."""
-    config = None
-    if game and Path(game).suffix.lower() in (".yaml", ".yml"):
-        try:
-            config, game = Path(game).read_text(encoding="utf-8-sig"), None
-        except UnicodeDecodeError:
-            raise CommandError(f"{game} is not UTF-8 text: save it as UTF-8") from None
+    game, config = game_or_config(game)
     with connect(server, "training") as client:
         job = client.train(
             game,

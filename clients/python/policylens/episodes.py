@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
-from policylens.atari import Step, make_environment, play
 from policylens.client import Client
 from policylens.connection import FilePath
+from policylens.environments import Step, make_environment, play
 from policylens.frames import MAX_HISTORY, DeltaEncoder
 from policylens.models import pinned
 from policylens.patches import Pixels

@@ -2,13 +2,14 @@
 
 import shutil
 import tempfile
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from policylens.connection import Connection, FilePath, all_pages, upload_parts
 from policylens.v1 import training_pb2 as api
-from policylens.v1.jobs_pb2 import Job
+from policylens.v1.jobs_pb2 import Job, Progress
 from policylens.v1.training_pb2_grpc import TrainingServiceStub
 
 CurveFormat = Literal["csv", "svg", "text", "tensorboard"]
@@ -33,10 +34,11 @@ class TrainingCalls(Connection):
     ) -> Job:
         """Starts training, and returns the job: give its name to `wait`.
 
-        It trains on a built-in `game`, such as `pong`, or on the YAML text in `config`. `steps` and
-        `seed` replace the config's. The model becomes the next version of `name`. `annotations`
-        names an uploaded set to use in place of colour rules, and `base_model` a model to train
-        further. A retry with the same `request_id` returns the same job.
+        It trains on a `game`, or on the YAML text in `config`. For a game with no built-in config,
+        or a config with no `concepts`, the job finds them first.
+        `steps` and `seed` replace the config's. The model becomes the next version of `name`.
+        `annotations` names an uploaded set to use in place of colour rules, and `base_model` a
+        model to train further. A retry with the same `request_id` returns the same job.
         """
         request = api.CreateModelRequest(
             model_id=name,
@@ -51,6 +53,32 @@ class TrainingCalls(Connection):
         if config is not None:
             request.config = config
         return self._training.CreateModel(request)
+
+    def find_concepts(
+        self,
+        game: str | None = None,
+        *,
+        config: str | None = None,
+        edits: Iterable[api.ConceptEdit] = (),
+        annotations: str = "",
+        seed: int = 0,
+        on_progress: Callable[[Progress], None] | None = None,
+    ) -> api.ConceptReport:
+        """Finds the concepts of the environment `game`, or checks those of the YAML in `config`.
+
+        `edits` rename, merge or drop concepts first. `annotations` names an uploaded set to show
+        in place of colour rules. `seed` is the random play's, and `on_progress` is told of each
+        stage. The report has a `config` for `train`, `warnings`, and a PNG `picture`.
+        """
+        request = api.FindConceptsRequest(edits=edits, annotation_set=annotations, seed=seed)
+        if game is not None:
+            request.game = game
+        if config is not None:
+            request.config = config
+        for reply in self._training.FindConcepts(request):
+            if on_progress and reply.HasField("progress"):
+                on_progress(reply.progress)
+        return reply.report
 
     def resume_training(self, job: str, *, request_id: str = "") -> Job:
         """Starts a new job from the last checkpoint of `job`, which was cancelled or failed.

@@ -6,21 +6,25 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from policylens_server.configs.schema import GameConfig
+from policylens_server.configs.schema import GameConfig, Rule
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 
 CONFIGS = Path(__file__).parent / "games"
 GAMES = sorted(path.stem for path in CONFIGS.glob("*.yaml"))
 MAX_LENGTH = 2**18
+DRAFT_STEPS = 1_500_000  # of a run whose concepts are found
+
+
+def built_in_name(game: str) -> str | None:
+    """Takes `space-invaders`, `SpaceInvaders` and `ALE/SpaceInvaders-v5` alike."""
+    from policylens.environments import game_key  # slow to import
+
+    return next((name for name in GAMES if game_key(name) == game_key(game)), None)
 
 
 def built_in(game: str) -> GameConfig:
-    """Takes `space-invaders`, `SpaceInvaders` and `ALE/SpaceInvaders-v5` alike."""
-    from policylens.atari import game_key  # slow to import
-
-    for name in GAMES:
-        if game_key(name) == game_key(game):
-            return parse_config((CONFIGS / f"{name}.yaml").read_text())
+    if name := built_in_name(game):
+        return parse_config((CONFIGS / f"{name}.yaml").read_text())
     raise NotFoundError(
         f"there is no built-in game {game[:80]!r}: use a YAML config, or one of {', '.join(GAMES)}"
     )
@@ -41,6 +45,10 @@ class _Loader(yaml.SafeLoader):
 
 
 def parse_config(text: str) -> GameConfig:
+    return check_config(read_settings(text))
+
+
+def read_settings(text: str) -> dict[str, Any]:
     if len(text) > MAX_LENGTH:
         raise LimitError(f"config: it has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
     try:
@@ -52,7 +60,16 @@ def parse_config(text: str) -> GameConfig:
         raise InvalidInputError("config: it is not YAML text, or is nested too deeply") from None
     if not isinstance(settings, dict):
         raise InvalidInputError("config: expected settings such as `environment:` and `concepts:`")
-    return check_config(settings)
+    return settings
+
+
+def check_draft(draft: dict[str, Any]) -> GameConfig:
+    """Checks a config whose concepts are yet to be found, by giving it a stand-in for them."""
+    stand_ins = {"concepts": [{"name": "unknown"}], "anchor": "unknown"}
+    config = check_config({"steps": DRAFT_STEPS} | draft | stand_ins)
+    if "anchor" in draft or (config.predicates and config.predicates.groups):
+        raise InvalidInputError("config: `anchor` and `predicates.groups` need `concepts`")
+    return config
 
 
 def check_config(settings: Any) -> GameConfig:
@@ -72,5 +89,27 @@ def check_config(settings: Any) -> GameConfig:
 
 def config_text(config: GameConfig) -> str:
     """With every default spelled out, so that it means the same in later releases."""
-    settings = config.model_dump(mode="json", exclude_none=True)
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return settings_text(config.model_dump(mode="json", exclude_none=True))
+
+
+def short_text(config: GameConfig) -> str:
+    """With only the settings that were given, for people to read and change."""
+    return settings_text(config.model_dump(mode="json", exclude_unset=True, exclude_none=True))
+
+
+def settings_text(settings: dict[str, Any]) -> str:
+    return yaml.dump(
+        settings,
+        Dumper=_Dumper,
+        sort_keys=False,
+        default_flow_style=None,
+        allow_unicode=True,
+        width=100,
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_mapping(self, tag: str, mapping: Any, flow_style: Any = None) -> yaml.MappingNode:
+        """A rule goes on one line."""
+        is_rule = mapping.keys() <= Rule.model_fields.keys()
+        return super().represent_mapping(tag, mapping, is_rule or flow_style)

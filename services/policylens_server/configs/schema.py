@@ -1,6 +1,7 @@
 """The config of a training run. docs/training.md explains each setting."""
 
-from typing import Annotated, Literal, Self
+import json
+from typing import Annotated, Any, Literal, Self
 
 import yaml
 from pydantic import (
@@ -8,19 +9,26 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from policylens.env_packages import is_atari
 from policylens.frames import MAX_HISTORY
 from policylens.patches import SIDE, Grid
-from policylens_server.envs.spec import EnvironmentSpec
+from policylens.v1 import models_pb2
+from policylens_server.envs.spec import MAX_ACTIONS, EnvironmentSpec
 from policylens_server.explain.features import feature_stem
 from policylens_server.models.contract import MAX_CONCEPTS
 
 PATCH_SIZES = range(4, 33)
 NEWEST_REVISION = 2
+MAX_COLOURS, MAX_RULES = 128, 32  # of a rule, and of a concept
+MAX_KEEP, MAX_REACH, MAX_SHRINK = 336, 48, 8
 
 
 def _rising(span: tuple[int, int]) -> tuple[int, int]:
@@ -31,7 +39,7 @@ def _rising(span: tuple[int, int]) -> tuple[int, int]:
 
 Span = Annotated[tuple[int, int], AfterValidator(_rising)]  # both ends included
 Channel = Annotated[int, Field(ge=0, le=255)]
-Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=128)]
+Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=MAX_COLOURS)]
 Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,40}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
@@ -53,6 +61,9 @@ class Rule(Section):
     # These two judge each run: pixels side by side on a line that meet the conditions above.
     width: Span | None = None
     alone: bool | None = None  # whether it touches no other run, even at a corner
+    # These two judge the pixel's blob: the whole region of its colour that it lies in.
+    blob_width: Span | None = None
+    blob_height: Span | None = None
 
 
 class Concept(Section):
@@ -60,7 +71,7 @@ class Concept(Section):
     # All but objects stay put. A gauge tells by its area, a signal by showing, a fixture nothing.
     kind: Literal["object", "gauge", "signal", "fixture"] = "object"
     full_area: Rate | None = None  # of a gauge, in pixels
-    rules: list[Rule] = Field(default=[], max_length=32)
+    rules: list[Rule] = Field(default=[], max_length=MAX_RULES)
 
     @model_validator(mode="after")
     def _only_gauges_fill(self) -> Self:
@@ -72,12 +83,34 @@ class Concept(Section):
 
 
 class Environment(Section):
-    """The defaults are those of the stock `ALE/<Game>-v5`."""
+    """The defaults are the stock environment's: these for ALE, and no skipping for the rest."""
 
     id: str
     frame_skip: int = Field(default=4, ge=1, le=16)
     sticky_actions: Share = 0.25
     pool_frames: bool = False
+    # For `gymnasium.make`. Never text, which some would take for a module or a file to load.
+    options: dict[Name, StrictBool | StrictInt | StrictFloat] | None = Field(None, max_length=32)
+    shrink: int | None = Field(default=None, ge=1, le=MAX_SHRINK)  # keeps every n-th pixel
+
+    def message(self) -> models_pb2.Environment:
+        options = json.dumps(self.options) if self.options else ""
+        return models_pb2.Environment(**self.model_dump(exclude={"options"}), options=options)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _stock(cls, given: Any) -> Any:
+        if isinstance(given, dict) and not is_atari(str(given.get("id"))):
+            return {"frame_skip": 1, "sticky_actions": 0} | given
+        return given
+
+    @model_validator(mode="after")
+    def _suits_its_kind(self) -> Self:
+        if is_atari(self.id) and (self.options or (self.shrink or 1) > 1):
+            raise ValueError("an ALE game takes no `options` or `shrink`")
+        if not is_atari(self.id) and (self.sticky_actions or self.pool_frames):
+            raise ValueError("only an ALE game takes `sticky_actions` and `pool_frames`")
+        return self
 
     @model_validator(mode="after")
     def _has_frames_to_pool(self) -> Self:
@@ -92,14 +125,17 @@ class Network(Section):
     revision: Literal[1, 2] = 1
     patch_size: int = Field(default=SIDE, ge=PATCH_SIZES[0], le=PATCH_SIZES[-1])
     history: int | None = Field(default=None, ge=1, le=MAX_HISTORY)  # or the architecture's own
-    keep: int = Field(default=64, ge=1, le=336)  # K, the most patches kept in a frame
+    keep: int = Field(default=64, ge=1, le=MAX_KEEP)  # K, the most patches kept in a frame
     encoder_width: Width = 64
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
-    reach: float = Field(default=24, gt=0, le=48)  # the furthest that an object moves in a step
+    reach: float = Field(
+        default=24, gt=0, le=MAX_REACH
+    )  # the furthest that an object moves in a step
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
+    facing: bool = False  # whether the policy is told which way the anchor points
     # By action name. It steers the first games, where random play would never earn a reward.
-    initial_bias: dict[str, float] = Field(default={}, max_length=18)
+    initial_bias: dict[str, float] = Field(default={}, max_length=MAX_ACTIONS)
 
     @property
     def guided(self) -> bool:
@@ -144,7 +180,7 @@ class PredicateGroup(Section):
 class Predicates(Section):
     """A predicate spec over the concept features, for `policylens play`."""
 
-    actions: list[Name] = Field(default=[], max_length=18)  # what a player would call each
+    actions: list[Name] = Field(default=[], max_length=MAX_ACTIONS)  # what a player would call each
     groups: list[PredicateGroup] = Field(default=[], max_length=32)
 
     def text(self) -> str:
@@ -190,6 +226,8 @@ class GameConfig(Section):
         names = self.concept_names
         if len({feature_stem(name) for name in names}) < len(names):
             raise ValueError("two concepts have the same name")
+        if self.network.facing and self.anchor is None:
+            raise ValueError("network.facing needs an anchor")
         if self.ppo.environments % self.processes:
             raise ValueError("ppo.environments must be a multiple of processes")
         if self.ppo.environments * self.ppo.horizon < 2 * self.ppo.minibatches * self.processes:

@@ -1,6 +1,5 @@
 """The games that ale-py ships."""
 
-import difflib
 from functools import cache
 
 import ale_py
@@ -10,21 +9,13 @@ from ale_py.vector_env import AtariVectorEnv
 from policylens.v1.models_pb2 import Environment
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.envs.vector import AnyVectorEnv
-from policylens_server.errors import NotFoundError
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
 def rom_of(environment_id: str) -> str:
     """Such as `space_invaders`."""
-    # The id is only ever a key here: `gymnasium.make` would import the module that it names.
-    allowed = {name: spec for name, spec in gymnasium.registry.items() if name.startswith("ALE/")}
-    if environment_id not in allowed:
-        nearest = difflib.get_close_matches(environment_id, allowed, n=1) or ["ALE/Pong-v5"]
-        raise NotFoundError(
-            f"unknown environment {environment_id!r}: expected an id such as {nearest[0]}"
-        )
-    return str(allowed[environment_id].kwargs["game"])
+    return str(gymnasium.spec(environment_id).kwargs["game"])
 
 
 @cache
@@ -36,7 +27,7 @@ def resolve(environment_id: str) -> EnvironmentSpec:
 
 
 def make_vector(environment: Environment, count: int) -> AnyVectorEnv:
-    """`count` games that show what `policylens.atari.make_environment` shows."""
+    """`count` games that show what `make_environment` shows."""
     spec = resolve(environment.id)
     # Every default of AtariVectorEnv that differs from the stock environment is set here.
     return AtariVectorEnv(

@@ -6,9 +6,8 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from policylens.patches import Pixels
+from policylens_server.envs.spec import MAX_SIDE
 from policylens_server.errors import InvalidInputError
-
-MAX_SIDE = 512  # of any frame
 
 
 def decode_png(data: bytes) -> Pixels:

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from policylens.patches import SIDE, Grid
 from policylens.v1.models_pb2 import Model
 
+MAX_SIDE = 512  # of any frame
+MAX_ACTIONS = 64
+
 
 @dataclass(frozen=True)
 class EnvironmentSpec:

@@ -33,15 +33,21 @@ class Transition:
         return self.terminated | self.truncated
 
 
+OnStep = Callable[[Pixels, NDArray[np.int64], Transition], None]  # the frames acted on come first
+
+
 class VectorEnv:
-    def __init__(self, envs: AnyVectorEnv, grid: Grid, seed: int) -> None:
-        self.grid, self._envs = grid, envs
+    def __init__(
+        self, envs: AnyVectorEnv, grid: Grid, seed: int, on_step: OnStep | None = None
+    ) -> None:
+        self.grid, self._envs, self._on_step = grid, envs, on_step
         frames, info = envs.reset(seed=seed)
         self.frames = self._padded(frames)
         self._lives = self._lives_in(info)
         self._scores = np.zeros(envs.num_envs)
 
     def step(self, actions: NDArray[np.int64]) -> Transition:
+        before = self.frames
         frames, rewards, terminated, truncated, info = self._envs.step(actions)
         self.frames = final_frames = self._padded(frames)
         restarted, truncated = terminated | truncated, truncated & ~terminated
@@ -54,9 +60,12 @@ class VectorEnv:
         scores = self._scores[restarted].tolist()
         self._scores[restarted] = 0
         rewards = rewards.astype(np.float32)
-        return Transition(
+        transition = Transition(
             self.frames, rewards, terminated, truncated, lost_life, final_frames, scores
         )
+        if self._on_step:
+            self._on_step(before, actions, transition)
+        return transition
 
     def random_actions(self, rng: np.random.Generator) -> NDArray[np.int64]:
         space = self._envs.single_action_space

@@ -25,7 +25,7 @@ def play_game(
     engine: Engine, seed: int, alter: Callable[[Pixels], Pixels] | None = None
 ) -> Iterator[PlayedStep]:
     """One whole game. `alter` changes each frame before the model sees it."""
-    from policylens.atari import make_environment  # slow to import
+    from policylens.environments import make_environment  # slow to import
 
     model, rng = engine.model, np.random.default_rng(seed)
     with make_environment(model.environment) as game:

@@ -10,7 +10,7 @@ from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.child import report_progress
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
-from policylens_server.envs.atari import make_vector
+from policylens_server.envs.registry import make_vector
 from policylens_server.envs.vector import random_play
 from policylens_server.explain.imported.frames import FrameEngine
 from policylens_server.explain.own_play import play_games

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from google.protobuf import json_format
 
 from policylens.frames import MAX_HISTORY
-from policylens.v1.models_pb2 import Environment, Model
+from policylens.v1.models_pb2 import Model
 from policylens_server.configs.schema import PATCH_SIZES, GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import InvalidInputError
@@ -18,7 +18,7 @@ def describe_model(config: GameConfig, spec: EnvironmentSpec) -> Model:
     """All that is known before training, which adds `history`, `keep`, `background` and `steps`."""
     grid = config.grid(spec)
     return Model(
-        environment=Environment(**config.environment.model_dump()),
+        environment=config.environment.message(),
         architecture=config.network.architecture,
         concepts=config.concept_names,
         concept_kinds={one.name: one.kind for one in config.concepts if one.kind != "object"},

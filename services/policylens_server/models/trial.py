@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 
 from policylens.v1.models_pb2 import Model
-from policylens_server.envs.atari import resolve
+from policylens_server.envs.registry import describe
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.models.contract import OUTPUTS, SPLITTING, check_outputs, grid_of, split
 from policylens_server.models.description import check_description, from_metadata
@@ -15,7 +15,7 @@ def try_model(graph: bytes) -> bytes:
     """The Model in a sound file, serialized."""
     parsed = parse_graph(graph)
     model = from_metadata({entry.key: entry.value for entry in parsed.metadata_props})
-    check_description(model, resolve(model.environment.id))
+    check_description(model, describe(model.environment))
     if tuple(output.name for output in parsed.graph.output) != OUTPUTS:
         raise InvalidInputError(f"the model's outputs are not {', '.join(OUTPUTS)}")
     try:

@@ -19,7 +19,7 @@ _GRANTS = {
         "SuggestPredicateSpec CheckPredicateSpec"
     ),
     ("policylens.v1.TrainingService", TRAIN): (
-        "CreateModel TrainConcepts ResumeTraining RenderCurve "
+        "CreateModel FindConcepts TrainConcepts ResumeTraining RenderCurve "
         "UploadAnnotationSet GetAnnotationSet ListAnnotationSets DeleteAnnotationSet"
     ),
     ("policylens.v1.ModelService", EXPLAIN, TRAIN): "GetModel ListModels",

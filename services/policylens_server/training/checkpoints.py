@@ -11,7 +11,7 @@ from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import CorruptDataError, NotFoundError, PreconditionError
 from policylens_server.jobs.records import Jobs
-from policylens_server.models.contract import CURVE
+from policylens_server.models.contract import CONFIG, CURVE
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 from policylens_server.training import curves
@@ -28,6 +28,7 @@ class Checkpoint:
     steps: int
     state: bytes
     curve: curves.Curve
+    config: str = ""  # if the job found its own concepts, since another search may find others
 
 
 class Checkpoints:
@@ -38,9 +39,9 @@ class Checkpoints:
         return bool(self.collection.ids())
 
     def latest(self) -> Checkpoint | None:
-        if found := self._newest_with(STATE, CURVE):
-            steps, (state, curve) = found
-            return Checkpoint(steps, state, curves.from_csv(curve))
+        if found := self._newest_with(CONFIG, STATE, CURVE) or self._newest_with(STATE, CURVE):
+            steps, (*config, state, curve) = found
+            return Checkpoint(steps, state, curves.from_csv(curve), b"".join(config).decode())
         return None
 
     def curve(self) -> curves.Curve | None:
@@ -52,6 +53,8 @@ class Checkpoints:
         # checkpoints of the one that took it over.
         identifier = f"{attempt:06}-{checkpoint.steps:012}"
         contents = {STATE: checkpoint.state, CURVE: curves.to_csv(checkpoint.curve)}
+        if checkpoint.config:
+            contents[CONFIG] = checkpoint.config.encode()
         self.collection.create(identifier, Int64Value(value=checkpoint.steps), contents)
         self._keep_newest(2)  # in case the newest is damaged
 

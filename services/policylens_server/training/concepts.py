@@ -30,6 +30,11 @@ def plan_concepts(host: Host, request: ImportPolicyRequest, upload: Path) -> Tra
     else:
         training.game = settings.concept_game
     plan, config = make_plan(host, training)
+    if plan.finds_concepts:
+        raise InvalidInputError(
+            f"there are no concepts for {config.environment.id} yet: give the config that "
+            "`policylens concepts` writes"
+        )
     if config.network.architecture != "sparse":
         raise InvalidInputError("config: network.architecture must be `sparse`, to find concepts")
     config = config.model_copy(update={"processes": 1})

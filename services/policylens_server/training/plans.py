@@ -1,19 +1,33 @@
 """Turns a request into a plan, refusing now whatever would fail later."""
 
 import importlib.util
+import re
 from collections.abc import Sequence
+from typing import Any
 
+from policylens.env_packages import is_atari
 from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.caps.predicates import compile_groups
 from policylens_server.caps.spec import read_spec
-from policylens_server.configs.library import built_in, check_config, config_text, parse_config
-from policylens_server.configs.schema import NEWEST_REVISION, GameConfig
-from policylens_server.envs.atari import resolve, rom_of
+from policylens_server.configs.library import (
+    built_in,
+    built_in_name,
+    check_config,
+    check_draft,
+    config_text,
+    parse_config,
+    read_settings,
+    settings_text,
+)
+from policylens_server.configs.schema import MAX_SHRINK, NEWEST_REVISION, GameConfig
+from policylens_server.envs.atari import rom_of
+from policylens_server.envs.registry import check_size, environment_named, fitting_shrink, resolve
+from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.explain.features import feature_names
-from policylens_server.models.contract import CONFIG, WEIGHTS, grid_of
+from policylens_server.models.contract import CONFIG, WEIGHTS
 from policylens_server.models.description import describe_model
 from policylens_server.models.registry import key_of
 from policylens_server.rpc.host import Host
@@ -33,50 +47,97 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
         plan.base_model = key_of(base)
         base_config = parse_config(host.models.read(base, CONFIG).decode())
 
-    if request.game:
-        config = built_in(request.game)
-        if base_config and base_config.environment.id == config.environment.id:
-            config = _with_network_of(base_config, config)
-    elif request.HasField("config"):
-        config = parse_config(request.config)
-    elif base_config:
-        config = base_config
-    else:
-        raise InvalidInputError("name a game, a config or a base model")
-    overrides = {
+    settings = _requested_settings(request, base_config) | {
         name: getattr(request, name) for name in ("steps", "seed") if request.HasField(name)
     }
-    settings = config.model_dump() | overrides
-    if "revision" not in config.network.model_fields_set:
-        revision = base_config.network.revision if base_config else NEWEST_REVISION
-        settings["network"]["revision"] = revision
-    config = check_config(settings)
+    if "concepts" in settings:
+        config = check_config(settings)
+        if "revision" not in config.network.model_fields_set:
+            revision = base_config.network.revision if base_config else NEWEST_REVISION
+            network = config.network.model_copy(update={"revision": revision})
+            config = config.model_copy(update={"network": network})
+        if base_config:
+            _check_same_network(config, base_config)
+        model, _ = check_game(host, config, request.annotation_set, base_config is not None)
+        plan.config = config_text(config)
+    elif base_config:
+        raise InvalidInputError("config: it needs the base model's `concepts`")
+    else:
+        draft, config, model = plan_draft(settings, request.annotation_set)
+        plan.config, plan.finds_concepts = settings_text(draft), True
 
-    model = planned_model(plan, config)
-    grid = grid_of(model)
-    _check_actions(config, model.actions)
-    _check_predicates(config, model)
-    if base_config:
-        _check_same_network(config, base_config)
-    if request.annotation_set:
-        AnnotationSets(host.store).match(request.annotation_set, config.concept_names, grid)
-    elif config.network.guided:
-        _check_rules(config, grid, learnt=base_config is not None)
-
-    game = rom_of(config.environment.id).replace("_", "-")
     plan.model_id = check_id(
-        request.model_id or f"{game}-{new_id(request.request_id)[:8]}", "model"
+        request.model_id or f"{_game_name(config)}-{new_id(request.request_id)[:8]}", "model"
     )
-    plan.config = config_text(config)
     plan.model.CopyFrom(model)
     return plan, config
 
 
+def check_game(
+    host: Host, config: GameConfig, annotation_set: str, learnt: bool = False
+) -> tuple[Model, Grid]:
+    """Refuses a config that does not fit its environment or its annotations."""
+    spec = resolve(config.environment.message())
+    check_size(config.environment.id, spec)
+    model, grid = describe_model(config, spec), config.grid(spec)
+    _check_actions(config, model.actions)
+    _check_predicates(config, model)
+    if annotation_set:
+        AnnotationSets(host.store).match(annotation_set, config.concept_names, grid)
+    elif config.network.guided:
+        _check_rules(config, grid, learnt)
+    return model, grid
+
+
+def plan_draft(
+    draft: dict[str, Any], annotation_set: str
+) -> tuple[dict[str, Any], GameConfig, Model]:
+    """A config with no concepts, with its frames shrunk to fit; and stand-ins for what it gives."""
+    if annotation_set:
+        raise InvalidInputError("annotations need a config that names their `concepts`")
+    config = check_draft(draft)
+    spec = resolve(config.environment.message())
+    if config.environment.shrink is None and (shrink := min(fitting_shrink(spec), MAX_SHRINK)) > 1:
+        draft = draft | {"environment": draft["environment"] | {"shrink": shrink}}
+        return plan_draft(draft, annotation_set)
+    check_size(config.environment.id, spec)
+    _check_actions(config, spec.actions)
+    return draft, config, describe_model(config, spec)
+
+
 def planned_model(plan: TrainingPlan, config: GameConfig) -> Model:
     """The environment is resolved here, unless the plan has done so already."""
-    if plan.HasField("model"):
-        return plan.model
-    return describe_model(config, resolve(config.environment.id))
+    if not plan.HasField("model"):
+        return describe_model(config, resolve(config.environment.message()))
+    if plan.finds_concepts:
+        return describe_model(config, EnvironmentSpec.of(plan.model))
+    return plan.model
+
+
+def _requested_settings(request: CreateModelRequest, base: GameConfig | None) -> dict[str, Any]:
+    if request.HasField("config"):
+        return read_settings(request.config)
+    if built_in_name(request.game):
+        config = built_in(request.game)
+        if base and base.environment.id == config.environment.id:
+            config = _with_network_of(base, config)
+        return config.model_dump(exclude_unset=True)
+    if request.game:
+        environment_id = environment_named(request.game).id
+        if base is None:
+            return {"environment": {"id": environment_id}}
+        if base.environment.id != environment_id:
+            raise InvalidInputError(f"the base model plays {base.environment.id}")
+    if base is None:
+        raise InvalidInputError("name a game, a config or a base model")
+    return base.model_dump(exclude_unset=True)
+
+
+def _game_name(config: GameConfig) -> str:
+    """The start of a model's id, such as `space-invaders`."""
+    name = config.environment.id
+    name = rom_of(name) if is_atari(name) else re.sub(r"-v\d+$", "", name)
+    return re.sub("[^a-z0-9]+", "-", name.lower())[:40].strip("-") or "agent"
 
 
 def _with_network_of(base: GameConfig, config: GameConfig) -> GameConfig:
@@ -106,12 +167,15 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
     def shape(of: GameConfig) -> dict[str, object]:
         return {
             "environment.id": of.environment.id,
+            "environment.shrink": of.environment.shrink,
+            "environment.options": of.environment.options,
             "concepts": of.concept_names,
             "network.architecture": of.network.architecture,
             "network.patch_size": of.network.patch_size,
             "network.history": of.network.history,
             "network.encoder_width": of.network.encoder_width,
             "network.revision": of.network.revision,
+            "network.facing": of.network.facing,
             "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,
             "guidance.guider_width": of.guidance.guider_width,

@@ -6,7 +6,7 @@ import os
 import socket
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import timedelta
 from pathlib import Path
@@ -14,16 +14,19 @@ from typing import Any
 
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
-from policylens.v1.training_pb2 import TrainingPlan
-from policylens_server.configs.library import parse_config
+from policylens.v1.training_pb2 import ConceptTask, TrainingPlan
+from policylens_server.configs.library import config_text, parse_config
+from policylens_server.envs.registry import environment_named
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.worker import Attempt
 from policylens_server.models.contract import CONFIG, CURVE, GRAPH, WEIGHTS, grid_of
 from policylens_server.rpc.host import Host
 from policylens_server.scratch import scratch_folder
 from policylens_server.storage.annotation_sets import AnnotationSets
+from policylens_server.threads import ThreadPool
 from policylens_server.training import curves, files
 from policylens_server.training.checkpoints import Checkpoint, Checkpoints, starting_checkpoint
+from policylens_server.training.concept_tasks import run_task
 from policylens_server.training.concepts import annotate_play, with_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import planned_model
@@ -35,9 +38,8 @@ class TrainingRun:
     def __init__(self, host: Host, attempt: Attempt, folder: Path) -> None:
         self.host, self.attempt, self.folder = host, attempt, folder
         self.plan = TrainingPlan.FromString(attempt.request)
-        self.config = parse_config(self.plan.config)
-        self.model = planned_model(self.plan, self.config)
         self.checkpoints = Checkpoints(host.store, attempt.id)
+        self.warnings = list(attempt.progress.warnings)  # an earlier attempt's stay
         self.curve: curves.Curve = []
         self.stage, self.stage_start = "", (0.0, 0)  # the time and the count done
         self.earlier_seconds = 0.0
@@ -50,6 +52,7 @@ class TrainingRun:
         return f"models/{self.plan.model_id}@{version}"
 
     async def _train(self) -> None:
+        await ThreadPool(1).run(self._settle_config)  # which ends its child if it is cancelled
         check_memory(self.host.settings, self.config, self.model, runs_here=True)
         await asyncio.to_thread(self._lay_out_inputs)
         settings = self.host.settings
@@ -83,13 +86,30 @@ class TrainingRun:
                     "output, and the job can be resumed from its last checkpoint"
                 )
 
+    def _settle_config(self) -> None:
+        """Finds the concepts, if that is the plan and no checkpoint has them."""
+        self.start = starting_checkpoint(self.host.jobs, self.attempt.id, self.plan)
+        if self.plan.finds_concepts and self.start:
+            self.plan.config = self.start.config
+        elif self.plan.finds_concepts:
+            task = ConceptTask(config=self.plan.config)
+            report = run_task(task, self._report_share)
+            self.plan.config = config_text(parse_config(report.config))
+            self._warn(report.warnings)
+        self.config = parse_config(self.plan.config)
+        self.model = planned_model(self.plan, self.config)
+        environment_named(self.config.environment.id)  # this worker may allow other packages
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        self.warnings = list(dict.fromkeys([*self.warnings, *warnings]))
+
     def _lay_out_inputs(self) -> None:
         start, annotations = b"", b""
         if self.plan.base_model:
             base, (start, curve) = self.host.models.load(self.plan.base_model, WEIGHTS, CURVE)
             self.model.steps, self.curve = base.steps, curves.from_csv(curve)
-        if checkpoint := starting_checkpoint(self.host.jobs, self.attempt.id, self.plan):
-            start, self.curve = checkpoint.state, checkpoint.curve
+        if self.start:
+            start, self.curve = self.start.state, self.start.curve
         if self.plan.annotation_set:
             annotations = AnnotationSets(self.host.store).labels(
                 self.plan.annotation_set, self.model.concepts, grid_of(self.model)
@@ -118,7 +138,9 @@ class TrainingRun:
             await asyncio.to_thread(self._save_checkpoint, event["checkpoint"])
             return
         plotted = event.pop("plot", False)
-        progress = Progress(**event)
+        self._warn(event.pop("warnings", ()))
+        found = self.model.concepts if self.plan.finds_concepts else ()
+        progress = Progress(**event, warnings=self.warnings, found_concepts=found)
         if progress.stage != self.stage:
             self.stage, self.stage_start = progress.stage, (time.monotonic(), progress.done)
         seconds = time.monotonic() - self.stage_start[0]
@@ -136,7 +158,8 @@ class TrainingRun:
     def _save_checkpoint(self, steps: int) -> None:
         path = self.folder / f"{steps}.checkpoint"
         if self.attempt.is_current():
-            checkpoint = Checkpoint(steps, path.read_bytes(), self.curve)
+            found = self.plan.config if self.plan.finds_concepts else ""
+            checkpoint = Checkpoint(steps, path.read_bytes(), self.curve, found)
             self.checkpoints.save(self.attempt.number, checkpoint)
         path.unlink()
 
@@ -159,8 +182,7 @@ class TrainingRun:
 
 async def train(host: Host, attempt: Attempt) -> str:
     with scratch_folder() as folder:
-        run = await asyncio.to_thread(TrainingRun, host, attempt, folder)
-        return await run.run()
+        return await TrainingRun(host, attempt, folder).run()
 
 
 @asynccontextmanager

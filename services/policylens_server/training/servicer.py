@@ -1,5 +1,6 @@
 """TrainingService."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from pathlib import Path
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import training_pb2 as api
-from policylens.v1.jobs_pb2 import Job
+from policylens.v1.jobs_pb2 import Job, Progress
 from policylens.v1.models_pb2 import ImportPolicyRequest
 from policylens.v1.training_pb2_grpc import (
     TrainingServiceServicer,
@@ -30,12 +31,14 @@ from policylens_server.training.checkpoints import (
     starting_checkpoint,
     sweep_checkpoints,
 )
+from policylens_server.training.concept_tasks import plan_task, run_task
 from policylens_server.training.concepts import plan_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import make_plan
 from policylens_server.training.runner import train
 
 UPLOAD_THREADS = 2  # each may hold all the frames of an annotation set
+CONCEPT_TASKS = 2  # at a time; the rest wait
 
 
 def mount(host: Host) -> None:
@@ -49,6 +52,7 @@ class TrainingServicer(TrainingServiceServicer):
         self.host, self.jobs = host, host.jobs
         self.annotations, self.imports = AnnotationSets(host.store), ThreadPool(MAX_CHILDREN)
         self.uploads = ThreadPool(UPLOAD_THREADS)
+        self.concept_tasks = ThreadPool(CONCEPT_TASKS)
 
     def CreateModel(self, request: api.CreateModelRequest, context: object) -> Job:
         plan, config = make_plan(self.host, request)
@@ -60,6 +64,8 @@ class TrainingServicer(TrainingServiceServicer):
             earlier = api.TrainingPlan.FromString(self.jobs.collection.read(job, "request"))
             inputs = [(one.base_model, one.annotation_set) for one in (earlier, plan)]
             named = request.model_id in ("", earlier.model_id)
+            if earlier.finds_concepts or plan.finds_concepts:
+                return named and earlier.config == plan.config
             return named and inputs[0] == inputs[1] and parse_config(earlier.config) == config
 
         return self.jobs.submit(
@@ -70,6 +76,25 @@ class TrainingServicer(TrainingServiceServicer):
             asked,
             is_retry_of=has_the_same_plan,
         )
+
+    async def FindConcepts(
+        self, request: api.FindConceptsRequest, context: object
+    ) -> AsyncIterator[api.FindConceptsResponse]:
+        news, loop = asyncio.Queue[Progress | None](), asyncio.get_running_loop()
+
+        def tell(done: float, stage: str) -> None:
+            progress = Progress(stage=stage, done=round(100 * done), total=100)
+            loop.call_soon_threadsafe(news.put_nowait, progress)
+
+        task = await self.imports.run(plan_task, self.host, request)
+        work = asyncio.create_task(self.concept_tasks.run(run_task, task, tell))
+        work.add_done_callback(lambda _: news.put_nowait(None))
+        try:
+            while (progress := await news.get()) is not None:
+                yield api.FindConceptsResponse(progress=progress)
+            yield api.FindConceptsResponse(report=work.result())
+        finally:
+            work.cancel()
 
     async def TrainConcepts(
         self, request_iterator: AsyncIterator[ImportPolicyRequest], context: object

@@ -23,7 +23,7 @@ import torch
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.configs.schema import GameConfig
-from policylens_server.envs.atari import make_vector
+from policylens_server.envs.registry import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import RefusedError
 from policylens_server.explain.unfamiliar import find_landmarks
@@ -65,7 +65,12 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float, remote: int) -> 
         last = run.steps == run.total_steps
         plotted = last or run.steps % spacing == 0
         _emit(
-            stage="training", done=run.steps, total=run.total_steps, metrics=metrics, plot=plotted
+            stage="training",
+            done=run.steps,
+            total=run.total_steps,
+            metrics=metrics,
+            plot=plotted,
+            warnings=run.monitor.warnings(),
         )
         if last or time.monotonic() > saved + checkpoint_seconds:
             saved = time.monotonic()

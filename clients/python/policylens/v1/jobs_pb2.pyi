@@ -146,6 +146,8 @@ class Progress(_message.Message):
     RATE_FIELD_NUMBER: _builtins.int
     TIME_LEFT_FIELD_NUMBER: _builtins.int
     METRICS_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    FOUND_CONCEPTS_FIELD_NUMBER: _builtins.int
     stage: _builtins.str
     """Such as "training the guider" or "training"."""
     done: _builtins.int
@@ -164,6 +166,14 @@ class Progress(_message.Message):
         `entropy` and `explanation_loss`.
         """
 
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What training has noticed so far, oldest first, such as a moving thing that no concept covers."""
+
+    @_builtins.property
+    def found_concepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the concepts, once a job that had to find them has done so."""
+
     def __init__(
         self,
         *,
@@ -173,10 +183,12 @@ class Progress(_message.Message):
         rate: _builtins.float = ...,
         time_left: _duration_pb2.Duration | None = ...,
         metrics: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        found_concepts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["time_left", b"time_left"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "metrics", b"metrics", "rate", b"rate", "stage", b"stage", "time_left", b"time_left", "total", b"total"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["done", b"done", "found_concepts", b"found_concepts", "metrics", b"metrics", "rate", b"rate", "stage", b"stage", "time_left", b"time_left", "total", b"total", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -377,6 +377,8 @@ class Environment(_message.Message):
     FRAME_SKIP_FIELD_NUMBER: _builtins.int
     STICKY_ACTIONS_FIELD_NUMBER: _builtins.int
     POOL_FRAMES_FIELD_NUMBER: _builtins.int
+    OPTIONS_FIELD_NUMBER: _builtins.int
+    SHRINK_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as `ALE/Pong-v5`."""
     frame_skip: _builtins.int
@@ -387,6 +389,10 @@ class Environment(_message.Message):
     """Whether a frame is the maximum of its step's last two, as `MaxAndSkipObservation` gives it.
     That shows the sprites which a game draws on alternate frames.
     """
+    options: _builtins.str
+    """A JSON object of numbers and booleans for `gymnasium.make`; may be empty."""
+    shrink: _builtins.int
+    """A frame is `picture[::shrink, ::shrink]` of what the environment shows. 0 means 1."""
     def __init__(
         self,
         *,
@@ -394,10 +400,12 @@ class Environment(_message.Message):
         frame_skip: _builtins.int = ...,
         sticky_actions: _builtins.float = ...,
         pool_frames: _builtins.bool = ...,
+        options: _builtins.str = ...,
+        shrink: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame_skip", b"frame_skip", "id", b"id", "pool_frames", b"pool_frames", "sticky_actions", b"sticky_actions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame_skip", b"frame_skip", "id", b"id", "options", b"options", "pool_frames", b"pool_frames", "shrink", b"shrink", "sticky_actions", b"sticky_actions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,7 +28,7 @@ from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
 from policylens.v1 import models_pb2 as policylens_dot_v1_dot_models__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpolicylens/v1/training.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18policylens/v1/jobs.proto\x1a\x1apolicylens/v1/models.proto\"\xcc\x01\n\x12\x43reateModelRequest\x12\x0e\n\x04game\x18\x01 \x01(\tH\x00\x12\x10\n\x06\x63onfig\x18\x02 \x01(\tH\x00\x12\x12\n\nbase_model\x18\x03 \x01(\t\x12\x10\n\x08model_id\x18\x04 \x01(\t\x12\x12\n\x05steps\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x06 \x01(\rH\x02\x88\x01\x01\x12\x16\n\x0e\x61nnotation_set\x18\x07 \x01(\t\x12\x12\n\nrequest_id\x18\x08 \x01(\tB\x08\n\x06sourceB\x08\n\x06_stepsB\x07\n\x05_seed\"8\n\x15ResumeTrainingRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\xc7\x01\n\x12RenderCurveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\x06\x66ormat\x18\x02 \x01(\x0e\x32(.policylens.v1.RenderCurveRequest.Format\"i\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0e\n\nFORMAT_CSV\x10\x01\x12\x0e\n\nFORMAT_SVG\x10\x02\x12\x0f\n\x0b\x46ORMAT_TEXT\x10\x03\x12\x16\n\x12\x46ORMAT_TENSORBOARD\x10\x04\"&\n\x13RenderCurveResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xd0\x01\n\rAnnotationSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ncategories\x18\x02 \x03(\t\x12\x17\n\x0flabelled_frames\x18\x03 \x01(\x05\x12\x19\n\x11unlabelled_frames\x18\x04 \x01(\x05\x12\r\n\x05\x62oxes\x18\x05 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\x06 \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\x07 \x01(\x05\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\x1aUploadAnnotationSetRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\'\n\x17GetAnnotationSetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"B\n\x19ListAnnotationSetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"l\n\x1aListAnnotationSetsResponse\x12\x35\n\x0f\x61nnotation_sets\x18\x01 \x03(\x0b\x32\x1c.policylens.v1.AnnotationSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"*\n\x1a\x44\x65leteAnnotationSetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"\xdd\x01\n\x0cTrainingPlan\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nbase_model\x18\x03 \x01(\t\x12\x16\n\x0e\x61nnotation_set\x18\x04 \x01(\t\x12\x14\n\x0cresumed_jobs\x18\x05 \x03(\t\x12#\n\x05model\x18\x06 \x01(\x0b\x32\x14.policylens.v1.Model\x12,\n\x0eimported_model\x18\x07 \x01(\x0b\x32\x14.policylens.v1.Model\x12\x16\n\x0eimported_graph\x18\x08 \x01(\x0c\x32\xc5\x05\n\x0fTrainingService\x12\x44\n\x0b\x43reateModel\x12!.policylens.v1.CreateModelRequest\x1a\x12.policylens.v1.Job\x12I\n\rTrainConcepts\x12\".policylens.v1.ImportPolicyRequest\x1a\x12.policylens.v1.Job(\x01\x12J\n\x0eResumeTraining\x12$.policylens.v1.ResumeTrainingRequest\x1a\x12.policylens.v1.Job\x12T\n\x0bRenderCurve\x12!.policylens.v1.RenderCurveRequest\x1a\".policylens.v1.RenderCurveResponse\x12`\n\x13UploadAnnotationSet\x12).policylens.v1.UploadAnnotationSetRequest\x1a\x1c.policylens.v1.AnnotationSet(\x01\x12X\n\x10GetAnnotationSet\x12&.policylens.v1.GetAnnotationSetRequest\x1a\x1c.policylens.v1.AnnotationSet\x12i\n\x12ListAnnotationSets\x12(.policylens.v1.ListAnnotationSetsRequest\x1a).policylens.v1.ListAnnotationSetsResponse\x12X\n\x13\x44\x65leteAnnotationSet\x12).policylens.v1.DeleteAnnotationSetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpolicylens/v1/training.proto\x12\rpolicylens.v1\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18policylens/v1/jobs.proto\x1a\x1apolicylens/v1/models.proto\"\xcc\x01\n\x12\x43reateModelRequest\x12\x0e\n\x04game\x18\x01 \x01(\tH\x00\x12\x10\n\x06\x63onfig\x18\x02 \x01(\tH\x00\x12\x12\n\nbase_model\x18\x03 \x01(\t\x12\x10\n\x08model_id\x18\x04 \x01(\t\x12\x12\n\x05steps\x18\x05 \x01(\x03H\x01\x88\x01\x01\x12\x11\n\x04seed\x18\x06 \x01(\rH\x02\x88\x01\x01\x12\x16\n\x0e\x61nnotation_set\x18\x07 \x01(\t\x12\x12\n\nrequest_id\x18\x08 \x01(\tB\x08\n\x06sourceB\x08\n\x06_stepsB\x07\n\x05_seed\"\x92\x01\n\x13\x46indConceptsRequest\x12\x0e\n\x04game\x18\x01 \x01(\tH\x00\x12\x10\n\x06\x63onfig\x18\x02 \x01(\tH\x00\x12)\n\x05\x65\x64its\x18\x03 \x03(\x0b\x32\x1a.policylens.v1.ConceptEdit\x12\x16\n\x0e\x61nnotation_set\x18\x04 \x01(\t\x12\x0c\n\x04seed\x18\x05 \x01(\rB\x08\n\x06source\"w\n\x0b\x43onceptEdit\x12\x0f\n\x07\x63oncept\x18\x01 \x01(\t\x12\x10\n\x06rename\x18\x02 \x01(\tH\x00\x12\x14\n\nmerge_into\x18\x03 \x01(\tH\x00\x12\x0e\n\x04\x64rop\x18\x04 \x01(\x08H\x00\x12\x15\n\x0bmake_anchor\x18\x05 \x01(\x08H\x00\x42\x08\n\x06\x63hange\"{\n\x14\x46indConceptsResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.policylens.v1.ProgressH\x00\x12.\n\x06report\x18\x02 \x01(\x0b\x32\x1c.policylens.v1.ConceptReportH\x00\x42\x06\n\x04news\"\xc9\x01\n\rConceptReport\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x13\n\x0b\x65nvironment\x18\x02 \x01(\t\x12,\n\x08\x63oncepts\x18\x03 \x03(\x0b\x32\x1a.policylens.v1.ConceptView\x12\x0e\n\x06\x61nchor\x18\x04 \x01(\t\x12\x10\n\x08warnings\x18\x05 \x03(\t\x12\x0e\n\x06\x66rames\x18\x06 \x03(\x0c\x12\x0f\n\x07picture\x18\x07 \x01(\x0c\x12\x0c\n\x04keep\x18\x08 \x01(\x05\x12\x14\n\x0cmost_patches\x18\t \x01(\x05\"m\n\x0b\x43onceptView\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0e\n\x06\x63olour\x18\x03 \x01(\t\x12\x0f\n\x07sprites\x18\x04 \x03(\x0c\x12\x10\n\x08presence\x18\x05 \x01(\x01\x12\x0f\n\x07patches\x18\x06 \x01(\x01\"8\n\x15ResumeTrainingRequest\x12\x0b\n\x03job\x18\x01 \x01(\t\x12\x12\n\nrequest_id\x18\x02 \x01(\t\"\xc7\x01\n\x12RenderCurveRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x38\n\x06\x66ormat\x18\x02 \x01(\x0e\x32(.policylens.v1.RenderCurveRequest.Format\"i\n\x06\x46ormat\x12\x16\n\x12\x46ORMAT_UNSPECIFIED\x10\x00\x12\x0e\n\nFORMAT_CSV\x10\x01\x12\x0e\n\nFORMAT_SVG\x10\x02\x12\x0f\n\x0b\x46ORMAT_TEXT\x10\x03\x12\x16\n\x12\x46ORMAT_TENSORBOARD\x10\x04\"&\n\x13RenderCurveResponse\x12\x0f\n\x07\x63ontent\x18\x01 \x01(\x0c\"\xd0\x01\n\rAnnotationSet\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\ncategories\x18\x02 \x03(\t\x12\x17\n\x0flabelled_frames\x18\x03 \x01(\x05\x12\x19\n\x11unlabelled_frames\x18\x04 \x01(\x05\x12\r\n\x05\x62oxes\x18\x05 \x01(\x05\x12\x14\n\x0c\x66rame_height\x18\x06 \x01(\x05\x12\x13\n\x0b\x66rame_width\x18\x07 \x01(\x05\x12/\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"S\n\x1aUploadAnnotationSetRequest\x12\r\n\x05\x63hunk\x18\x01 \x01(\x0c\x12\x12\n\nsize_bytes\x18\x02 \x01(\x03\x12\x12\n\nrequest_id\x18\x03 \x01(\t\"\'\n\x17GetAnnotationSetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"B\n\x19ListAnnotationSetsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"l\n\x1aListAnnotationSetsResponse\x12\x35\n\x0f\x61nnotation_sets\x18\x01 \x03(\x0b\x32\x1c.policylens.v1.AnnotationSet\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"*\n\x1a\x44\x65leteAnnotationSetRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"k\n\x0b\x43onceptTask\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12)\n\x05\x65\x64its\x18\x02 \x03(\x0b\x32\x1a.policylens.v1.ConceptEdit\x12\x0c\n\x04seed\x18\x03 \x01(\r\x12\x13\n\x0b\x61nnotations\x18\x04 \x01(\x0c\"\xf5\x01\n\x0cTrainingPlan\x12\x0e\n\x06\x63onfig\x18\x01 \x01(\t\x12\x10\n\x08model_id\x18\x02 \x01(\t\x12\x12\n\nbase_model\x18\x03 \x01(\t\x12\x16\n\x0e\x61nnotation_set\x18\x04 \x01(\t\x12\x14\n\x0cresumed_jobs\x18\x05 \x03(\t\x12#\n\x05model\x18\x06 \x01(\x0b\x32\x14.policylens.v1.Model\x12,\n\x0eimported_model\x18\x07 \x01(\x0b\x32\x14.policylens.v1.Model\x12\x16\n\x0eimported_graph\x18\x08 \x01(\x0c\x12\x16\n\x0e\x66inds_concepts\x18\t \x01(\x08\x32\xa0\x06\n\x0fTrainingService\x12\x44\n\x0b\x43reateModel\x12!.policylens.v1.CreateModelRequest\x1a\x12.policylens.v1.Job\x12I\n\rTrainConcepts\x12\".policylens.v1.ImportPolicyRequest\x1a\x12.policylens.v1.Job(\x01\x12J\n\x0eResumeTraining\x12$.policylens.v1.ResumeTrainingRequest\x1a\x12.policylens.v1.Job\x12T\n\x0bRenderCurve\x12!.policylens.v1.RenderCurveRequest\x1a\".policylens.v1.RenderCurveResponse\x12Y\n\x0c\x46indConcepts\x12\".policylens.v1.FindConceptsRequest\x1a#.policylens.v1.FindConceptsResponse0\x01\x12`\n\x13UploadAnnotationSet\x12).policylens.v1.UploadAnnotationSetRequest\x1a\x1c.policylens.v1.AnnotationSet(\x01\x12X\n\x10GetAnnotationSet\x12&.policylens.v1.GetAnnotationSetRequest\x1a\x1c.policylens.v1.AnnotationSet\x12i\n\x12ListAnnotationSets\x12(.policylens.v1.ListAnnotationSetsRequest\x1a).policylens.v1.ListAnnotationSetsResponse\x12X\n\x13\x44\x65leteAnnotationSet\x12).policylens.v1.DeleteAnnotationSetRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,28 +37,40 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_CREATEMODELREQUEST']._serialized_start=164
   _globals['_CREATEMODELREQUEST']._serialized_end=368
-  _globals['_RESUMETRAININGREQUEST']._serialized_start=370
-  _globals['_RESUMETRAININGREQUEST']._serialized_end=426
-  _globals['_RENDERCURVEREQUEST']._serialized_start=429
-  _globals['_RENDERCURVEREQUEST']._serialized_end=628
-  _globals['_RENDERCURVEREQUEST_FORMAT']._serialized_start=523
-  _globals['_RENDERCURVEREQUEST_FORMAT']._serialized_end=628
-  _globals['_RENDERCURVERESPONSE']._serialized_start=630
-  _globals['_RENDERCURVERESPONSE']._serialized_end=668
-  _globals['_ANNOTATIONSET']._serialized_start=671
-  _globals['_ANNOTATIONSET']._serialized_end=879
-  _globals['_UPLOADANNOTATIONSETREQUEST']._serialized_start=881
-  _globals['_UPLOADANNOTATIONSETREQUEST']._serialized_end=964
-  _globals['_GETANNOTATIONSETREQUEST']._serialized_start=966
-  _globals['_GETANNOTATIONSETREQUEST']._serialized_end=1005
-  _globals['_LISTANNOTATIONSETSREQUEST']._serialized_start=1007
-  _globals['_LISTANNOTATIONSETSREQUEST']._serialized_end=1073
-  _globals['_LISTANNOTATIONSETSRESPONSE']._serialized_start=1075
-  _globals['_LISTANNOTATIONSETSRESPONSE']._serialized_end=1183
-  _globals['_DELETEANNOTATIONSETREQUEST']._serialized_start=1185
-  _globals['_DELETEANNOTATIONSETREQUEST']._serialized_end=1227
-  _globals['_TRAININGPLAN']._serialized_start=1230
-  _globals['_TRAININGPLAN']._serialized_end=1451
-  _globals['_TRAININGSERVICE']._serialized_start=1454
-  _globals['_TRAININGSERVICE']._serialized_end=2163
+  _globals['_FINDCONCEPTSREQUEST']._serialized_start=371
+  _globals['_FINDCONCEPTSREQUEST']._serialized_end=517
+  _globals['_CONCEPTEDIT']._serialized_start=519
+  _globals['_CONCEPTEDIT']._serialized_end=638
+  _globals['_FINDCONCEPTSRESPONSE']._serialized_start=640
+  _globals['_FINDCONCEPTSRESPONSE']._serialized_end=763
+  _globals['_CONCEPTREPORT']._serialized_start=766
+  _globals['_CONCEPTREPORT']._serialized_end=967
+  _globals['_CONCEPTVIEW']._serialized_start=969
+  _globals['_CONCEPTVIEW']._serialized_end=1078
+  _globals['_RESUMETRAININGREQUEST']._serialized_start=1080
+  _globals['_RESUMETRAININGREQUEST']._serialized_end=1136
+  _globals['_RENDERCURVEREQUEST']._serialized_start=1139
+  _globals['_RENDERCURVEREQUEST']._serialized_end=1338
+  _globals['_RENDERCURVEREQUEST_FORMAT']._serialized_start=1233
+  _globals['_RENDERCURVEREQUEST_FORMAT']._serialized_end=1338
+  _globals['_RENDERCURVERESPONSE']._serialized_start=1340
+  _globals['_RENDERCURVERESPONSE']._serialized_end=1378
+  _globals['_ANNOTATIONSET']._serialized_start=1381
+  _globals['_ANNOTATIONSET']._serialized_end=1589
+  _globals['_UPLOADANNOTATIONSETREQUEST']._serialized_start=1591
+  _globals['_UPLOADANNOTATIONSETREQUEST']._serialized_end=1674
+  _globals['_GETANNOTATIONSETREQUEST']._serialized_start=1676
+  _globals['_GETANNOTATIONSETREQUEST']._serialized_end=1715
+  _globals['_LISTANNOTATIONSETSREQUEST']._serialized_start=1717
+  _globals['_LISTANNOTATIONSETSREQUEST']._serialized_end=1783
+  _globals['_LISTANNOTATIONSETSRESPONSE']._serialized_start=1785
+  _globals['_LISTANNOTATIONSETSRESPONSE']._serialized_end=1893
+  _globals['_DELETEANNOTATIONSETREQUEST']._serialized_start=1895
+  _globals['_DELETEANNOTATIONSETREQUEST']._serialized_end=1937
+  _globals['_CONCEPTTASK']._serialized_start=1939
+  _globals['_CONCEPTTASK']._serialized_end=2046
+  _globals['_TRAININGPLAN']._serialized_start=2049
+  _globals['_TRAININGPLAN']._serialized_end=2294
+  _globals['_TRAININGSERVICE']._serialized_start=2297
+  _globals['_TRAININGSERVICE']._serialized_end=3097
 # @@protoc_insertion_point(module_scope)

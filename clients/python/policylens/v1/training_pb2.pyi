@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from policylens.v1 import jobs_pb2 as _jobs_pb2
 from policylens.v1 import models_pb2 as _models_pb2
 import builtins as _builtins
 import sys
@@ -34,9 +35,9 @@ class CreateModelRequest(_message.Message):
     ANNOTATION_SET_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     game: _builtins.str
-    """A built-in config, such as `pong`."""
+    """A built-in config, such as `pong`; or any environment, whose concepts the job finds first."""
     config: _builtins.str
-    """The text of a YAML config."""
+    """The text of a YAML config. If it has no `concepts`, the job finds them first."""
     base_model: _builtins.str
     """A model to train further. With no source, its own config is used."""
     model_id: _builtins.str
@@ -80,6 +81,208 @@ class CreateModelRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
 Global___CreateModelRequest: _TypeAlias = CreateModelRequest  # noqa: Y015
+
+@_typing.final
+class FindConceptsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    GAME_FIELD_NUMBER: _builtins.int
+    CONFIG_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
+    ANNOTATION_SET_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    game: _builtins.str
+    """An environment, such as `Boxing` or `MiniGrid-Empty-8x8-v0`. A built-in config is not used."""
+    config: _builtins.str
+    """The text of a YAML config, to check. If it has no `concepts`, they are found."""
+    annotation_set: _builtins.str
+    """Boxes to show in place of the config's colour rules."""
+    seed: _builtins.int
+    """Of the random play."""
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptEdit]:
+        """Made to the config's concepts, in order, before it is checked."""
+
+    def __init__(
+        self,
+        *,
+        game: _builtins.str = ...,
+        config: _builtins.str = ...,
+        edits: _abc.Iterable[Global___ConceptEdit] | None = ...,
+        annotation_set: _builtins.str = ...,
+        seed: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "game", b"game", "source", b"source"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "config", b"config", "edits", b"edits", "game", b"game", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["game", "config"]  # noqa: Y015
+    _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
+
+Global___FindConceptsRequest: _TypeAlias = FindConceptsRequest  # noqa: Y015
+
+@_typing.final
+class ConceptEdit(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONCEPT_FIELD_NUMBER: _builtins.int
+    RENAME_FIELD_NUMBER: _builtins.int
+    MERGE_INTO_FIELD_NUMBER: _builtins.int
+    DROP_FIELD_NUMBER: _builtins.int
+    MAKE_ANCHOR_FIELD_NUMBER: _builtins.int
+    concept: _builtins.str
+    """Its name, after the edits before this one."""
+    rename: _builtins.str
+    merge_into: _builtins.str
+    """The concept that takes over its rules."""
+    drop: _builtins.bool
+    make_anchor: _builtins.bool
+    def __init__(
+        self,
+        *,
+        concept: _builtins.str = ...,
+        rename: _builtins.str = ...,
+        merge_into: _builtins.str = ...,
+        drop: _builtins.bool = ...,
+        make_anchor: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "drop", b"drop", "make_anchor", b"make_anchor", "merge_into", b"merge_into", "rename", b"rename"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["change", b"change", "concept", b"concept", "drop", b"drop", "make_anchor", b"make_anchor", "merge_into", b"merge_into", "rename", b"rename"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_change: _TypeAlias = _typing.Literal["rename", "merge_into", "drop", "make_anchor"]  # noqa: Y015
+    _WhichOneofArgType_change: _TypeAlias = _typing.Literal["change", b"change"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_change) -> _WhichOneofReturnType_change | None: ...
+
+Global___ConceptEdit: _TypeAlias = ConceptEdit  # noqa: Y015
+
+@_typing.final
+class FindConceptsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    REPORT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _jobs_pb2.Progress: ...
+    @_builtins.property
+    def report(self) -> Global___ConceptReport:
+        """The last message."""
+
+    def __init__(
+        self,
+        *,
+        progress: _jobs_pb2.Progress | None = ...,
+        report: Global___ConceptReport | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["news", b"news", "progress", b"progress", "report", b"report"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["news", b"news", "progress", b"progress", "report", b"report"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_news: _TypeAlias = _typing.Literal["progress", "report"]  # noqa: Y015
+    _WhichOneofArgType_news: _TypeAlias = _typing.Literal["news", b"news"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_news) -> _WhichOneofReturnType_news | None: ...
+
+Global___FindConceptsResponse: _TypeAlias = FindConceptsResponse  # noqa: Y015
+
+@_typing.final
+class ConceptReport(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIG_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    CONCEPTS_FIELD_NUMBER: _builtins.int
+    ANCHOR_FIELD_NUMBER: _builtins.int
+    WARNINGS_FIELD_NUMBER: _builtins.int
+    FRAMES_FIELD_NUMBER: _builtins.int
+    PICTURE_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
+    MOST_PATCHES_FIELD_NUMBER: _builtins.int
+    config: _builtins.str
+    """YAML for `CreateModel`. Found concepts come with a starter predicate spec, which edits renew."""
+    environment: _builtins.str
+    """Such as `ALE/Boxing-v5`."""
+    anchor: _builtins.str
+    """The name of the concept that the agent controls; may be empty."""
+    picture: _builtins.bytes
+    """One PNG of the sprites and the frames."""
+    keep: _builtins.int
+    """K, the most patches that the agent keeps in a frame."""
+    most_patches: _builtins.int
+    """The most patches that the concepts marked in a frame."""
+    @_builtins.property
+    def concepts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptView]:
+        """In the config's order."""
+
+    @_builtins.property
+    def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Sentences, each with what to do about it."""
+
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """PNGs of a few frames, enlarged, with the marked patches outlined in their concepts' colours."""
+
+    def __init__(
+        self,
+        *,
+        config: _builtins.str = ...,
+        environment: _builtins.str = ...,
+        concepts: _abc.Iterable[Global___ConceptView] | None = ...,
+        anchor: _builtins.str = ...,
+        warnings: _abc.Iterable[_builtins.str] | None = ...,
+        frames: _abc.Iterable[_builtins.bytes] | None = ...,
+        picture: _builtins.bytes = ...,
+        keep: _builtins.int = ...,
+        most_patches: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anchor", b"anchor", "concepts", b"concepts", "config", b"config", "environment", b"environment", "frames", b"frames", "keep", b"keep", "most_patches", b"most_patches", "picture", b"picture", "warnings", b"warnings"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConceptReport: _TypeAlias = ConceptReport  # noqa: Y015
+
+@_typing.final
+class ConceptView(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
+    COLOUR_FIELD_NUMBER: _builtins.int
+    SPRITES_FIELD_NUMBER: _builtins.int
+    PRESENCE_FIELD_NUMBER: _builtins.int
+    PATCHES_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    kind: _builtins.str
+    """`object`, `gauge`, `signal` or `fixture`."""
+    colour: _builtins.str
+    """Of its outlines in the frames, such as `#56b4e9`."""
+    presence: _builtins.float
+    """The share of the frames in which it has a patch."""
+    patches: _builtins.float
+    """Its mean number of patches, in those frames."""
+    @_builtins.property
+    def sprites(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """PNGs of its commonest looks, at their true size."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        kind: _builtins.str = ...,
+        colour: _builtins.str = ...,
+        sprites: _abc.Iterable[_builtins.bytes] | None = ...,
+        presence: _builtins.float = ...,
+        patches: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["colour", b"colour", "kind", b"kind", "name", b"name", "patches", b"patches", "presence", b"presence", "sprites", b"sprites"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConceptView: _TypeAlias = ConceptView  # noqa: Y015
 
 @_typing.final
 class ResumeTrainingRequest(_message.Message):
@@ -329,6 +532,39 @@ class DeleteAnnotationSetRequest(_message.Message):
 Global___DeleteAnnotationSetRequest: _TypeAlias = DeleteAnnotationSetRequest  # noqa: Y015
 
 @_typing.final
+class ConceptTask(_message.Message):
+    """What the child process that finds or checks concepts is given. No call takes or returns it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONFIG_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    ANNOTATIONS_FIELD_NUMBER: _builtins.int
+    config: _builtins.str
+    """YAML. If it has no `concepts`, they are found, and then edited."""
+    seed: _builtins.int
+    annotations: _builtins.bytes
+    """An npz of boxed frames and their labels; may be empty."""
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptEdit]: ...
+    def __init__(
+        self,
+        *,
+        config: _builtins.str = ...,
+        edits: _abc.Iterable[Global___ConceptEdit] | None = ...,
+        seed: _builtins.int = ...,
+        annotations: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotations", b"annotations", "config", b"config", "edits", b"edits", "seed", b"seed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ConceptTask: _TypeAlias = ConceptTask  # noqa: Y015
+
+@_typing.final
 class TrainingPlan(_message.Message):
     """What a training job keeps of its request, once checked. No call takes or returns it."""
 
@@ -342,6 +578,7 @@ class TrainingPlan(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     IMPORTED_MODEL_FIELD_NUMBER: _builtins.int
     IMPORTED_GRAPH_FIELD_NUMBER: _builtins.int
+    FINDS_CONCEPTS_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """YAML, with every setting spelled out."""
     model_id: _builtins.str
@@ -349,6 +586,8 @@ class TrainingPlan(_message.Message):
     """Pinned to a version."""
     annotation_set: _builtins.str
     imported_graph: _builtins.bytes
+    finds_concepts: _builtins.bool
+    """`config` has only the user's settings, and the job finds the concepts. `model` is a stand-in."""
     @_builtins.property
     def resumed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs whose checkpoints this one may start from, the latest first."""
@@ -372,10 +611,11 @@ class TrainingPlan(_message.Message):
         model: _models_pb2.Model | None = ...,
         imported_model: _models_pb2.Model | None = ...,
         imported_graph: _builtins.bytes = ...,
+        finds_concepts: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["imported_model", b"imported_model", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "imported_graph", b"imported_graph", "imported_model", b"imported_model", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "finds_concepts", b"finds_concepts", "imported_graph", b"imported_graph", "imported_model", b"imported_model", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

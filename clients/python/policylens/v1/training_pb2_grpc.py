@@ -58,6 +58,11 @@ class TrainingServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_training__pb2.RenderCurveRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_training__pb2.RenderCurveResponse.FromString,
                 _registered_method=True)
+        self.FindConcepts = channel.unary_stream(
+                '/policylens.v1.TrainingService/FindConcepts',
+                request_serializer=policylens_dot_v1_dot_training__pb2.FindConceptsRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_training__pb2.FindConceptsResponse.FromString,
+                _registered_method=True)
         self.UploadAnnotationSet = channel.stream_unary(
                 '/policylens.v1.TrainingService/UploadAnnotationSet',
                 request_serializer=policylens_dot_v1_dot_training__pb2.UploadAnnotationSetRequest.SerializeToString,
@@ -115,6 +120,14 @@ class TrainingServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FindConcepts(self, request, context):
+        """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+        Sends progress, and then the report. Hanging up stops the work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def UploadAnnotationSet(self, request_iterator, context):
         """Takes a zip of PNG frames and one COCO file of boxes.
         """
@@ -162,6 +175,11 @@ def add_TrainingServiceServicer_to_server(servicer, server):
                     servicer.RenderCurve,
                     request_deserializer=policylens_dot_v1_dot_training__pb2.RenderCurveRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_training__pb2.RenderCurveResponse.SerializeToString,
+            ),
+            'FindConcepts': grpc.unary_stream_rpc_method_handler(
+                    servicer.FindConcepts,
+                    request_deserializer=policylens_dot_v1_dot_training__pb2.FindConceptsRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_training__pb2.FindConceptsResponse.SerializeToString,
             ),
             'UploadAnnotationSet': grpc.stream_unary_rpc_method_handler(
                     servicer.UploadAnnotationSet,
@@ -293,6 +311,33 @@ class TrainingService(object):
             '/policylens.v1.TrainingService/RenderCurve',
             policylens_dot_v1_dot_training__pb2.RenderCurveRequest.SerializeToString,
             policylens_dot_v1_dot_training__pb2.RenderCurveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindConcepts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/policylens.v1.TrainingService/FindConcepts',
+            policylens_dot_v1_dot_training__pb2.FindConceptsRequest.SerializeToString,
+            policylens_dot_v1_dot_training__pb2.FindConceptsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -49,6 +49,10 @@ class TrainingServiceStub:
     """
     RenderCurve: _grpc.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]
     """The learning curve of a model, or of a job up to its last checkpoint."""
+    FindConcepts: _grpc.UnaryStreamMultiCallable[_training_pb2.FindConceptsRequest, _training_pb2.FindConceptsResponse]
+    """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+    Sends progress, and then the report. Hanging up stops the work.
+    """
     UploadAnnotationSet: _grpc.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]
     """Takes a zip of PNG frames and one COCO file of boxes."""
     GetAnnotationSet: _grpc.UnaryUnaryMultiCallable[_training_pb2.GetAnnotationSetRequest, _training_pb2.AnnotationSet]
@@ -73,6 +77,10 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     """
     RenderCurve: _aio.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]  # type: ignore[assignment]
     """The learning curve of a model, or of a job up to its last checkpoint."""
+    FindConcepts: _aio.UnaryStreamMultiCallable[_training_pb2.FindConceptsRequest, _training_pb2.FindConceptsResponse]  # type: ignore[assignment]
+    """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+    Sends progress, and then the report. Hanging up stops the work.
+    """
     UploadAnnotationSet: _aio.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]  # type: ignore[assignment]
     """Takes a zip of PNG frames and one COCO file of boxes."""
     GetAnnotationSet: _aio.UnaryUnaryMultiCallable[_training_pb2.GetAnnotationSetRequest, _training_pb2.AnnotationSet]  # type: ignore[assignment]
@@ -118,6 +126,16 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_training_pb2.RenderCurveResponse, _abc.Awaitable[_training_pb2.RenderCurveResponse]]:
         """The learning curve of a model, or of a job up to its last checkpoint."""
+
+    @_abc_1.abstractmethod
+    def FindConcepts(
+        self,
+        request: _training_pb2.FindConceptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_training_pb2.FindConceptsResponse], _abc.AsyncIterator[_training_pb2.FindConceptsResponse]]:
+        """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+        Sends progress, and then the report. Hanging up stops the work.
+        """
 
     @_abc_1.abstractmethod
     def UploadAnnotationSet(

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed
 
 from policylens.patches import Pixels
+from policylens_server.concepts.monitor import TrainingMonitor
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
@@ -48,6 +49,8 @@ class Run:
         if encoder := self.agent.supervised_encoder():
             self.encoder_trainer = EncoderTrainer(encoder, self.guider_trainer)
             self.optimisers.append(self.encoder_trainer.optimiser)
+        self.has_rules = annotations is None and any(one.rules for one in config.concepts)
+        self.monitor = TrainingMonitor(config, self.agent.grid, self._label)
 
     def warm_up(self) -> Iterator[tuple[str, int, int]]:
         """Prepares a new agent to see, yielding the stage and its batches done and in all."""
@@ -78,8 +81,9 @@ class Run:
         metrics = ppo.update(self.agent, self.optimiser, batch, guide, config.ppo, remaining)
         if self.encoder_trainer:
             rate = config.guidance.learning_rate * remaining
-            has_rules = self.annotations is None and any(c.rules for c in config.concepts)
-            losses = [self.encoder_trainer.step(*sample, rate, has_rules) for sample in samples]
+            losses = [
+                self.encoder_trainer.step(*sample, rate, self.has_rules) for sample in samples
+            ]
             metrics["explanation_loss"] = float(np.mean(losses))
         self.steps += self.steps_per_update
 
@@ -95,8 +99,19 @@ class Run:
         seed = self._seed(1, self.rank, self.steps)
         torch.manual_seed(seed)
         count = self.config.ppo.environments // self.config.processes
-        envs = VectorEnv(self.make_vector(count), self.agent.grid, seed)
+        on_step = None if self.rank else self.monitor.see
+        envs = VectorEnv(self.make_vector(count), self.agent.grid, seed, on_step)
         return Collector(self.agent, envs, self.config, self.rng)
+
+    def _label(self, frames: Pixels) -> Pixels:
+        """The pixel labels [n, H, W] that the encoder is taught."""
+        if self.has_rules or not self.config.network.guided:
+            return label_pixels(frames, self.config.concepts)
+        grid = self.agent.grid
+        labels = np.zeros(grid.pad(frames).shape[:3], np.uint8)
+        patches = grid.view(labels)
+        patches[:] = self.guider_trainer.label_frames(grid.pad(frames)).reshape(patches.shape)
+        return grid.crop(labels)
 
     def _seed(self, *purpose: int) -> int:
         """An emulator seed, well clear of the small ones that evaluations use."""

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from policylens.patches import Grid
 from policylens_server.sct.networks.encoder import Token
 
+FACING_FEATURES = 9
+
 
 def feature_count(history: int, revision: int = 1) -> int:
     """Of what β knows of a patch, besides its concept."""
@@ -32,9 +34,12 @@ class Kept(NamedTuple):
     share: Tensor  # [n, K], the part of its object that the patch holds
     anchor: Tensor  # [n, 2], the centre of the anchor; 0 if it is absent
     anchored: Tensor  # [n, 1], 0 if it is absent
+    facing: Tensor  # [n, 2], the way that the anchor points, where that is asked for
 
 
-def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | None) -> Kept:
+def keep(
+    tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | None, turns: bool = False
+) -> Kept:
     """Picks from tokens [n, patches, ...] the patches whose gate is open, `slots` at most."""
     every = Token.of(tokens)
     concepts = every.scores.shape[-1]
@@ -57,6 +62,7 @@ def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | No
 
     anchor_mass = mass[..., anchor, None] if anchor is not None else mass[..., :1] * 0
     anchor_area = anchor_mass.sum(1)
+    origin = (anchor_mass * spot).sum(1) / anchor_area.clamp(min=1e-6)
     return Kept(
         places=places,
         gate=gate,
@@ -65,8 +71,9 @@ def keep(tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | No
         centre=weight @ spot / area[..., None],
         area=area,
         share=coverage / area,
-        anchor=(anchor_mass * spot).sum(1) / anchor_area.clamp(min=1e-6),
+        anchor=origin,
         anchored=(anchor_area > 0).float(),
+        facing=_facing(anchor_mass, spot - origin[:, None]) if turns else 0 * origin,
     )
 
 
@@ -113,6 +120,27 @@ def describe(
             parts += [since / (4 * age), (since / 2).tanh(), pace[:, None].expand_as(since)]
         parts = [_or_level(torch.cat(parts, -1), now, gauges)]
     return torch.cat([now.share[..., None], now.attention, *parts], -1), moved
+
+
+def facing_features(now: Kept, reach: float) -> Tensor:
+    """[n, K, FACING_FEATURES]: the way that the anchor points, and each offset as it sees it."""
+    facing = now.facing[:, None]
+    offset = (now.centre - now.anchor[:, None]) * now.anchored[:, None]
+    ahead = (offset * facing).sum(-1, keepdim=True)
+    beside = offset[..., 1:] * facing[..., :1] - offset[..., :1] * facing[..., 1:]
+    seen = torch.cat([ahead, beside], -1) / reach
+    in_front = torch.exp(-((4 * seen[..., 1:]) ** 2).clamp(max=30)) * (4 * seen[..., :1]).tanh()
+    scales = [seen / 2, seen.tanh(), (3 * seen).tanh()]
+    return torch.cat([facing.expand_as(offset), *scales, in_front], -1)
+
+
+def _facing(mass: Tensor, offset: Tensor) -> Tensor:
+    """[n, 2]: the way that an object tapers, from the skew of its patches' masses [n, K, 1]."""
+    weight = mass / mass.sum(1, keepdim=True).clamp(min=1e-6)
+    spread = (weight * offset**2).sum(1) + 1
+    skew = (weight * offset**3).sum(1) / spread**1.5
+    way = skew * skew.abs()  # squared, so that a slight skew across the way counts for little
+    return way / ((way**2).sum(-1, keepdim=True) + 1e-3).sqrt()
 
 
 def _anchor_pace(now: Kept, before: Kept, age: int) -> Tensor:

@@ -30,6 +30,7 @@ class SparseAgent(Agent):
         self.anchor = config.concept_names.index(config.anchor) if config.anchor else None
         self.encoder = Encoder(self.grid, concepts, network)
         features = objects.feature_count(self.history, network.revision)
+        features += objects.FACING_FEATURES * network.facing
         actions, competing = len(spec.actions), network.revision > 1
         self.policy = Policy(concepts, features, actions, network.policy_width, competing)
         bias = [network.initial_bias.get(action, 0) for action in spec.actions]
@@ -87,10 +88,16 @@ class SparseAgent(Agent):
         return patches.reshape(-1, side, side, 3), places.repeat(frames.shape[0] * self.history)
 
     def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
-        return objects.keep(tokens, self.grid, slots, self.network.object_radius, self.anchor)
+        radius, turns = self.network.object_radius, self.network.facing
+        return objects.keep(tokens, self.grid, slots, radius, self.anchor, turns)
 
     def describe(self, frames: Sequence[objects.Kept]) -> tuple[Tensor, Tensor]:
-        return objects.describe(frames, self.network.reach, self.network.revision, self.gauges)
+        network = self.network
+        described, moved = objects.describe(frames, network.reach, network.revision, self.gauges)
+        if network.facing:
+            facing = objects.facing_features(frames[-1], network.reach)
+            described = torch.cat([described, facing], -1)
+        return described, moved
 
     def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""

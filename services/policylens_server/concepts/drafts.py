@@ -1,0 +1,63 @@
+"""A draft is a config with no `concepts`. Discovery completes it, and its own settings win."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from policylens.env_packages import is_atari
+from policylens_server.concepts.discovery import discover
+from policylens_server.concepts.footage import RandomPlay
+from policylens_server.concepts.naming import starter_groups
+from policylens_server.concepts.parts import Motion
+from policylens_server.configs.library import check_config, check_draft
+from policylens_server.configs.schema import GameConfig, Predicates
+from policylens_server.envs.registry import describe
+
+STEPS, SAMPLES = 12_000, 900  # of random play. A game's later colours take this long to show.
+OTHER_STEPS = 4_000  # outside ALE, where a step may cost ten times as much
+NUDGE = 2  # the logit that favours an action, where chance alone earns nothing
+
+Report = Callable[[float, str], None]  # the share that is done, and the stage
+
+
+def complete(
+    draft: dict[str, Any], seed: int, report: Report
+) -> tuple[GameConfig, Motion, list[str]]:
+    """The config, the footage that it was found in, and warnings."""
+    environment, warnings = check_draft(draft).environment.message(), []
+    spec = describe(environment)
+    play, atari = RandomPlay(environment, spec, seed), is_atari(environment.id)
+    may_pool = atari and environment.frame_skip > 1 and "pool_frames" not in draft["environment"]
+    if may_pool and play.needs_pooling():
+        environment.pool_frames = True
+        draft = draft | {"environment": draft["environment"] | {"pool_frames": True}}
+    footage = play.watch(
+        STEPS if atari else OTHER_STEPS, SAMPLES, lambda done: report(0.6 * done, "playing")
+    )
+    report(0.6, "finding concepts")
+    motion = Motion(footage)
+    found = discover(motion, draft.get("network", {}).get("patch_size"))
+    if not found["anchor"]:
+        warnings.append(
+            "nothing follows the actions clearly enough to be the anchor: set `anchor` if one of "
+            "the concepts is the agent's own"
+        )
+    if not play.chance_earns():
+        report(0.8, "trying each action")
+        if (action := play.earning_action()) is not None:
+            found["network"]["initial_bias"] = {spec.actions[action]: NUDGE}
+        elif not play.rewards.any():
+            warnings.append("random play earned no reward, so training may find none either")
+    if not atari and play.rewards.any():  # only in ALE is it usual to keep the sign alone
+        found["ppo"] = found["ppo"] | {"reward_unit": _rounded(abs(play.rewards).max())}
+
+    for name, setting in draft.items():
+        found[name] = found.get(name, {}) | setting if isinstance(setting, dict) else setting
+    config = check_config({"environment": found.pop("environment")} | found)
+    if "predicates" not in draft and (groups := starter_groups(config)):
+        config = config.model_copy(update={"predicates": Predicates(groups=groups)})
+    return config, motion, warnings
+
+
+def _rounded(number: float) -> float:
+    return round(float(number), 1 - math.floor(math.log10(number)))
