@@ -28,8 +28,8 @@ def colour_name(colour: tuple[int, int, int]) -> str:
 def mover_name(mover: Mover) -> str:
     """Such as "small white mover"."""
     motion, areas = mover.main.motion, Counter[str]()
-    for part in mover.parts:
-        areas[colour_name(unpack(part.colour))] += part.area
+    for part in mover.parts:  # bright colours count for more, since a dark one is often an outline
+        areas[colour_name(unpack(part.colour))] += part.area * (1 + max(unpack(part.colour))) ** 2
     ((colour, area),) = areas.most_common(1)
     colour = colour if area >= 0.4 * areas.total() else "multicoloured"
     if mover.is_anchor:

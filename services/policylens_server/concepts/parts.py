@@ -128,7 +128,8 @@ def find_parts(motion: Motion) -> list[Part]:
         own = np.flatnonzero(free & (blobs.colour == colour))
         for band in _bands(motion, own, 1):
             for area in _bands(motion, band, 0):
-                parts += [Part(motion, one) for one in _sizes(blobs, area) if _moves(motion, one)]
+                sizes = _sizes(blobs, _without_lines(blobs, area))
+                parts += [Part(motion, one) for one in sizes if _moves(motion, one)]
     return sorted(parts, key=lambda part: -part.area)
 
 
@@ -181,16 +182,27 @@ def _sizes(blobs: Blobs, members: Indices) -> list[Indices]:
 
 
 def _moves(motion: Motion, members: Indices) -> bool:
-    moved = motion.blobs[members[motion.moved[members]]]
+    moving = members[motion.moved[members]]
+    moved = motion.blobs[moving]
     return bool(
         len(moved) >= max(MOVING * len(members), MOVES)
         and distinct(moved.top, moved.left).max() + 1 >= MOVES
         and motion.ground[members].mean() < 0.3
-        and _wiry(motion.blobs[members]).mean() < 0.3
+        and _travels(moved, motion.shift[moving])
     )
 
 
-def _wiry(blobs: Blobs) -> Mask:
-    """Which are long slanting lines, such as the edges of a road."""
-    long = np.maximum(blobs.width, blobs.height)
-    return (long >= 10) & (np.minimum(blobs.width, blobs.height) > 2) & (blobs.area < 1.3 * long)
+def _travels(moved: Blobs, steps: Numbers) -> bool:
+    """Whether it leaves its own box, the way that it mostly goes. A rolling digit does not."""
+    across, down = np.abs(steps).sum(0)
+    first, last = (moved.left, moved.right) if across >= down else (moved.top, moved.bottom)
+    return bool(last.max() - first.min() > max(1.3 * np.quantile(last - first, 0.95), 12))
+
+
+def _without_lines(blobs: Blobs, members: Indices) -> Indices:
+    """Where many blobs are long slanting lines, such as a road's edges, leaves out all thin ones."""
+    own = blobs[members]
+    long = np.maximum(own.width, own.height)
+    thin = own.area < 1.3 * long
+    slanting = thin & (long >= 10) & (np.minimum(own.width, own.height) > 2)
+    return members[~thin] if slanting.sum() >= 0.2 * len(members) else members

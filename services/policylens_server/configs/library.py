@@ -104,7 +104,7 @@ def settings_text(settings: dict[str, Any]) -> str:
         sort_keys=False,
         default_flow_style=None,
         allow_unicode=True,
-        width=100,
+        width=2**16,  # a rule or a predicate stays on one line
     )
 
 

@@ -129,9 +129,7 @@ class Network(Section):
     encoder_width: Width = 64
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
-    reach: float = Field(
-        default=24, gt=0, le=MAX_REACH
-    )  # the furthest that an object moves in a step
+    reach: float = Field(default=24, gt=0, le=MAX_REACH)  # the furthest that objects move in a step
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     facing: bool = False  # whether the policy is told which way the anchor points
     # By action name. It steers the first games, where random play would never earn a reward.
