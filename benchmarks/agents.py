@@ -10,7 +10,7 @@ import statistics
 from collections.abc import Callable
 
 import policylens
-from policylens.atari import play
+from policylens.environments import play
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect

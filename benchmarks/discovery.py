@@ -44,12 +44,11 @@ def compare(client: policylens.Client, game: str) -> None:
     began, written, model = time.perf_counter(), built_in(game), client.get_model(game)
     found = parse_config(client.find_concepts(game).config)
     seconds = time.perf_counter() - began
-    plays = (
-        chain.from_iterable(play_randomly(model.environment, seed) for seed in count(FIRST_SEED)),
-        (s.frame for seed in count(FIRST_SEED) for s in play(client, model, seed, fields=["action"])),
-    )
+    random = chain.from_iterable(play_randomly(model.environment, s) for s in count(FIRST_SEED))
+    own = chain.from_iterable(play(client, model, s, fields=["action"]) for s in count(FIRST_SEED))
     cells = []
-    for frames in (np.stack(list(islice(played, 0, FRAMES * GAP, GAP))) for played in plays):
+    for played in (random, (step.frame for step in own)):
+        frames = np.stack(list(islice(played, 0, FRAMES * GAP, GAP)))
         ours, theirs = kept(found, frames), kept(written, frames)
         cells.append(f"{iou(ours > 0, theirs > 0):.2f}")
     cells.append(f"{iou(anchor_of(found, ours), anchor_of(written, theirs)):.2f}")

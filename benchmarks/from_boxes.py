@@ -17,7 +17,7 @@ import numpy as np
 import safetensors.torch
 from PIL import Image
 
-from policylens.atari import play
+from policylens.environments import play
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, config_text

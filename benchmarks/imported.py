@@ -22,7 +22,7 @@ import onnxruntime
 import torch
 
 import policylens
-from policylens.atari import play
+from policylens.environments import play
 from policylens.episodes import record_episodes, write_report
 from policylens_cli.play import SAMPLES
 from policylens_server.explain.engines import open_engine

@@ -13,7 +13,7 @@ import grpc
 import numpy as np
 import psutil
 
-from policylens.atari import play
+from policylens.environments import play
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
 from policylens.patches import Pixels

@@ -13,7 +13,7 @@ from itertools import chain, count, islice
 import numpy as np
 
 import policylens
-from policylens.atari import Step, play
+from policylens.environments import Step, play
 from policylens.models import pinned
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model

@@ -16,7 +16,7 @@ import numpy as np
 from google.protobuf import json_format
 
 import policylens
-from policylens.atari import play
+from policylens.environments import play
 from policylens.models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect

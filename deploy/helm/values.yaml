@@ -23,6 +23,9 @@ store:
     accessMode: ReadWriteMany  # ReadWriteOnce will do if there is one node
     size: 20Gi
 
+# Modules that register Gymnasium environments, such as `minigrid`. Install them in the images.
+envPackages: []
+
 # More settings for every server, such as `max_upload_bytes: 100000000`.
 settings: {}
 

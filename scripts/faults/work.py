@@ -14,7 +14,7 @@ import numpy as np
 from rig import Rig, Server, eventually
 
 import policylens
-from policylens.atari import make_environment
+from policylens.environments import make_environment
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Environment
 

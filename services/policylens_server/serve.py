@@ -108,7 +108,7 @@ def _assemble(
         if service not in SERVICES:
             raise InvalidInputError(f"unknown service {service!r}: use {', '.join(SERVICES)}")
     try:
-        allow_packages(settings.env_packages)
+        allow_packages(settings.env_packages or "")
     except PolicyLensError as error:
         raise InvalidInputError(f"setting env_packages: {error}") from None
     host = Host(settings, private, broker)

@@ -54,7 +54,7 @@ class Settings(BaseSettings):
     model_idle_seconds: float = Field(default=600, gt=0)
 
     # Modules or .py files that register Gymnasium environments, with commas between them.
-    env_packages: str = ""
+    env_packages: str | None = None
 
     training_workers: int = Field(default=1, ge=0)
     # For runs over several machines: this worker's HOST:PORT, and how many processes join it there.

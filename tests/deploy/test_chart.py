@@ -63,6 +63,12 @@ def test_every_setting_exists_and_large_numbers_stay_whole():
         assert settings(found[name])["max_upload_bytes"] == "10000000000"
 
 
+def test_every_pod_that_may_run_an_environment_is_told_its_packages():
+    found = containers({"workers": {"followers": 1}, "envPackages": ["minigrid", "ours.envs"]})
+    for name in ("inference", "training", "workers", "followers-0"):
+        assert settings(found[name])["env_packages"] == "minigrid,ours.envs"
+
+
 def test_every_pod_is_read_only_and_has_no_token_or_service_links():
     for pod in pod_templates(render({"workers": {"followers": 1}})).values():
         assert pod["spec"]["containers"][0]["securityContext"]["readOnlyRootFilesystem"]

@@ -79,3 +79,11 @@ def test_the_cost_of_votes_is_halved_for_the_anchor():
     agent.policy.concept_votes = lambda _: torch.tensor([[[3.0, -4], [0.6, -0.8]]])
     *_, cost = agent.assess(torch.ones(1, 8, 3 + objects.feature_count(2, 2)), guide=None)
     assert float(cost) == approx(0.1 * (5 / 2 + 1))
+
+
+@pytest.mark.parametrize(("turns", "way"), [(0, (1, 0)), (1, (0, -1)), (2, (-1, 0)), (3, (0, 1))])
+def test_an_anchor_faces_the_way_that_it_tapers(turns, way):
+    arrow = np.rot90([[1, 0, 0], [1, 1, 1], [1, 0, 0]], turns).ravel()
+    tokens = torch.tensor([[[2.0 * shown - 1, 0, 0, 1, 0] for shown in arrow.tolist()]])
+    kept = objects.keep(tokens, objects.Grid(30, 30), 5, radius=40, anchor=0, turns=True)
+    assert kept.facing[0].tolist() == approx(way, abs=0.01)

@@ -7,7 +7,7 @@ from footage import BUNDLE, footage
 from tiny import tiny_config
 from toy import atari_run, trained
 
-from policylens.atari import make_environment
+from policylens.environments import make_environment
 from policylens.v1.models_pb2 import Environment
 from policylens_server.configs.library import parse_config
 from policylens_server.envs.atari import make_vector, resolve

@@ -10,6 +10,7 @@ The pod template of `policylens serve`. Takes a dict of the `root`, the `compone
 {{- $delay := eq .component "workers" | ternary 0 $all.drain.delaySeconds -}}
 {{- $defaults := dict "log_format" "json" "shutdown_grace_seconds" $all.drain.graceSeconds -}}
 {{- $fixed := dict "host" "0.0.0.0" "port" 50051 "metrics_port" 9464 "store" ($all.store.url | default "/var/lib/policylens") -}}
+{{- with $all.envPackages }}{{ $_ := set $fixed "env_packages" (join "," .) }}{{ end -}}
 metadata:
   labels:
     {{- include "policylens.selector" (list .root .component) | nindent 4 }}

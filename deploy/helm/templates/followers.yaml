@@ -35,6 +35,9 @@ spec:
           args: ["tcp://{{ $workers }}-{{ $worker }}.{{ $workers }}:29500"]
           env:
             - {name: OMP_NUM_THREADS, value: "1"}
+            {{- with $.Values.envPackages }}
+            - {name: POLICYLENS_ENV_PACKAGES, value: {{ join "," . | quote }}}
+            {{- end }}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
             - {name: shm, mountPath: /dev/shm}

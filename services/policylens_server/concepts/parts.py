@@ -144,7 +144,8 @@ def distinct(*columns: NDArray[np.integer]) -> Indices:
 
 def _points(blobs: Blobs) -> NDArray[np.float64]:
     """Blobs are near only if they share a frame and a colour."""
-    apart = 1e4 * np.stack([blobs.frame, blobs.colour], 1)
+    # Never 0: the trainer flushes denormals, and KDTree then crashes on a split just above 0.
+    apart = 1e4 * (1 + np.stack([blobs.frame, blobs.colour], 1))
     return np.column_stack([apart, blobs.centre, blobs.width / 2, blobs.height / 2])
 
 
@@ -200,7 +201,7 @@ def _travels(moved: Blobs, steps: Numbers) -> bool:
 
 
 def _without_lines(blobs: Blobs, members: Indices) -> Indices:
-    """Where many blobs are long slanting lines, such as a road's edges, leaves out all thin ones."""
+    """Leaves out thin blobs where many are long slanting lines, such as a road's edges."""
     own = blobs[members]
     long = np.maximum(own.width, own.height)
     thin = own.area < 1.3 * long
