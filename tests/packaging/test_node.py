@@ -12,9 +12,18 @@ from footage import footage, png
 from harness import serving
 from policies import linear, write_trace
 
+from policylens.environments import play_randomly
+
 pytestmark = pytest.mark.ci
 
 KEY = "0123456789abcdef"
+ORCHARD = """
+environment: {id: Orchard-v0, shrink: 2}
+concepts: [{name: Basket, rules: [{colours: [[240, 200, 60]]}]}]
+steps: 16
+network: {patch_size: 5}
+ppo: {environments: 2, horizon: 8, minibatches: 2}
+"""
 
 
 @pytest.fixture(scope="module")
@@ -36,12 +45,20 @@ def frames(tmp_path):
     return frames
 
 
-def test_its_own_tests_pass(package, client, frames, store, tmp_path):
+def test_its_own_tests_pass(package, client, frames, store, tmp_path, monkeypatch):
+    monkeypatch.setenv("POLICYLENS_ENV_PACKAGES", str(ROOT / "examples/orchard.py"))
     trace = write_trace(tmp_path / "states.csv", [[0, 1], [1, 0]])
     client.import_policy(linear(tmp_path / "p.onnx", [[1, 0], [0, 1]]), "linear", states=trace)
     with client.stream("pong") as stream:
         logits = [stream.explain(frame).logits.tolist() for frame in frames]
     (tmp_path / "logits.json").write_text(json.dumps(logits))
+    # A model of another environment, whose frames have another size and other patches.
+    client.wait(client.train(config=ORCHARD, name="picker").name)
+    orchard = next(play_randomly(client.get_model("picker").environment, 0))
+    (tmp_path / "orchard.rgb").write_bytes(orchard.tobytes())
+    (tmp_path / "orchard.json").write_text(
+        json.dumps(client.explain("picker", orchard).logits.tolist())
+    )
     authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "tls.pem"
     authority.cert_pem.write_to_path(ca)
     authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)

@@ -18,7 +18,9 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = [
     "api",
+    "concepts",
     "diagnosis",
+    "environments",
     "gallery",
     "importing",
     "inference",
@@ -48,11 +50,19 @@ def test_the_examples_run(guide, tmp_path):
         assert blocks
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
         environment = os.environ | {"POLICYLENS_SERVER": server.address, "PATH": path}
+        if guide == "environments":  # its commands start private servers, which import a package
+            commands = {"POLICYLENS_SERVER": "", "POLICYLENS_STORE": str(tmp_path / "store")}
+            python = {"POLICYLENS_ENV_PACKAGES": "examples/orchard.py"}
+        else:
+            commands = python = {}
         # A page's commands are one script, and then its Python is one program.
-        for kind, runner in (("sh", ["bash", "-ec"]), ("python", [sys.executable, "-c"])):
+        for kind, runner, own in (
+            ("sh", ["bash", "-ec"], commands),
+            ("python", [sys.executable, "-c"], python),
+        ):
             script = "\n".join(code for language, code in blocks if language == kind)
             subprocess.run(
-                [*runner, script], cwd=tmp_path, env=environment, check=True, timeout=900
+                [*runner, script], cwd=tmp_path, env=environment | own, check=True, timeout=900
             )
 
 

@@ -63,6 +63,13 @@ test("a vector environment of an imported policy sends states and masks", async 
   await games.close();
 });
 
+test("a model of another environment takes frames of its own size", async () => {
+  const frame = { height: 36, width: 48, pixels: readFileSync("orchard.rgb") };
+  const stream = client.stream("picker");
+  assertClose((await stream.explain(frame)).logits, JSON.parse(readFileSync("orchard.json", "utf8")));
+  await stream.close();
+});
+
 test("a stateless call takes pixels or a PNG", async () => {
   assertClose((await client.explain("pong", frames)).logits, logits.at(-1)!);
   assertClose((await client.explain("pong", [readFileSync("0.png")])).logits, logits[0]);
