@@ -112,6 +112,10 @@ def test_it_learns_with_no_config_and_keeps_the_promises(client, picker):
     frames = list(play_randomly(picker.environment, 0))
     for check in (check_sum, check_masked_patches, check_repainting, check_bare_frames):
         check(client, "picker", frames)
+    assert not any(e.warnings for e in client.explain_episode("picker", frames))
+    apple = list(picker.concepts).index("red mover")
+    before, after = client.what_if("picker", frames[3:6], hide=["red mover"])
+    assert before.concept_votes[apple].any() and not after.concept_votes[apple].any()
 
 
 @pytest.mark.ci
