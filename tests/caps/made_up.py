@@ -3,6 +3,7 @@
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec
+from policylens_server.caps.summarize import summarize
 from policylens_server.traces.trace import Action, Ending, Feature, Trace
 
 
@@ -46,3 +47,25 @@ def make_spec(*groups, actions=None):
         for text, when in predicates.items():
             group.predicates.add(text=text, when=when)
     return spec
+
+
+AWKWARD = [
+    "<script>",
+    '"];',
+    "=1+1",
+    "</script><img src=x onerror=alert(1)>",
+    "\\N & &lt;",
+    "{{7*7}}",
+]
+
+
+def awkward_summary():
+    """A node for each awkward name, which is its predicate, its feature and its action."""
+    kinds = np.arange(300) % len(AWKWARD)
+    trace = make_trace({name: kinds == i for i, name in enumerate(AWKWARD)}, kinds)
+    spec = make_spec({name: f"`{name}`" for name in AWKWARD}, actions=dict(enumerate(AWKWARD)))
+    summary = summarize(trace, spec)
+    summary.display_name = "</title><script>alert(1)</script>\x1b[2J"
+    summary.notes.append("<b>note</b>\x00")
+    assert {node.label for node in summary.nodes} == set(AWKWARD)
+    return summary

@@ -5,13 +5,15 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 import sys
 import tomllib
+from urllib.request import urlopen
 
 import pytest
 from deploy.images import PIP
 from deploy.tools import ROOT, run
-from harness import serving
+from harness import running, serving
 
 pytestmark = pytest.mark.ci
 
@@ -43,8 +45,16 @@ class Venv:
         assert "torch" not in self.packages()
         assert self("policylens", "demo").strip() == str(self.folder / "demo/report.html")
         report = (self.folder / "demo/report.html").read_text()
-        assert "<video" in report
+        assert "data-frames" in report
         assert "MountainCar" in report
+
+    def check_console(self):
+        command = [self.folder / "venv/bin/policylens", "ui", "--port", "0"]
+        with running(command, env=os.environ | {"PYTHONPATH": ""}, stdout=subprocess.PIPE) as ui:
+            address = ui.stdout.readline().decode().strip()
+            for path in ("/", "/static/console.js", "/shared/theme.css"):
+                with urlopen(address.replace("/?", f"{path}?")) as page:
+                    assert page.read()
 
 
 @pytest.fixture
@@ -67,11 +77,13 @@ def test_a_wheel_is_a_light_client_that_says_how_to_get_more(venv):
         assert len(json.loads((venv.folder / "graph.json").read_text())["nodes"]) == 2
         assert venv.advice("evaluate", "pong", *remote) == 'pip install "policylens[atari]"'
 
+    assert venv.advice("ui", "--server", "127.0.0.1:1") == 'pip install "policylens[ui]"'
     advice = venv.advice("demo")
-    assert advice == venv.advice("serve") == 'pip install "policylens[cpu]"'
+    assert advice == venv.advice("serve") == venv.advice("ui") == 'pip install "policylens[cpu]"'
     venv(*shlex.split(advice))
     assert f"policylens @ {wheel.as_uri()}" in venv("pip", "freeze")  # not an index's namesake
     venv.check_demo()
+    venv.check_console()
     assert venv.advice("train", "pong") == 'pip install "policylens[train]"'
 
 

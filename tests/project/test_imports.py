@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-ROOTS = ("clients/python", "clients/cli", "services")
-SERVER = "policylens_server"
+ROOTS = ("clients/python", "clients/cli", "clients/web", "services")
+SERVER, WEB = "policylens_server", "policylens_web"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
 METHODS = (
     "sct caps concepts configs diagnosis envs explain runtime traces "
@@ -46,9 +46,10 @@ IMPORTS = list(imports())
 @pytest.mark.parametrize(
     ("importers", "forbidden", "allowed"),
     [
-        (["policylens"], [SERVER, "policylens_cli", "onnxruntime", "redis"], []),
+        (["policylens"], [SERVER, "policylens_cli", WEB, "onnxruntime", "redis"], []),
         (["policylens"], ["torch"], ["policylens.export", "policylens.sb3"]),
-        ([SERVER], ["policylens_cli"], []),
+        ([SERVER], ["policylens_cli", WEB], []),
+        ([WEB], [SERVER, "policylens_cli", "torch"], []),
         *(([SERVER], [service], [service]) for service in SERVICES),
         (PURE, ["grpc", "obstore", "redis", *PLUMBING, f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),

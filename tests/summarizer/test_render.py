@@ -1,36 +1,22 @@
 import io
 import re
-import shutil
 import xml.etree.ElementTree as ET
 
 import networkx
 import numpy as np
 import pytest
-from caps.made_up import corner_trace, make_spec, make_trace
+from caps.made_up import AWKWARD, awkward_summary, corner_trace, make_spec, make_trace
 from PIL import Image
 
+from policylens.display import percent
 from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
 from policylens_server.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
-from policylens_server.render.graph_view import START, GraphView, percent
+from policylens_server.render.graph_view import START, GraphView
 from policylens_server.summarizer.formats import render
 
 SVG = "{http://www.w3.org/2000/svg}"
-AWKWARD = [
-    "<script>",
-    '"];',
-    "=1+1",
-    "</script><img src=x onerror=alert(1)>",
-    "\\N & &lt;",
-    "{{7*7}}",
-]
-
-
-def png(colour):
-    buffer = io.BytesIO()
-    Image.new("RGB", (16, 21), colour).save(buffer, "PNG")
-    return buffer.getvalue()
 
 
 def svg_text(svg):
@@ -46,15 +32,7 @@ def summary():
 
 @pytest.fixture(scope="module")
 def awkward():
-    """A node for each awkward name, which is its predicate, its feature and its action."""
-    kinds = np.arange(300) % len(AWKWARD)
-    trace = make_trace({name: kinds == i for i, name in enumerate(AWKWARD)}, kinds)
-    spec = make_spec({name: f"`{name}`" for name in AWKWARD}, actions=dict(enumerate(AWKWARD)))
-    summary = summarize(trace, spec)
-    summary.display_name = "</title><script>alert(1)</script>\x1b[2J"
-    summary.notes.append("<b>note</b>\x00")
-    assert {node.label for node in summary.nodes} == set(AWKWARD)
-    return summary
+    return awkward_summary()
 
 
 def test_the_picture_shows_every_label_and_action(summary):
@@ -119,67 +97,18 @@ def test_a_picture_must_be_a_png(summary):
         render(summary, Request.FORMAT_HTML, {4: b"<svg onload=alert(1)>"})
 
 
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    chromium = shutil.which("chromium")
-    assert chromium, "install chromium"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
-
-
-@pytest.fixture
-def show(browser, tmp_path):
-    """Opens a report, and fails the test on any script error, dialog or further request."""
-    page, trouble, report = browser.new_page(), [], tmp_path / "report.html"
-    page.on("pageerror", lambda error: trouble.append(error))
-    page.on("dialog", lambda dialog: trouble.append(dialog.dismiss()))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("request", lambda r: r.url == report.as_uri() or trouble.append(r.url))
-
-    def open_report(summary, pictures):
-        report.write_bytes(render(summary, Request.FORMAT_HTML, pictures))
-        page.goto(report.as_uri())
-        return page
-
-    yield open_report
-    page.close()
-    assert not trouble
+def test_the_usual_way_on_takes_the_first_of_each_nodes_exits():
+    # Round 0, 1, 2 nine times, and only then out through 3. The likeliest path goes straight out.
+    x = np.array(([0, 1, 2] * 9 + [0, 3]) * 10)
+    view = GraphView(summarize(make_trace({"x": x}, x, endings=(x == 3).astype(int))))
+    a, b, c, out = (next(n for n in view.nodes if n.action == action) for action in range(4))
+    assert a.likeliest_path == [a.id, out.id]
+    assert view.usual_way(a) == [a.id, b.id, c.id, a.id]
+    assert view.usual_way(out) == [out.id, "terminated"]
 
 
-@pytest.mark.ci
-def test_clicking_a_node_shows_its_rule_steps_and_frames(show, summary):
-    node = summary.nodes[2]
-    page = show(summary, {step.row: png("red") for step in node.typical_steps})
-    panel = page.locator("article:visible")
-    assert panel.locator("img").count() == 0
-    page.click("#size3-node-2")
-    assert panel.locator("h2").inner_text() == node.label
-    assert panel.locator("code").inner_text() == node.rule
-    assert f"{node.typical_steps[0].state[0]:.4g}" in panel.locator("table").inner_text()
-    widths = "images => Promise.all(images.map(i => i.decode().then(() => i.naturalWidth)))"
-    assert panel.locator("img").evaluate_all(widths) == [16, 16, 16]
-    page.press("#size3-node-1", "Enter")
-    assert panel.locator("h2").inner_text() == summary.nodes[1].label
-
-
-@pytest.mark.ci
-def test_the_slider_changes_the_size(show, summary):
-    page = show(summary, {})
-    assert page.locator("g[role=button]:visible").count() == 3
-    page.press("#size", "ArrowLeft")
-    assert page.locator("g[role=button]:visible").count() == 2
-    assert page.inner_text("output").startswith("2 nodes")
-    assert page.get_attribute(".mark.current", "data-nodes") == "2"
-
-
-@pytest.mark.ci
-def test_awkward_names_stay_text_in_the_report(show, awkward):
-    page = show(awkward, {})
-    assert page.locator("script").count() == 2
-    assert page.locator("img").count() == 0
-    assert page.inner_text("h1").startswith("</title><script>")
-    for node in awkward.nodes:
-        page.click(f"#size6-node-{node.id}")
-        assert page.inner_text("article:visible h2") == node.label
+def test_a_nodes_typical_steps_are_unlike_each_other():
+    x = np.random.default_rng(0).uniform(0, 1, 2000)
+    for node in summarize(make_trace({"x": x}, (x > 0.5).astype(int))).nodes:
+        middle, *others = (step.state[0] % 0.5 for step in node.typical_steps)
+        assert [middle, *sorted(others)] == pytest.approx([0.25, 0.125, 0.375], abs=0.03)

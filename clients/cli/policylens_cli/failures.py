@@ -2,7 +2,10 @@
 
 import policylens
 
-ATARI_MODULES = ("ale_py", "gymnasium", "PIL")
+EXTRAS = {  # by module
+    **dict.fromkeys(["ale_py", "gymnasium", "PIL"], "atari"),
+    **dict.fromkeys(["flask", "werkzeug"], "ui"),
+}
 
 
 class CommandError(Exception):
@@ -14,7 +17,7 @@ def describe_failure(error: Exception) -> str:
         return str(error)
     if isinstance(error, ModuleNotFoundError):
         module = (error.name or "").partition(".")[0]
-        extra = "atari" if module in ATARI_MODULES else "cpu"
+        extra = EXTRAS.get(module, "cpu")
         return f'this needs {module}, which is not installed: pip install "policylens[{extra}]"'
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}" if error.filename else str(error)

@@ -23,6 +23,7 @@ from policylens_cli import (
     serve,
     summarize,
     train,
+    ui,
 )
 from policylens_cli.connect import EnvPackages, Server
 from policylens_cli.failures import describe_failure
@@ -36,6 +37,7 @@ app = typer.Typer(
 )
 for module in (
     play,
+    ui,
     explain,
     evaluate,
     reliance,

@@ -3,10 +3,14 @@
 import csv
 import json
 import math
+import tempfile
+import weakref
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
-from itertools import groupby
+from itertools import groupby, pairwise
 from pathlib import Path
 
 from policylens.client import Client
@@ -20,6 +24,29 @@ from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
 
 OnStage = Callable[[str, int, int, str], None]  # the stage, done, total (0 if unknown), a detail
+FILES = {"video": "episode.mp4", "report": "report.html", "graph": "graph.html"}
+
+
+class KeptSteps:
+    """An episode's steps in a temporary file, since a long game's would fill the memory."""
+
+    def __init__(self) -> None:
+        self._file, self._ends = tempfile.TemporaryFile(), [0]  # noqa: SIM115 (closed with this)
+        weakref.finalize(self, self._file.close)
+
+    def append(self, step: EpisodeStep) -> None:
+        """Keeps a copy of `step`."""
+        self._file.seek(self._ends[-1])
+        self._file.write(zlib.compress(step.SerializeToString(), 1))
+        self._ends.append(self._file.tell())
+
+    def __len__(self) -> int:
+        return len(self._ends) - 1
+
+    def __iter__(self) -> Iterator[EpisodeStep]:
+        for start, end in pairwise(self._ends):
+            self._file.seek(start)
+            yield EpisodeStep.FromString(zlib.decompress(self._file.read(end - start)))
 
 
 @dataclass
@@ -30,7 +57,7 @@ class PlayedEpisodes:
     trace: Path
     returns: list[float] = field(default_factory=list)  # [episodes]
     lengths: list[int] = field(default_factory=list)  # [episodes]
-    first_episode: list[EpisodeStep] = field(default_factory=list)
+    first_episode: KeptSteps = field(default_factory=KeptSteps)
 
 
 def record_episodes(
@@ -71,9 +98,10 @@ def record_episodes(
                 if filmed:
                     message, frame = step.explanation.message, frames.encode(step.frame)
                     message.ClearField("features")
-                    recording.first_episode.append(
-                        EpisodeStep(frame=frame, explanation=message, reward=step.reward)
-                    )
+                    message.reasons.ClearField("objects")
+                    kept = EpisodeStep(frame=frame, explanation=message, reward=step.reward)
+                    kept.lives, kept.terminated = step.lives, step.terminated
+                    recording.first_episode.append(kept)
             recording.returns.append(score)
             recording.lengths.append(index + 1)
     return recording
@@ -101,8 +129,12 @@ def write_report(
     summary = client.summarize(recording.trace, predicates=predicates, title=title)
     summary.save(out / "graph.json")
     summary.save(out / "graph.svg")
-    for step, node in zip(steps, client.locate(summary, recording.trace).nodes, strict=False):
-        step.node = node
+    nodes = client.locate(summary, recording.trace).nodes
+
+    def placed() -> Iterator[EpisodeStep]:
+        for step, node in zip(steps, nodes, strict=False):
+            step.node = node
+            yield step
 
     header = EpisodeHeader(
         model=pinned(model),
@@ -110,20 +142,21 @@ def write_report(
         summary=summary.message,
         other_summaries=[other.message for other in other_summaries],
     )
-    files = client.render_episode(
-        header, steps, lambda done: advance("making the video", done, len(steps), "")
+    chunks = client.render_episode_chunks(
+        header, placed(), lambda done: advance("making the video", done, len(steps), "")
     )
+    with ExitStack() as stack:
+        files = {kind: stack.enter_context((out / file).open("wb")) for kind, file in FILES.items()}
+        for kind, chunk in chunks:
+            files[kind].write(chunk)
     if games > 1:  # the server has seen only the first game's frames
         advance("drawing typical steps", 0, 0, "")
         pictures = {
             row: client.explain(header.model, frames, overlay=True).overlay
             for row, frames in frames_at(client, recording.trace, summary.typical_rows)
         }
-        files["graph"] = summary.render("html", pictures)
-    (out / "episode.mp4").write_bytes(files["video"])
-    (out / "graph.html").write_bytes(files["graph"])
-    (out / "report.html").write_bytes(files["report"])
-    return out / "report.html"
+        summary.save(out / FILES["graph"], pictures)
+    return out / FILES["report"]
 
 
 def played_by(trace: FilePath) -> str | None:

@@ -172,19 +172,28 @@ class InferenceCalls(ModelCalls):
 
         `on_progress` gets the number of steps drawn so far.
         """
+        files: dict[str, list[bytes]] = {}
+        for name, chunk in self.render_episode_chunks(header, steps, on_progress):
+            files.setdefault(name, []).append(chunk)
+        return {name: b"".join(chunks) for name, chunks in files.items()}
+
+    def render_episode_chunks(
+        self,
+        header: api.EpisodeHeader,
+        steps: Iterable[api.EpisodeStep],
+        on_progress: Callable[[int], None] | None = None,
+    ) -> Iterator[tuple[str, bytes]]:
+        """As `render_episode`, for a long one: each file's name, with a chunk of it at a time."""
 
         def requests() -> Iterator[api.RenderEpisodeRequest]:
             yield api.RenderEpisodeRequest(header=header)
             yield from (api.RenderEpisodeRequest(step=step) for step in steps)
 
-        files: dict[str, list[bytes]] = {}
         for reply in self._inference.RenderEpisode(requests()):
             if reply.file:
-                name = reply.File.Name(reply.file).removeprefix("FILE_").lower()
-                files.setdefault(name, []).append(reply.chunk)
+                yield reply.File.Name(reply.file).removeprefix("FILE_").lower(), reply.chunk
             elif on_progress:
                 on_progress(reply.steps_drawn)
-        return {name: b"".join(chunks) for name, chunks in files.items()}
 
 
 class StreamState:

@@ -109,15 +109,23 @@ class GraphMaker:
         return edges
 
     def _typical(self, rows: Rows) -> list[pb.TraceStep]:
-        """Steps near the middle that take the node's action, from different episodes if it can."""
+        """Steps that take the node's action: the one nearest its middle, then unlike ones.
+
+        Those come from the nearer half of its steps, and from other episodes if they can.
+        """
         actions = self.trace.actions[rows]
         rows = thin(rows[actions == np.bincount(actions).argmax()], 1000)
         states = self.trace.states[rows] / self.spread
         middle = np.sort(states, axis=0)[len(states) // 2]
-        nearest = rows[np.argsort(np.abs(states - middle).sum(axis=1), kind="stable")]
-        _, firsts = np.unique(self.episodes.of_row[nearest], return_index=True)
-        picked = [*nearest[np.sort(firsts)][:TYPICAL_STEPS], *nearest[:TYPICAL_STEPS]]
-        return [self.episodes.step(int(row)) for row in list(dict.fromkeys(picked))[:TYPICAL_STEPS]]
+        near = np.argsort(np.abs(states - middle).sum(axis=1), kind="stable")
+        near = near[: max(len(near) // 2, 4 * TYPICAL_STEPS)]
+        rows, states, episodes = rows[near], states[near], self.episodes.of_row[rows[near]]
+        picked, gaps = [0], np.full(len(rows), np.inf)
+        for _ in range(min(TYPICAL_STEPS, len(rows)) - 1):
+            gaps = np.minimum(gaps, np.abs(states - states[picked[-1]]).sum(axis=1))
+            gaps[picked] = -1
+            picked.append(int(np.lexsort((-gaps, np.isin(episodes, episodes[picked])))[0]))
+        return [self.episodes.step(int(row)) for row in rows[picked]]
 
     def _mark_critical(self, nodes: list[pb.GraphNode]) -> None:
         sign = -1 if self.measure == pb.CRITICALITY_MEASURE_Q_GAP else 1

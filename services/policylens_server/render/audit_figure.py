@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
+from policylens.display import colour_key
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
 from policylens_server.models.contract import Floats, grid_of
-from policylens_server.render.overlay import COLOURS, INK, PAPER, as_png, draw_screen, font
+from policylens_server.render.overlay import INK, PAPER, as_png, draw_screen, font
 
 Row = tuple[Pixels, Explanation, Mapping[str, Floats]]
 TITLES = {"jacobian": "Jacobian (JSM)", "perturbation": "Perturbation (PSM)", "votes": "Votes"}
@@ -37,7 +38,7 @@ def audit_figure(model: Model, rows: Sequence[Row]) -> bytes:
         ("matters, or votes for the action", f"rgb{FOR}"),
         ("votes against it", f"rgb{AGAINST}"),
     ]
-    for line, entries in enumerate([keys, list(zip(model.concepts, COLOURS, strict=False))]):
+    for line, entries in enumerate([keys, colour_key(model)]):
         left, top = float(GAP), size[1] - 2 * BAND + 6 + 30 * line
         for text, colour in entries:
             pen.rectangle((left, top + 2, left + 14, top + 16), colour)

@@ -1,60 +1,56 @@
 """Takes in an episode step by step, and makes its video and pages."""
 
+from pathlib import Path
+
 import numpy as np
 
+from policylens.display import RATE, colour_key, decision_data
 from policylens.summary import typical_rows
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
-from policylens_server.caps.locate import check_summary
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import grid_of
-from policylens_server.render.episode_page import RATE, Moment, episode_page
+from policylens_server.render.episode_page import EpisodePage
 from policylens_server.render.graph_report import to_html
 from policylens_server.render.overlay import as_png, draw_overlay, draw_screen
 from policylens_server.runtime.screen import Screen, read_screen
 
-MAX_STEPS = 108_000  # the longest game that ALE allows, with no frames skipped
 File = api.RenderEpisodeResponse.File
-Files = dict[File.ValueType, bytes]
+Files = dict[File.ValueType, Path]
 
 
 class EpisodeRenderer:
-    def __init__(self, model: Model, header: api.EpisodeHeader) -> None:
+    def __init__(self, model: Model, header: api.EpisodeHeader, folder: Path) -> None:
         from policylens_server.render.video import Video  # slow to import
 
-        for summary in (header.summary, *header.other_summaries):
-            check_summary(summary)
-        self.model, self.header, self.video = model, header, Video(RATE)
+        self.model, self.header, self.folder = model, header, folder
+        self.page = EpisodePage(model, header, folder)
+        self.video = Video(folder / "episode.mp4", RATE)
         self.screen: Screen | None = None
-        self.moments: list[Moment] = []
-        self.score = 0.0
         self.typical = set(typical_rows(header.summary))
         self.pictures: dict[int, bytes] = {}
 
     def add(self, step: api.EpisodeStep) -> None:
-        row, explanation = len(self.moments), step.explanation
-        if row == MAX_STEPS:
-            raise LimitError(f"an episode can have {MAX_STEPS:,} steps at most")
+        model, row, explanation = self.model, len(self.page), step.explanation
         try:
-            self.screen = read_screen(step.frame, grid_of(self.model), row, self.screen)
+            self.screen = read_screen(step.frame, grid_of(model), row, self.screen)
             self._check(step)
         except InvalidInputError as error:
             raise InvalidInputError(f"step {row}: {error}") from None
-        caption = f"Step {row:,}     Score {self.score:,g}"
-        self.video.add(draw_overlay(self.model, self.screen.frame, explanation, caption))
+        frame, caption = self.screen.frame, f"Step {row:,}     Score {self.page.timeline.score:,g}"
+        self.page.add(step, explanation.reasons.sentence, decision_data(model, explanation), frame)
+        self.video.add(draw_overlay(model, frame, explanation, caption))
         if row in self.typical:
-            self.pictures[row] = as_png(draw_screen(self.model, self.screen.frame, explanation))
-        self.moments.append(Moment.of(step))
-        self.score += step.reward
+            self.pictures[row] = as_png(draw_screen(model, frame, explanation))
 
     def finish(self) -> Files:
-        if not self.moments:
-            raise InvalidInputError("the episode has no steps")
-        video = self.video.finish()
+        report, graph = self.page.finish(), self.folder / "graph.html"
+        page = to_html(self.header.summary, self.pictures, colour_key(self.model))
+        graph.write_text(page, encoding="utf-8")
         return {
-            File.FILE_VIDEO: video,
-            File.FILE_REPORT: episode_page(self.model, self.header, self.moments, video).encode(),
-            File.FILE_GRAPH: to_html(self.header.summary, self.pictures).encode(),
+            File.FILE_VIDEO: self.video.finish(),
+            File.FILE_REPORT: report,
+            File.FILE_GRAPH: graph,
         }
 
     def _check(self, step: api.EpisodeStep) -> None:
@@ -74,7 +70,6 @@ class EpisodeRenderer:
             and len(patches.places) == len(patches.gates) <= model.keep
             and len(patches.attention) == len(patches.places) * len(model.concepts)
             and all(0 <= place < model.rows * model.columns for place in patches.places)
-            and np.isfinite([*numbers, step.reward]).all()
-            and not np.isinf(explanation.value)
+            and np.isfinite([*numbers, *patches.gates]).all()
         ):
             raise InvalidInputError(f"not an explanation by {model.name}, with its reasons")

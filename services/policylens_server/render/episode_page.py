@@ -1,85 +1,126 @@
-"""An episode as one HTML page: the explained video, in step with the policy graph."""
+"""An episode as one HTML page, in step with the policy graph.
+
+Steps go to a file in compressed parts as they come, and the page unpacks only the part that it
+shows. So neither side holds a long episode in memory.
+"""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import json
+import zlib
+from array import array
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from policylens.display import RATE, screen_data
+from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
+from policylens_server.caps.locate import check_summary
+from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.models.contract import reads_frames
+from policylens_server.render.frame_runs import FrameRuns
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import GraphView
-from policylens_server.render.overlay import COLOURS
-from policylens_server.render.pages import render_template
+from policylens_server.render.pages import write_template
+from policylens_server.render.timeline import Timeline
 
-RATE = 15  # steps a second of video: Atari's own speed at frame skip 4
-JUMPS = 5  # of each kind
+MAX_STEPS = 108_000  # the longest game that ALE allows, with no frames skipped
+MAX_PAGE_BYTES = 256 * 2**20
+PART_STEPS = 64
 
 
-@dataclass(frozen=True)
-class Moment:
-    """What the page keeps of a step."""
+class EpisodePage:
+    def __init__(self, model: Model, header: EpisodeHeader, folder: Path) -> None:
+        self.summaries = [header.summary, *header.other_summaries]
+        for summary in self.summaries:
+            check_summary(summary)
+        self.model, self.header, self.folder = model, header, folder
+        self.timeline, self._nodes, self._largest = Timeline(), array("i"), array("f")
+        self._sentences: dict[str, int] = {}
+        self._part: list[dict[str, Any]] = []
+        self._frames, self._parts = FrameRuns(), folder / "parts"
 
-    node: int
-    sentence: str
-    margins: list[float]  # of each concept, then of the bias
-    value: float
-    reward: float
-    entropy: float
+    def __len__(self) -> int:
+        return len(self._nodes)
 
-    @staticmethod
-    def of(step: EpisodeStep) -> "Moment":
-        explanation, reasons = step.explanation, step.explanation.reasons
-        log_policy = np.array(explanation.logits) - np.logaddexp.reduce(explanation.logits)
-        return Moment(
-            node=step.node,
-            sentence=reasons.sentence,
-            margins=[
-                round(margin, 1) for margin in (*reasons.concept_margins, reasons.bias_margin)
-            ],
-            value=explanation.value,
-            reward=step.reward,
-            entropy=float(-np.exp(log_policy) @ log_policy),
+    def add(
+        self,
+        step: EpisodeStep,
+        sentence: str,
+        decision: dict[str, Any],
+        frame: Pixels | None = None,
+    ) -> None:
+        """`decision` is what episode.js draws, and has `margins`."""
+        if len(self) == MAX_STEPS:
+            raise LimitError(f"an episode can have {MAX_STEPS:,} steps at most")
+        if not abs(step.reward) <= 1e100 or np.isinf(step.explanation.value):
+            raise InvalidInputError(f"step {len(self)}: its reward or value is not a finite number")
+        value = step.explanation.value
+        self._part.append(
+            decision
+            | {
+                "sentence": self._sentences.setdefault(sentence, len(self._sentences)),
+                "score": float(f"{self.timeline.score:.6g}"),
+                "reward": float(f"{step.reward:.4g}"),
+                "value": None if np.isnan(value) else float(f"{value:.3g}"),
+                "runs": 0 if frame is None else self._frames.add(frame),
+            }
         )
+        self.timeline.add(step)
+        self._nodes.append(step.node)
+        self._largest.append(max(map(abs, decision["margins"])))
+        if len(self._part) == PART_STEPS:
+            self._write_part()
 
+    def finish(self) -> Path:
+        header, model, page = self.header, self.model, self.folder / "report.html"
+        if not 0 <= header.opening_step < len(self):
+            raise InvalidInputError("the episode has no steps, or none at its opening_step")
+        if self._part:
+            self._write_part()
+        screen = screen_data(model) if reads_frames(model) else None
+        surest = self.timeline.surest() if screen else []
+        with self._parts.open(encoding="ascii") as parts:
+            write_template(
+                page,
+                "episode.html",
+                title=header.title or model.name,
+                model=model,
+                screen=screen,
+                steps=len(self),
+                timeline=self.timeline,
+                surest=surest,
+                first_row=header.first_row,
+                graphs=[
+                    (GraphView(one), inline_svg(one, f"graph{n}"))
+                    for n, one in enumerate(self.summaries)
+                ],
+                parts=(line.split() for line in parts),
+                data={
+                    "rate": RATE,
+                    "partSteps": PART_STEPS,
+                    "screen": screen,
+                    "firstRow": header.first_row,
+                    # A game's first frames are often blank, so open on one worth seeing.
+                    "opening": header.opening_step or next(iter(surest), 0),
+                    "reach": float(np.quantile(self._largest, 0.9)) if screen else 0,
+                    "sentences": list(self._sentences),
+                    "nodes": self._nodes.tolist(),
+                    "labels": [node.label for node in header.summary.nodes],
+                },
+            )
+        return page
 
-def episode_page(
-    model: Model, header: EpisodeHeader, moments: Sequence[Moment], video: bytes
-) -> str:
-    sentences = {
-        text: index for index, text in enumerate(dict.fromkeys(m.sentence for m in moments))
-    }
-    summaries = [header.summary, *header.other_summaries]
-    # Value drops when an expected reward is collected, which is not a setback.
-    setbacks = [after.value - now.value + np.sign(now.reward) for now, after in pairwise(moments)]
-    return render_template(
-        "episode.html",
-        title=header.title or model.name,
-        model=model,
-        steps=len(moments),
-        score=sum(moment.reward for moment in moments),
-        video=base64.b64encode(video).decode(),
-        voters=[*zip(model.concepts, COLOURS, strict=False), ("Bias", "#9aa4b5")],
-        graphs=[(GraphView(one), inline_svg(one, f"graph{n}")) for n, one in enumerate(summaries)],
-        critical=_lowest([moment.entropy for moment in moments]),
-        setbacks=_lowest(setbacks),
-        data={
-            "rate": RATE,
-            "sentences": list(sentences),
-            "steps": [[m.node, sentences[m.sentence], m.margins] for m in moments],
-            "labels": {node.id: node.label for node in header.summary.nodes},
-        },
-    )
-
-
-def _lowest(scores: Sequence[float]) -> list[int]:
-    """The steps with the lowest scores, at least two seconds apart, in order."""
-    picked: list[int] = []
-    for step in np.argsort(scores, kind="stable").tolist():
-        if all(abs(step - other) >= 2 * RATE for other in picked):
-            picked.append(step)
-            if len(picked) == JUMPS:
-                break
-    return sorted(picked)
+    def _write_part(self) -> None:
+        steps = json.dumps(self._part, separators=(",", ":")).encode()
+        packed = [base64.b64encode(zlib.compress(data)) for data in (steps, self._frames.take())]
+        with self._parts.open("ab") as parts:
+            parts.write(b" ".join(packed) + b"\n")
+            if parts.tell() > MAX_PAGE_BYTES:
+                raise LimitError(
+                    f"by step {len(self):,} the episode's page is over {MAX_PAGE_BYTES >> 20} MiB, "
+                    "the limit: give fewer steps"
+                )
+        self._part = []

@@ -12,10 +12,12 @@ import threading
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
+from policylens.display import percent
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.render.graph_view import START, GraphView, percent
+from policylens_server.render.graph_view import START, GraphView
 
 INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"
+ON_TINT = "#10151f"  # not INK, which a dark page replaces
 FONT = "Arial"  # Graphviz knows its widths even where no font is installed
 LINE_LENGTH = 32
 PNG_DPI = 144
@@ -32,9 +34,10 @@ def inline_svg(
     """The graph alone, to embed in a page. `prefix` must be a valid id, unique in the page.
 
     Node 3 is the group with id `{prefix}-node-3` and classes `node` and `{prefix}-node`; its
-    outline is the group's `path`. `GraphView(summary).legend()` has the words to go with it.
+    outline is the group's `path`. graph.css sizes it, and colours it for a dark page.
     """
     svg = draw(to_dot(GraphView(summary, size), prefix, False, marks), "svg").decode()
+    svg = re.sub(r'<svg width="(\d+)pt" height="\d+pt"', r'<svg style="--width: \1px"', svg)
     return re.sub(r"<!--.*?-->\n|<title>.*?</title>\n", "", svg[svg.index("<svg") :], flags=re.S)
 
 
@@ -124,6 +127,7 @@ def _box(view: GraphView, node: pb.GraphNode, critical: bool, warnings: Sequence
     for rank, (action, habit) in enumerate(view.habits(node)):
         words = _padded(_wrap(habit, LINE_LENGTH))
         words = f'<font point-size="11">{words}</font>' if rank else f"<b>{words}</b>"
+        words = f'<font color="{ON_TINT}">{words}</font>'
         rows.append(
             f'<td bgcolor="{view.colour(action)}" cellpadding="{2 if rank else 4}">{words}</td>'
         )

@@ -1,9 +1,12 @@
 """A summary as one HTML page that needs no network."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.caps.locate import locate
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import METHODS, SOURCES, GraphView
@@ -12,8 +15,13 @@ from policylens_server.render.pages import render_template
 FEATURES_SHOWN = 40
 
 
-def to_html(summary: pb.Summary, pictures: Mapping[int, bytes]) -> str:
-    """`pictures` are PNGs by trace row, shown with the typical steps of those rows."""
+def to_html(
+    summary: pb.Summary, pictures: Mapping[int, bytes], key: Sequence[tuple[str, str]] = ()
+) -> str:
+    """`pictures` are PNGs by trace row, shown with the typical steps of those rows.
+
+    `key` names the colours that are drawn on them.
+    """
     for row, picture in pictures.items():
         if not picture.startswith(b"\x89PNG\r\n\x1a\n"):
             raise InvalidInputError(f"the picture for row {row} is not a PNG")
@@ -31,5 +39,19 @@ def to_html(summary: pb.Summary, pictures: Mapping[int, bytes]) -> str:
         source=SOURCES.get(summary.fidelity.source, "other steps"),
         by_gap=summary.criticality_measure == pb.CRITICALITY_MEASURE_Q_GAP,
         features=summary.features[:FEATURES_SHOWN],
+        key=key,
         pictures={row: base64.b64encode(png).decode() for row, png in pictures.items()},
+        homes=_homes(summary, list(sizes.values())),
     )
+
+
+def _homes(summary: pb.Summary, sizes: Sequence[pb.GraphSize]) -> dict[int, dict[int, int]]:
+    """By size, and then by the row of a typical step: its node. So a selection outlasts a size."""
+    graphs: list[pb.Summary | pb.GraphSize] = [*sizes, summary]
+    steps = {s.row: s.state for g in graphs for node in g.nodes for s in node.typical_steps[:1]}
+    states = np.reshape(list(steps.values()), (len(steps), len(summary.features)))
+    homes = {}
+    for graph in filter(lambda graph: graph.tree and steps, graphs):
+        sized = pb.Summary(features=summary.features, nodes=graph.nodes, tree=graph.tree)
+        homes[len(graph.nodes)] = dict(zip(steps, locate(sized, states)[0].tolist(), strict=True))
+    return homes

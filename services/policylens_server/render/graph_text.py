@@ -3,9 +3,10 @@
 import re
 import textwrap
 
+from policylens.display import percent
 from policylens.networks import to_networkx
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.render.graph_view import METHODS, START, GraphView, percent, printable
+from policylens_server.render.graph_view import METHODS, START, GraphView, printable
 
 EXITS_TOLD = 3
 

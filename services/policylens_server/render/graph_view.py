@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from policylens.display import percent
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.caps.fidelity import beats_guessing
 
@@ -82,6 +83,15 @@ class GraphView:
     def exits(self, node: pb.GraphNode) -> list[Arrow]:
         return [arrow for arrow in self.arrows if arrow.source == node.id]
 
+    def usual_way(self, node: pb.GraphNode) -> list[Place]:
+        """The commonest exit of each node in turn, until the way ends or comes round again."""
+        way: list[Place] = [node.id]
+        while isinstance(last := way[-1], int) and last not in way[:-1]:
+            if not (exits := self.exits(self.nodes[last])):
+                break
+            way.append(exits[0].target)
+        return way
+
     def stay(self, node: pb.GraphNode) -> float:
         """The mean length of a visit, in steps."""
         return node.step_count / max(1, sum(arrow.count for arrow in self.exits(node)))
@@ -151,13 +161,6 @@ class GraphView:
 
     def label_truth(self) -> float:
         return sum(node.label_truth for node in self.nodes) / len(self.nodes)
-
-
-def percent(share: float) -> str:
-    """Never 0% for what happens, nor 100% for what sometimes does not."""
-    if 0 < share < 0.01:
-        return "<1%"
-    return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
 def printable(text: str) -> str:

@@ -5,23 +5,16 @@ import math
 import textwrap
 from functools import cache, lru_cache
 
-import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from policylens.display import colour_key, marked_patches, name_pair
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.actions import name_pair
 
-SCALE = 3
-PANEL = 340
-# Okabe and Ito's colours, which stay apart under colour blindness, then some of Paul Tol's.
-COLOURS = (
-    *("#56b4e9", "#f0e442", "#cc79a7", "#009e73", "#e69f00", "#0072b2", "#d55e00"),
-    *("#99ddff", "#bbcc33", "#ffaabb", "#44bb99", "#aa4499"),
-)
+HEIGHT, PANEL = 630, 340  # a frame is enlarged by the whole number that comes nearest
 PAPER, INK, QUIET, RULE = "#141922", "#f2f4f8", "#9aa4b5", "#394354"
-DIMMED = [round(0.45 * level) for level in range(256)] * 3
+DIMMED = [round(0.7 * level) for level in range(256)] * 3
 # Pillow would hand each picture's memory back to the system, and fault it in again for the next.
 Image.core.set_blocks_max(8)
 FULL_BAR = 30  # the margin, in logits, that fills a bar
@@ -52,8 +45,9 @@ def draw_overlay(
 ) -> Image.Image:
     """`explanation` needs its action, patches and reasons."""
     screen = draw_screen(model, frame, explanation)
-    picture = Image.new("RGB", (screen.width + PANEL, screen.height), PAPER)
-    picture.paste(screen)
+    width, height = screen.width + PANEL, max(screen.height, HEIGHT)
+    picture = Image.new("RGB", (width + width % 2, height + height % 2), PAPER)  # as H.264 needs
+    picture.paste(screen, (0, (height - screen.height) // 2))
     _draw_panel(picture, screen.width + 20, model, explanation, caption)
     return picture
 
@@ -61,19 +55,19 @@ def draw_overlay(
 def draw_screen(model: Model, frame: Pixels, explanation: Explanation) -> Image.Image:
     """Masked patches are dimmed, and kept ones outlined in their concept's colour."""
     plain = Image.fromarray(frame)
-    lit, patches, side = plain.point(DIMMED), explanation.patches, model.patch_size
-    concepts = np.reshape(patches.attention, (-1, len(model.concepts))).argmax(1)
-    # Only the `paper` architecture has gates between 0 and 1.
-    strong = np.array(patches.gates) >= max(patches.gates, default=0) / 2
-    corners = [(side * (p % model.columns), side * (p // model.columns)) for p in patches.places]
-    shown = [(corners[slot], concepts[slot]) for slot in np.flatnonzero(strong)]
-    for (left, top), _ in shown:
+    lit, side, key = plain.point(DIMMED), model.patch_size, colour_key(model)
+    shown = [
+        (side * (place % model.columns), side * (place // model.columns), key[concept][1])
+        for place, concept in marked_patches(model, explanation)
+    ]
+    for left, top, _ in shown:
         lit.paste(plain.crop((left, top, left + side, top + side)), (left, top))
-    screen = lit.resize((SCALE * lit.width, SCALE * lit.height), Image.Resampling.NEAREST)
-    pen, last = ImageDraw.Draw(screen), SCALE * side - 1
-    for (left, top), concept in shown:
-        box = (SCALE * left, SCALE * top, SCALE * left + last, SCALE * top + last)
-        pen.rectangle(box, outline=COLOURS[concept], width=2)
+    scale = max(1, round(HEIGHT / max(lit.size)))
+    screen = lit.resize((scale * lit.width, scale * lit.height), Image.Resampling.NEAREST)
+    pen, last = ImageDraw.Draw(screen), scale * side - 1
+    for left, top, colour in shown:
+        box = (scale * left, scale * top, scale * left + last, scale * top + last)
+        pen.rectangle(box, outline=colour, width=2)
     return screen
 
 
@@ -93,7 +87,7 @@ def _draw_panel(
     ):
         write(text, left, 60 + 21 * line, 16, INK)
 
-    rows = [*zip(model.concepts, COLOURS, reasons.concept_margins, strict=False)]
+    rows = [(*key, m) for key, m in zip(colour_key(model), reasons.concept_margins, strict=True)]
     bias, *legend = IMPORTED_WORDS if model.HasField("imported") else SCT_WORDS
     rows.append((bias, QUIET, reasons.bias_margin))
     middle, top, pitch = (left + right) // 2, 190, min(56, (picture.height - 260) // len(rows))

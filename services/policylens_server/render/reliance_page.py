@@ -8,8 +8,8 @@ from policylens.v1.reliance_pb2 import ConceptReliance, RelianceReport
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.pages import render_template
 
-# Okabe and Ito's colours that show on white.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+# Okabe and Ito's colours that show on both themes.
+COLOURS = ("#2b83c6", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
 MAX_POINTS = 100_000
 
 

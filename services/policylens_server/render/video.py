@@ -1,6 +1,6 @@
 """An MP4 that browsers play, and can seek in frame by frame."""
 
-import io
+from pathlib import Path
 
 import av
 import numpy as np
@@ -9,10 +9,10 @@ from PIL import Image
 
 
 class Video:
-    def __init__(self, rate: int) -> None:
+    def __init__(self, path: Path, rate: int) -> None:
         self._reformatter = VideoReformatter()
-        self._file = io.BytesIO()
-        self._container = av.open(self._file, "w", "mp4")
+        self._path = path
+        self._container = av.open(str(path), "w", "mp4")
         # Frequent key frames and no B-frames keep seeking quick and exact.
         options = {"preset": "superfast", "crf": "27", "g": "60", "bf": "0", "threads": "1"}
         self._stream = self._container.add_stream("libx264", rate, options, pix_fmt="yuv420p")
@@ -26,7 +26,7 @@ class Video:
         )
         self._container.mux(self._stream.encode(planar))
 
-    def finish(self) -> bytes:
+    def finish(self) -> Path:
         self._container.mux(self._stream.encode())
         self._container.close()
-        return self._file.getvalue()
+        return self._path

@@ -1309,12 +1309,18 @@ class EpisodeStep(_message.Message):
     REWARD_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     RECORDED_ACTION_FIELD_NUMBER: _builtins.int
+    LIVES_FIELD_NUMBER: _builtins.int
+    TERMINATED_FIELD_NUMBER: _builtins.int
     reward: _builtins.float
     """That followed the action."""
     node: _builtins.int
     """The id of the step's node in the summary."""
     recorded_action: _builtins.int
     """What the trace says was done, if that may differ from the explanation's action."""
+    lives: _builtins.int
+    """When the agent saw the frame; 0 in a game without lives."""
+    terminated: _builtins.bool
+    """The action ended the game."""
     @_builtins.property
     def frame(self) -> Global___Frame:
         """A delta's base is the step before, counting from 0."""
@@ -1331,10 +1337,12 @@ class EpisodeStep(_message.Message):
         reward: _builtins.float = ...,
         node: _builtins.int = ...,
         recorded_action: _builtins.int | None = ...,
+        lives: _builtins.int = ...,
+        terminated: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action", "explanation", b"explanation", "frame", b"frame", "recorded_action", b"recorded_action"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action", "explanation", b"explanation", "frame", b"frame", "node", b"node", "recorded_action", b"recorded_action", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action", "explanation", b"explanation", "frame", b"frame", "lives", b"lives", "node", b"node", "recorded_action", b"recorded_action", "reward", b"reward", "terminated", b"terminated"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__recorded_action: _TypeAlias = _typing.Literal["recorded_action"]  # noqa: Y015
     _WhichOneofArgType__recorded_action: _TypeAlias = _typing.Literal["_recorded_action", b"_recorded_action"]  # noqa: Y015
@@ -1425,7 +1433,7 @@ class RenderEpisodeResponse(_message.Message):
         FILE_VIDEO: RenderEpisodeResponse._File.ValueType  # 1
         """MP4."""
         FILE_REPORT: RenderEpisodeResponse._File.ValueType  # 2
-        """HTML that holds the video and the graphs."""
+        """HTML that holds the frames, their votes and the graphs."""
         FILE_GRAPH: RenderEpisodeResponse._File.ValueType  # 3
         """HTML: the summary's own report, with the frames of each node's typical steps."""
 
@@ -1434,7 +1442,7 @@ class RenderEpisodeResponse(_message.Message):
     FILE_VIDEO: RenderEpisodeResponse.File.ValueType  # 1
     """MP4."""
     FILE_REPORT: RenderEpisodeResponse.File.ValueType  # 2
-    """HTML that holds the video and the graphs."""
+    """HTML that holds the frames, their votes and the graphs."""
     FILE_GRAPH: RenderEpisodeResponse.File.ValueType  # 3
     """HTML: the summary's own report, with the frames of each node's typical steps."""
 

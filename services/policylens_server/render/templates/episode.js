@@ -1,44 +1,103 @@
-const data = JSON.parse(document.getElementById("data").textContent);
-const [video, play, slider, count, sentence, place] = ["video", "#play", "#step", "#count", "#sentence", "#node"]
-  .map((selector) => document.querySelector(selector));
-const votes = document.querySelectorAll("#votes b");
+const data = JSON.parse(find("#data").textContent);
+const { screen: game, nodes } = data;
+const [slider, play, parts] = [find("#step"), find("#play"), document.querySelectorAll("template")];
+const boxes = wireNodes(find(".pane"), visit);
+const picture = game && element("canvas", { width: game.width, height: game.height });
+let unpacked = {}; // the part that is in view
+let timer = null;
 
-function show(step) {
-  const [node, said, margins] = data.steps[step];
-  slider.value = step;
-  count.textContent = `step ${step}`;
-  sentence.textContent = data.sentences[said];
-  margins.forEach((margin, index) => {
-    votes[index].textContent = (margin < 0 ? "−" : "+") + Math.abs(margin).toFixed(1);
+async function inflate(text) {
+  const bytes = Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
+  const stream = new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate"));
+  return new Uint8Array(await new Response(stream).arrayBuffer());
+}
+
+// frame_runs.py describes the format.
+async function unpack(part) {
+  const [text, bytes] = await Promise.all([inflate(part.dataset.steps), inflate(part.dataset.frames)]);
+  const count = bytes.length / 4;
+  const numbers = new Uint32Array(count).map((_, i) => (
+    bytes[i] | bytes[count + i] << 8 | bytes[2 * count + i] << 16 | bytes[3 * count + i] << 24
+  ));
+  const steps = JSON.parse(new TextDecoder().decode(text));
+  return { steps, lengths: numbers.subarray(0, count / 2), colours: numbers.subarray(count / 2) };
+}
+
+function paintFrame({ steps, lengths, colours }, last) {
+  const image = new ImageData(game.width, game.height);
+  const pixels = new Uint32Array(image.data.buffer);
+  let run = 0;
+  for (const { runs } of steps.slice(0, last + 1)) {
+    for (let at = 0, end = run + runs; run < end; at += lengths[run++]) {
+      if (colours[run]) pixels.fill(colours[run], at, at + lengths[run]);
+    }
+  }
+  picture.getContext("2d").putImageData(image, 0, 0);
+}
+
+async function show(wanted, note = "") {
+  slider.value = wanted; // which keeps it in range
+  const index = slider.valueAsNumber;
+  const number = Math.floor(index / data.partSteps);
+  if (unpacked.number !== number) unpacked = { number, part: unpack(parts[number]) };
+  const part = await unpacked.part;
+  if (index !== slider.valueAsNumber) return; // a later call has overtaken this one
+
+  const step = part.steps[index % data.partSteps];
+  if (game) {
+    paintFrame(part, index % data.partSteps);
+    drawScreen(find(".screen canvas"), game, picture, find("#marks").checked && step.marks);
+  }
+  const rows = game ? conceptRows(game, step.margins) : step.names.map(([name, value], row) => (
+    { name, value, margin: step.margins[row], size: String(Math.abs(step.margins[row])) }
+  ));
+  drawVotes(find(".votes"), rows, step.sides, data.reach);
+  drawSentence(document, step.action, data.sentences[step.sentence]);
+  const place = (data.firstRow + index).toLocaleString("en");
+  find("#count").textContent = game ? `step ${place} · score ${step.score.toLocaleString("en")}` : `row ${place}`;
+  find("#remarks").textContent = [note, step.remarks].filter(Boolean).join(" ");
+  find("#value").textContent = step.value;
+  find("#reward").textContent = step.reward;
+
+  const node = nodes[index];
+  find("#node").replaceChildren(element("b", {}, `Now in node ${node}: `), data.labels[node] ?? "");
+  find("g[aria-current]")?.removeAttribute("aria-current");
+  boxes[node]?.setAttribute("aria-current", "true");
+  if (boxes[node]) reveal(boxes[node], timer ? "smooth" : "instant");
+}
+
+function setPlaying(playing) {
+  clearInterval(timer);
+  const next = () => show((slider.valueAsNumber + 1) % nodes.length);
+  timer = playing ? setInterval(next, 1000 / data.rate) : null;
+  play.textContent = playing ? "Pause" : "Play";
+}
+
+function seek(step, note) {
+  setPlaying(false);
+  show(step, note);
+}
+
+// Shades the node's visits on the timeline, and goes to the start of the next.
+function visit(node) {
+  const starts = [...nodes.keys()].filter((step) => nodes[step] === node && nodes[step - 1] !== node);
+  const across = (step) => (1000 * step) / Math.max(1, nodes.length - 1);
+  const shades = starts.map((start) => {
+    let end = start;
+    while (nodes[end] === node) end += 1;
+    return `M${across(start)} 0H${across(end)}V60H${across(start)}z`;
   });
-  place.textContent = `In the graph, this is node ${node}: ${data.labels[node]}`;
-  document.querySelector("g[aria-current]")?.removeAttribute("aria-current");
-  document.getElementById(`graph0-node-${node}`)?.setAttribute("aria-current", "true");
+  find("#visits").setAttribute("d", shades.join(""));
+  find("#picked").hidden = false;
+  find("#picked span").textContent = `Node ${node}: ${starts.length || "no"} visit${starts.length === 1 ? "" : "s"}`;
+  if (starts.length) seek(starts.find((step) => step > slider.valueAsNumber) ?? starts[0]);
 }
 
-function seek(step) {
-  video.pause();
-  video.currentTime = (step + 0.5) / data.rate; // mid-frame, clear of rounding at its edges
-  show(step);
-}
-
-function follow() {
-  if (video.paused) return;
-  show(Math.min(data.steps.length - 1, Math.floor(video.currentTime * data.rate)));
-  requestAnimationFrame(follow);
-}
-
-video.addEventListener("play", () => {
-  play.textContent = "Pause";
-  follow();
-});
-video.addEventListener("pause", () => (play.textContent = "Play"));
-for (const element of [play, video]) {
-  element.addEventListener("click", () => (video.paused ? video.play() : seek(Number(slider.value))));
-}
-slider.addEventListener("input", () => seek(Number(slider.value)));
+wireControls((steps) => seek(slider.valueAsNumber + steps), () => setPlaying(!timer));
+slider.addEventListener("input", () => seek(slider.valueAsNumber));
+find(".screen")?.addEventListener("click", () => setPlaying(!timer));
+find("#marks")?.addEventListener("change", () => show(slider.valueAsNumber));
 for (const button of document.querySelectorAll("[data-step]")) {
-  button.addEventListener("click", () => seek(Number(button.dataset.step)));
+  button.addEventListener("click", () => seek(Number(button.dataset.step), button.dataset.note));
 }
-// A game's first frames are often blank, so open on one worth seeing.
-seek(Number(document.querySelector("[data-step]").dataset.step));
+show(data.opening);

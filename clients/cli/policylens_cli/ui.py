@@ -1,0 +1,33 @@
+"""`policylens ui`."""
+
+import signal
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from policylens_cli.connect import Server, connect
+from policylens_cli.failures import CommandError
+from policylens_cli.output import note
+from policylens_cli.play import SAMPLES
+
+app = typer.Typer()
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
+    server: Server = None,
+) -> None:
+    """Serve a console for the browser, on this machine only."""
+    with connect(server, "training", "inference", "summarizer") as client:
+        from policylens_web.listen import PortError, listening
+
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            with suppress(KeyboardInterrupt), listening(client, port, SAMPLES) as (web, address):
+                note("open this address, and press Ctrl-C here to stop:")
+                print(address, flush=True)
+                web.serve_forever()
+        except PortError as error:
+            raise CommandError(f"{error}; choose another with --port") from None

@@ -1,0 +1,1 @@
+"""The console: a local page that talks gRPC, like any other client."""

@@ -1,0 +1,149 @@
+"""Games that are being watched. The emulator runs here, and the agent on the server."""
+
+import io
+import math
+import secrets
+import threading
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import Any
+
+from flask import abort
+from PIL import Image
+
+from policylens import Client, Explanation
+from policylens.atari import Step, play
+from policylens.display import decision_data
+from policylens.frames import MAX_HISTORY
+from policylens.models import pinned
+from policylens.patches import Pixels
+from policylens.v1.inference_pb2 import SeenObject
+from policylens.v1.models_pb2 import Model
+from policylens_web.filters import png_address
+
+MAX_GAMES = 4
+REWIND = 150  # steps that a viewer can go back
+CHOICES = 4  # actions whose chances are shown
+
+
+def as_png(frame: Pixels) -> bytes:
+    png = io.BytesIO()
+    Image.fromarray(frame).save(png, "PNG", compress_level=1)
+    return png.getvalue()
+
+
+class WatchedGame:
+    def __init__(self, client: Client, model: Model, seed: int) -> None:
+        self.client, self.model = client, model
+        self._coming = play(client, model, seed, reasons=True)
+        self._recent: deque[tuple[Step, float]] = deque(maxlen=REWIND + MAX_HISTORY + 1)
+        self._played, self._score, self._lock = 0, 0.0, threading.Lock()
+
+    def step(self, number: int) -> dict[str, Any]:
+        """A recent step, or the next, for watch.js to draw."""
+        step, score = self._until(number)[-1]
+        objects = step.explanation.reasons.objects
+        return self._decision(step.explanation) | {
+            "number": number,
+            "earliest": max(0, self._played + 1 - REWIND),  # one more may be on its way
+            "last": step.terminated or step.truncated,
+            "score": score,
+            "frame": png_address(as_png(step.frame)),
+            "objects": [{"concept": one.concept, "places": list(one.places)} for one in objects],
+        }
+
+    def what_if(self, number: int, chosen: Sequence[int]) -> dict[str, Any]:
+        """The decision on a step without some of its objects."""
+        steps = [step for step, _ in self._until(number)]
+        objects = steps[-1].explanation.reasons.objects
+        if not chosen or not set(chosen) <= set(range(len(objects))):
+            abort(400, "choose some of the step's objects to hide")
+        staying = {one.concept for index, one in enumerate(objects) if index not in chosen}
+        hidden = [objects[index] for index in chosen]
+        # The server follows a whole concept through the frames. A lone object is followed here.
+        concepts = {one.concept for one in hidden} - staying
+        trails = {p for one in hidden if one.concept in staying for p in self._trail(one, steps)}
+        actual, imagined = self.client.what_if(
+            pinned(self.model),
+            [step.frame for step in steps],
+            hide=[*concepts, *map(self._region, trails)],
+            reasons=True,
+        )
+        return self._decision(imagined) | {
+            "hidden": sorted(trails.union(*(one.places for one in hidden))),
+            "before": self._label(actual.action),
+            "after": self._label(imagined.action),
+        }
+
+    def close(self) -> None:
+        with self._lock:
+            self._coming.close()  # type: ignore[attr-defined]
+
+    def _until(self, number: int) -> list[tuple[Step, float]]:
+        """The kept steps up to that one, each with the score before it."""
+        with self._lock:
+            if number == self._played and (step := next(self._coming, None)):
+                self._recent.append((step, self._score))
+                self._played, self._score = number + 1, self._score + step.reward
+            if not max(0, self._played - REWIND) <= number < self._played:
+                abort(404, f"the game has no step {number:,} now: start a new game")
+            return list(self._recent)[: number + 1 - self._played or None]
+
+    def _trail(self, seen: SeenObject, steps: Sequence[Step]) -> set[int]:
+        """The object's patches in each frame that the model reads."""
+        places = set(seen.places)
+        for step in reversed(steps[-self.model.history : -1]):
+            was = seen.x - seen.vx, seen.y - seen.vy
+            alike = [one for one in step.explanation.reasons.objects if one.concept == seen.concept]
+            gaps = [math.dist(was, (one.x, one.y)) for one in alike]
+            if not gaps or min(gaps) > 2 * self.model.patch_size:
+                break
+            seen = alike[gaps.index(min(gaps))]
+            places.update(seen.places)
+        return places
+
+    def _region(self, place: int) -> tuple[int, int, int, int]:
+        model, side = self.model, self.model.patch_size
+        top, left = (side * index for index in divmod(place, model.columns))
+        return left, top, min(side, model.frame_width - left), min(side, model.frame_height - top)
+
+    def _label(self, action: int) -> str:
+        return (self.model.action_labels or self.model.actions)[action]
+
+    def _decision(self, explanation: Explanation) -> dict[str, Any]:
+        chances: Counter[str] = Counter()
+        for action, chance in enumerate(explanation.probabilities.tolist()):
+            chances[self._label(action)] += chance
+        return decision_data(self.model, explanation.message) | {
+            "sentence": explanation.sentence,
+            "warnings": explanation.warnings,
+            "chances": chances.most_common(CHOICES),
+        }
+
+
+class Games:
+    """Each holds an emulator and a stream, so a new one ends the oldest."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._lock = client, threading.Lock()
+        self._games: dict[str, WatchedGame] = {}
+
+    def start(self, model: Model, seed: int) -> str:
+        key = secrets.token_hex(8)
+        with self._lock:
+            self._games[key] = WatchedGame(self._client, model, seed)
+            oldest = list(self._games)[:-MAX_GAMES]
+        for old in oldest:
+            self.end(old)
+        return key
+
+    def get(self, key: str) -> WatchedGame:
+        return self._games.get(key) or abort(404, "this game has been closed: start a new game")
+
+    def end(self, key: str) -> None:
+        if game := self._games.pop(key, None):
+            game.close()
+
+    def close(self) -> None:
+        for key in list(self._games):
+            self.end(key)
