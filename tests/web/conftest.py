@@ -6,6 +6,8 @@ import pytest
 from browsers import SIZES, launched
 
 from policylens_cli.play import SAMPLES
+from policylens_server.serve import private_server
+from policylens_server.settings import Settings
 from policylens_web.listen import listening
 
 
@@ -28,6 +30,13 @@ def browser(request, launch):
     yield browser
     browser.open("about:blank")
     assert not browser.trouble
+
+
+@pytest.fixture(scope="module")
+def address(store):
+    """Of a server that saves checkpoints often, so that a job soon has one to resume from."""
+    with private_server(Settings(store=str(store), checkpoint_seconds=0.1)) as address:
+        yield address
 
 
 @pytest.fixture(scope="module")

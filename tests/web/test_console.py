@@ -1,12 +1,17 @@
 """The console, in Chromium and Firefox, on a laptop and on a phone."""
 
+from pathlib import Path
+
 import pytest
 from harness import eventually
 from selenium.webdriver import Keys
+from selenium.webdriver.support.select import Select
 
+from policylens.v1.training_pb2 import TrainingPlan
 from policylens_cli.play import SAMPLES
 
 pytestmark = pytest.mark.ci
+ORCHARD = Path(__file__).parents[2] / "examples/orchard.py"
 DROP = """const files = new DataTransfer();
 for (const [name, text] of arguments[0]) files.items.add(new File([text], name));
 const event = Object.assign(new Event("drop", { bubbles: true }), { dataTransfer: files });
@@ -108,3 +113,43 @@ def test_an_object_is_hidden_with_a_click(page):
     page.press(Keys.LEFT)
     page.find("#count", f"step {step - 1} ")
     assert not page.all("#answer")
+
+
+def test_found_concepts_are_edited_and_trained_on_in_a_job_that_stops_and_resumes(
+    page, store, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("POLICYLENS_ENV_PACKAGES", str(ORCHARD))
+    page.click("nav a", "Train")
+    page.fill("[name=game]", "Orchid-v0")
+    page.click("button", "Look over")
+    assert "such as Orchard-v0" in page.text(".field:has([name=game]) + .error")
+    (tmp_path / "a.yaml").write_text("environment: {id: Orchard-v0}\nguidance: {warm_up: 5}")
+    page.fill("[name=config_file]", tmp_path / "a.yaml")
+    page.click("button", "Look over")
+
+    page.fill("[name=rename][value='yellow player']", "<b>Basket")
+    Select(page.find("[aria-label$='with grey mover']")).select_by_visible_text("Drop")
+    page.check_layout()
+    page.click("button", "Apply changes")
+    page.find(".warning", "no concept covers a grey mover")
+    merged = Select(page.find("[aria-label$='with red mover']"))
+    merged.select_by_visible_text("Merge into <b>Basket")
+    page.click("button", "Start training")
+
+    page.find(".figures", "policy loss")
+    first = page.text("progress + p")
+    eventually(lambda: page.text("progress + p") != first)
+    page.check_layout()
+    page.click("button", "Cancel")
+    page.find(".badge", "cancelled")
+    job = page.driver.current_url
+    page.click("button", "Resume")
+    eventually(lambda: page.driver.current_url != job)
+    page.find(".curves", "Entropy")
+    page.click("nav a", "Jobs")
+    page.find(".jobs progress")
+    page.check_layout()
+    page.click(".jobs button", "Cancel")
+    eventually(lambda: not page.all(".badge.running"))
+    (request,) = store.glob(f"jobs/{job.rpartition('/')[2]}/*/request")
+    assert TrainingPlan.FromString(request.read_bytes()).model.concepts == ["<b>Basket"]

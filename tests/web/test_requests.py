@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import policylens
-from policylens.atari import play
+from policylens.environments import play
 from policylens_cli.play import SAMPLES
 from policylens_web.app import create_app
 from policylens_web.game import MAX_GAMES, WatchedGame

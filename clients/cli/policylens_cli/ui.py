@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from policylens_cli.connect import Server, connect
+from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import note
 from policylens_cli.play import SAMPLES
@@ -17,6 +17,7 @@ app = typer.Typer()
 @app.command()
 def ui(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8050,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
     """Serve a console for the browser, on this machine only."""

@@ -1,6 +1,5 @@
 """Reads forms. Nothing that a user types is ever taken for a path on this machine."""
 
-import codecs
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,9 +53,8 @@ def text_file(field: str) -> str:
     content = given.read(MAX_TEXT_BYTES + 1) if (given := request.files.get(field)) else b""
     if len(content) > MAX_TEXT_BYTES:
         raise FieldError(field, "the file is over 1 MiB, the limit")
-    utf_16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if utf_16 else "utf-8-sig")
+        return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise FieldError(field, "the file is not UTF-8 text: save it as UTF-8") from None
 

@@ -12,8 +12,8 @@ from flask import abort
 from PIL import Image
 
 from policylens import Client, Explanation
-from policylens.atari import Step, play
 from policylens.display import decision_data
+from policylens.environments import Step, play
 from policylens.frames import MAX_HISTORY
 from policylens.models import pinned
 from policylens.patches import Pixels

@@ -8,8 +8,8 @@ from pathlib import Path
 from flask import Blueprint, Response, render_template
 
 from policylens import PolicyLensError
-from policylens.atari import make_environment
 from policylens.display import colour_key
+from policylens.environments import make_environment
 from policylens.models import pinned
 from policylens.v1.models_pb2 import Environment
 from policylens.v1.summarizer_pb2 import Trace
