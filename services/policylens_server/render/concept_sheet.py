@@ -7,11 +7,12 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
+from policylens.display import COLOURS
 from policylens.environments import most_varied
 from policylens.patches import Pixels
 from policylens.v1.training_pb2 import ConceptReport
 from policylens_server.concepts.checks import Marks
-from policylens_server.render.overlay import COLOURS, DIMMED, INK, PAPER, QUIET, RULE, as_png, font
+from policylens_server.render.overlay import DIMMED, INK, PAPER, QUIET, RULE, as_png, font
 
 SPRITES, FRAMES = 8, 4
 FRAME_WIDTH, TILE, NAMES, GAP = 320, 72, 300, 12

@@ -58,7 +58,7 @@ def _edits() -> Iterator[ConceptEdit]:
     columns = (form.getlist(name) for name in ("concept", "fate", "rename"))
     rows = list(zip(*columns, strict=False))
     if form.get("anchor") != form.get("old_anchor"):
-        yield ConceptEdit(concept=form.get("anchor"), make_anchor=True)
+        yield ConceptEdit(concept=form.get("anchor", ""), make_anchor=True)
     for concept, fate, _ in rows:
         if fate.startswith("merge "):
             yield ConceptEdit(concept=concept, merge_into=fate.removeprefix("merge "))
