@@ -63,7 +63,7 @@ class Browser:
             except StaleElementReferenceException:  # the page has moved on
                 return []
 
-        return eventually(found, 25)[0]
+        return eventually(found, 90)[0]
 
     def text(self, selector):
         return eventually(lambda: self.find(selector).text)

@@ -62,6 +62,9 @@ class Grid:
         unit = math.gcd(3 * self.side, word)  # so that no unit straddles two patches
         now, then = now.view(f"u{word}"), then.view(f"u{word}")
         (words,) = (now != then).nonzero()
+        if len(words) > len(now) // 25:  # where scenery scrolls, comparing every byte is quicker
+            differing = (frames != before).reshape(len(frames), self.rows, self.side, -1).any(2)
+            return np.asarray(differing.reshape(len(frames), self.size, -1).any(2))
         (units,) = (now[words].view(f"u{unit}") != then[words].view(f"u{unit}")).nonzero()
         shift = (word // unit).bit_length() - 1
         units = (words[units >> shift] << shift) + (units & (1 << shift) - 1)

@@ -16,7 +16,7 @@ function showError(form, button, { message, field }) {
   const input = field && form.elements.namedItem(field);
   const note = element("p", { className: "error of-form", role: "alert" }, message);
   const cause = input || button || form.lastElementChild;
-  (cause.closest(".ask, .field, label, .inline, .row") ?? cause).after(note);
+  (cause.closest(".ask") ?? cause.closest(".field, label, .inline, .row") ?? cause).after(note);
   input?.setAttribute("aria-invalid", "true");
   input?.focus();
   note.scrollIntoView({ block: "nearest" });
