@@ -105,7 +105,7 @@ def _draw_panel(
         top += pitch
     write(legend[0], left, picture.height - 68, 14, QUIET)
     write(legend[1], left, picture.height - 50, 14, QUIET)
-    write(caption, left, picture.height - 27, 14, INK)
+    pen.text((left, picture.height - 27), caption, INK, font(14))  # it never repeats
 
 
 @lru_cache(maxsize=4096)
