@@ -15,6 +15,9 @@ from policylens_server.envs.registry import describe
 
 STEPS, SAMPLES = 12_000, 900  # of random play. A game's later colours take this long to show.
 OTHER_STEPS = 4_000  # outside ALE, where a step may cost ten times as much
+# Outside ALE, it learns more from each step. Mistakes there often cost points, and without the
+# higher entropy an agent learns to do nothing before it finds a reward.
+OTHER_PPO = {"environments": 16, "epochs": 4, "entropy": 0.1}
 NUDGE = 2  # the logit that favours an action, where chance alone earns nothing
 
 Report = Callable[[float, str], None]  # the share that is done, and the stage
@@ -48,8 +51,9 @@ def complete(
             found["network"]["initial_bias"] = {spec.actions[action]: NUDGE}
         elif not play.rewards.any():
             warnings.append("random play earned no reward, so training may find none either")
-    if not atari and play.rewards.any():  # only in ALE is it usual to keep the sign alone
-        found["ppo"] = found["ppo"] | {"reward_unit": _rounded(abs(play.rewards).max())}
+    if not atari:  # only in ALE is it usual to keep a reward's sign alone
+        unit = _rounded(abs(play.rewards).max() or 1)
+        found["ppo"] = found["ppo"] | OTHER_PPO | {"reward_unit": unit}
 
     for name, setting in draft.items():
         found[name] = found.get(name, {}) | setting if isinstance(setting, dict) else setting
