@@ -1,11 +1,11 @@
 """Chromium and Firefox, driven by Selenium. Firefox is set to the dark theme."""
 
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from harness import eventually
 from selenium import webdriver
-from selenium.common.exceptions import StaleElementReferenceException
+from selenium.common.exceptions import WebDriverException
 
 # Firefox takes the parts of a hidden SVG for visible, but gives them no size.
 VISIBLE = "e => e.checkVisibility() && e.getBoundingClientRect().width > 0"
@@ -54,24 +54,34 @@ class Browser:
 
     def all(self, selector):
         every = "[...document.querySelectorAll(arguments[0])]"
-        return self.run(f"return {every}.filter({VISIBLE})", selector)
+        return self.run(f"return {every}.filter({VISIBLE})", selector) or []
+
+    def _with(self, selector, saying, act):
+        """What `act` gives for the first match. It tries again if the page moves on meanwhile."""
+
+        def attempt():
+            with suppress(WebDriverException):
+                found = (e for e in self.all(selector) if not saying or saying in e.text)
+                return next((act(element) for element in found), None)
+
+        return eventually(attempt, 90)
 
     def find(self, selector, saying=""):
-        def found():
-            try:
-                return [e for e in self.all(selector) if not saying or saying in e.text]
-            except StaleElementReferenceException:  # the page has moved on
-                return []
-
-        return eventually(found, 90)[0]
+        return self._with(selector, saying, lambda element: element)
 
     def text(self, selector):
-        return eventually(lambda: self.find(selector).text)
+        return self._with(selector, "", lambda element: element.text)
 
     def click(self, selector, saying=""):
-        element = self.find(selector, saying)
-        self.run("arguments[0].scrollIntoView({block: 'nearest', inline: 'nearest'})", element)
-        element.click()
+        def press(element):
+            self.run("arguments[0].scrollIntoView({block: 'nearest', inline: 'nearest'})", element)
+            if element.tag_name == "g":  # Firefox's driver takes an SVG group for out of view
+                webdriver.ActionChains(self.driver).click(element).perform()
+            else:
+                element.click()
+            return True
+
+        self._with(selector, saying, press)
 
     def fill(self, selector, text):
         field = self.find(selector)

@@ -56,7 +56,11 @@ def go_to(browser, step):
 
 def test_an_episode_shows_each_exact_frame_with_its_votes_and_node(browser, pong):
     browser.open(pong.report)
-    read = 'return window.eval("picture").getContext("2d").getImageData(0,0,160,210).data.join()'
+    browser.click("#marks")
+    read = """const copy = new OffscreenCanvas(160, 210).getContext("2d");
+        copy.imageSmoothingEnabled = false;
+        copy.drawImage(document.querySelector(".screen canvas"), 0, 0, 160, 210);
+        return copy.getImageData(0, 0, 160, 210).data.join()"""
     for step, frame in pong.frames.items():
         go_to(browser, step)
         shown = np.array(browser.run(read).split(","), np.uint8).reshape(210, 160, 4)
