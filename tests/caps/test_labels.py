@@ -180,3 +180,12 @@ def test_features_that_read_alike_still_give_distinct_labels():
     tree = Fork(Below(0, 0.5), Fork(Below(1, 0.5)), Fork(Below(1, 0.5)))
     found = Labeller([Feature("a_b"), Feature("a b")], states, ()).labels(tree)
     assert len({frozenset(label.texts) for label in found}) == 4
+
+
+def test_a_gauge_is_never_named_by_its_place():
+    depth, level = np.random.default_rng(0).uniform(0, 1, (2, 600))
+    still = dict.fromkeys(["oxygen_dx", "oxygen_vx", "oxygen_vy", "oxygen_approach"], 0 * depth)
+    columns = still | {"oxygen_count": 1 + 0 * depth, "oxygen_dy": 100 * depth}
+    trace = make_trace(columns | {"oxygen_level": level}, (depth > 0.7) | (level < 0.5))
+    rules = " ".join(node.rule for node in summarize(trace, SummaryOptions()).nodes)
+    assert "oxygen_level" in rules and "oxygen_dy" not in rules

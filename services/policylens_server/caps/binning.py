@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.caps.expressions import Condition, Mask, States
-from policylens_server.caps.scenes import scene_measures
+from policylens_server.caps.scenes import gauge_places, scene_measures
 from policylens_server.caps.tree import Among, Below, Fork, Holds, Question, Rows, Tree
 from policylens_server.traces.trace import Feature
 
@@ -100,6 +100,7 @@ def bin_steps(
 ) -> BinnedSteps:
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
     measures = scene_measures(features)
+    misleading = gauge_places(features) | ({LIVES} if len(features) > 1 else set())
     spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
     columns: list[tuple[dict[Question, float], Bins]] = []
 
@@ -123,7 +124,7 @@ def bin_steps(
                 price = surcharge + PRICE_PER_DIGIT * len(runs(feature, categories))
                 add_yes_or_no(Among(index, categories), price)
             continue
-        spoken_only = predicates_only or (feature.name == LIVES and len(features) > 1)
+        spoken_only = predicates_only or feature.name in misleading
         free = () if spoken_only else round_cuts(values)
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         if measure := measures.get(index):  # these read well without a spec

@@ -100,3 +100,13 @@ def scene_measures(features: Sequence[Feature]) -> dict[int, SceneMeasure]:
             motion = names[f"{stem}_vx"], names[f"{stem}_vy"]
             measures[index] = SceneMeasure(stem.replace("_", " "), kind, origin, motion)
     return measures
+
+
+def gauge_places(features: Sequence[Feature]) -> set[str]:
+    """The offsets and motions of gauges. A gauge stays put, so they only tell of the anchor."""
+    gauges = [f.name.removesuffix("_level") for f in features if f.name.endswith("_level")]
+    return {
+        features[index].name
+        for index, measure in scene_measures(features).items()
+        if measure.kind != "count" and measure.concept.replace(" ", "_") in gauges
+    }
