@@ -187,5 +187,5 @@ def test_a_gauge_is_never_named_by_its_place():
     still = dict.fromkeys(["oxygen_dx", "oxygen_vx", "oxygen_vy", "oxygen_approach"], 0 * depth)
     columns = still | {"oxygen_count": 1 + 0 * depth, "oxygen_dy": 100 * depth}
     trace = make_trace(columns | {"oxygen_level": level}, (depth > 0.7) | (level < 0.5))
-    rules = " ".join(node.rule for node in summarize(trace, SummaryOptions()).nodes)
+    rules = " ".join(node.rule for node in summarize(trace).nodes)
     assert "oxygen_level" in rules and "oxygen_dy" not in rules

@@ -37,7 +37,7 @@ def test_bad_input_is_one_line_that_names_the_cause(command, frames, tmp_path):
     )
     assert "lost.png: No such file" in command.fails("explain", "pong", "lost.png")
     assert "no model 'pung'" in command.fails("evaluate", "pung")
-    assert "no built-in game 'chess'" in command.fails("train", "chess")
+    assert "unknown environment 'chess'" in command.fails("train", "chess")
     gone = f"unix:{tmp_path}/gone"
     assert "cannot reach" in command.fails("models", "list", "--server", gone)
 

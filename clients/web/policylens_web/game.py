@@ -121,7 +121,7 @@ class WatchedGame:
         }
 
 
-class Games:
+class WatchedGames:
     """Each holds an emulator and a stream, so a new one ends the oldest."""
 
     def __init__(self, client: Client) -> None:

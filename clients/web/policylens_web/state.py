@@ -7,13 +7,13 @@ from flask import current_app
 from werkzeug.local import LocalProxy
 
 from policylens import Client
-from policylens_web.game import Games
+from policylens_web.game import WatchedGames
 from policylens_web.work import Works
 
 
 class Console:
     def __init__(self, client: Client, samples: Path) -> None:
-        self.client, self.games, self.works = client, Games(client), Works()
+        self.client, self.games, self.works = client, WatchedGames(client), Works()
         self.samples = {path.stem: path for path in sorted(samples.glob("*.csv"))}
         self.predicates: dict[str, str] = {}  # as last used, by the name of a trace or a report
 

@@ -11,7 +11,7 @@ from scipy.sparse.csgraph import connected_components
 from policylens.patches import Indices
 from policylens_server.concepts.blobs import Blobs, unpack
 from policylens_server.concepts.footage import spread
-from policylens_server.concepts.parts import Motion, Part, distinct, find_parts
+from policylens_server.concepts.parts import Motion, MovingPart, distinct, find_parts
 
 MAX_PARTS = 150
 ALWAYS = 0.7  # of the time, that a piece touches the rest of its sprite
@@ -23,11 +23,11 @@ OBEYS = 0.04  # of the variance of an anchor's steps, that the actions explain
 
 @dataclass(frozen=True, eq=False)
 class Mover:
-    parts: list[Part]  # the largest first
+    parts: list[MovingPart]  # the largest first
     is_anchor: bool = False
 
     @property
-    def main(self) -> Part:
+    def main(self) -> MovingPart:
         return self.parts[0]
 
     @cached_property
@@ -79,7 +79,7 @@ class Mover:
 class Contacts:
     """Which parts each blob touches, in some of the frames."""
 
-    def __init__(self, motion: Motion, parts: Sequence[Part]) -> None:
+    def __init__(self, motion: Motion, parts: Sequence[MovingPart]) -> None:
         self.numbers = {part: number for number, part in enumerate(parts)}
         part_of, owners, rows = np.full(len(motion.blobs), -1), [], []
         for part, number in self.numbers.items():
@@ -159,7 +159,7 @@ def _take_anchor(movers: list[Mover], contacts: Contacts) -> tuple[list[Mover], 
     return [anchor], [one for one in movers if one not in own and contacts.share(core, one) < 0.9]
 
 
-def _obedience(part: Part) -> float:
+def _obedience(part: MovingPart) -> float:
     """How much of its motion the actions explain, beyond what they would by chance."""
     motion = part.motion
     members = part.members[motion.followed[part.members]]

@@ -90,7 +90,7 @@ class Motion:
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class MovingPart:
     motion: Motion
     members: Indices  # among the motion's blobs
 
@@ -117,7 +117,7 @@ class Part:
         return self.motion.shift[self.members[self.motion.moved[self.members]]]
 
 
-def find_parts(motion: Motion) -> list[Part]:
+def find_parts(motion: Motion) -> list[MovingPart]:
     """The largest first."""
     blobs, free = motion.blobs, ~motion.large & ~motion.fixed
     colours, moves = np.unique(
@@ -129,7 +129,7 @@ def find_parts(motion: Motion) -> list[Part]:
         for band in _bands(motion, own, 1):
             for area in _bands(motion, band, 0):
                 sizes = _sizes(blobs, _without_lines(blobs, area))
-                parts += [Part(motion, one) for one in sizes if _moves(motion, one)]
+                parts += [MovingPart(motion, one) for one in sizes if _moves(motion, one)]
     return sorted(parts, key=lambda part: -part.area)
 
 
