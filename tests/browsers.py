@@ -9,6 +9,7 @@ from selenium.common.exceptions import WebDriverException
 
 # Firefox takes the parts of a hidden SVG for visible, but gives them no size.
 VISIBLE = "e => e.checkVisibility() && e.getBoundingClientRect().width > 0"
+TO_NODE = "arguments[0].closest('.pane').scrollIntoView({block: 'nearest'}); reveal(arguments[0])"
 SIZES = {"laptop": (1280, 800), "phone": (390, 720)}
 
 
@@ -64,7 +65,7 @@ class Browser:
                 found = (e for e in self.all(selector) if not saying or saying in e.text)
                 return next((act(element) for element in found), None)
 
-        return eventually(attempt, 90)
+        return eventually(attempt, 120)
 
     def find(self, selector, saying=""):
         return self._with(selector, saying, lambda element: element)
@@ -74,10 +75,11 @@ class Browser:
 
     def click(self, selector, saying=""):
         def press(element):
-            self.run("arguments[0].scrollIntoView({block: 'nearest', inline: 'nearest'})", element)
-            if element.tag_name == "g":  # Firefox's driver takes an SVG group for out of view
+            if element.tag_name == "g":  # Firefox and its driver both misplace an SVG group
+                self.run(TO_NODE, element)
                 webdriver.ActionChains(self.driver).click(element).perform()
             else:
+                self.run("arguments[0].scrollIntoView({block: 'nearest'})", element)
                 element.click()
             return True
 

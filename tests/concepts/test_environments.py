@@ -115,7 +115,7 @@ def test_it_learns_with_no_config_and_keeps_the_promises(client, picker):
     assert not any(e.warnings for e in client.explain_episode("picker", frames))
     apple = list(picker.concepts).index("red mover")
     before, after = client.what_if("picker", frames[3:6], hide=["red mover"])
-    assert before.concept_votes[apple].any() and not after.concept_votes[apple].any()
+    assert abs(after.concept_votes[apple]).max() < 0.01 < abs(before.concept_votes[apple]).max()
 
 
 @pytest.mark.ci

@@ -7,6 +7,8 @@ function wireNodes(pane, pick) {
     box.setAttribute("role", "button");
     box.setAttribute("tabindex", "0");
     box.addEventListener("click", () => pick(node));
+    // Firefox scrolls to the wrong place for a part of an SVG.
+    box.addEventListener("focus", () => box.matches(":focus-visible") && requestAnimationFrame(() => reveal(box)));
     box.addEventListener("keydown", (event) => {
       if (event.key !== "Enter" && event.key !== " ") return;
       event.preventDefault();
