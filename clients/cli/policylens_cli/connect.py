@@ -20,11 +20,12 @@ Server = Annotated[
 ]
 
 
-def _allow(packages: list[str] | None) -> None:
+def _allow(packages: list[str] | None) -> list[str]:
     if packages:
         from policylens.env_packages import allow_packages
 
         allow_packages(",".join(packages))
+    return packages or []
 
 
 # The option does its work as it is read, so a command only needs to list it.
