@@ -57,7 +57,7 @@ def keep(
     coverage = token.extent.clamp(min=0.1) ** 2 * gate
     mass = concept * coverage[..., None]
     # A patch attends to its neighbours of the same concept: they are one object.
-    weight = (concept @ mass.mT) * torch.sigmoid(radius - _distances(spot, spot))
+    weight = (concept @ mass.mT).mul_((radius - _distances(spot, spot)).sigmoid_())
     area = weight.sum(-1).clamp(min=1e-6)
 
     anchor_mass = mass[..., anchor, None] if anchor is not None else mass[..., :1] * 0
@@ -79,10 +79,11 @@ def keep(
 
 def motion(now: Kept, before: Kept, reach: float) -> Tensor:
     """[n, K, 2]: the step from the nearest object of the same concept; 0 if none is in reach."""
-    nearness = torch.exp(reach - _distances(now.centre, before.centre).clamp(max=2 * reach))
-    weight = (now.concept @ before.concept.mT) * nearness
-    weight = weight / (weight.sum(-1, keepdim=True) + 1)  # the 1 stands for "no such object"
-    return weight.sum(-1, keepdim=True) * now.centre - weight @ before.centre
+    nearness = (reach - _distances(now.centre, before.centre)).clamp_(min=-reach).exp_()
+    weight = (now.concept @ before.concept.mT).mul_(nearness)
+    total = weight.sum(-1, keepdim=True)
+    # The 1 stands for "no such object".
+    return (total * now.centre - weight @ before.centre) / (total + 1)
 
 
 def describe(
