@@ -7,14 +7,14 @@ concepts:
   - name: Opponent
     rules: [{colours: [[213, 130, 74]], rows: [34, 193]}]
 anchor: Player
-steps: 3000000
+steps: 4997120 # the last whole update under 5M
 network: {revision: 2, history: 3, keep: 12, object_radius: 18, reach: 40, policy_width: 96}
-guidance: {batches: 1}
+guidance: {batches: 2}
 ppo:
-  environments: 64
+  environments: 128
   horizon: 32
   minibatches: 4
-  learning_rate: 0.0015
+  learning_rate: 0.002
   final_discount: 0.997 # a slow point is as good as a quick one
   gae_lambda: 0.9
   reward_ends_round: true
