@@ -39,7 +39,7 @@ def test_the_horizon_grows_by_equal_factors():
 def test_ppo_clips_a_gain_but_not_a_loss():
     logits = torch.tensor([[0.75, 0.25]] * 2).log()  # the action had 0.5, so the ratio is 1.5
     old = torch.full((2,), math.log(0.5))
-    batch = ppo.Batch(None, torch.tensor([0, 0]), old, torch.tensor([1.0, -1]), torch.ones(2))
+    batch = ppo.Batch(None, None, torch.tensor([0, 0]), old, torch.tensor([1.0, -1]), torch.ones(2))
     losses = ppo.losses(logits, torch.tensor([1.0, 3]), batch, clip=0.2)
     assert float(losses.policy_loss) == approx(-(1.2 - 1.5) / 2)
     assert float(losses.value_loss) == approx(2)
@@ -51,7 +51,13 @@ def test_ppo_clips_a_gain_but_not_a_loss():
 
 def test_explained_variance_is_the_share_of_the_returns_variance_that_values_take_away():
     returns, values = torch.tensor([0.0, 4]), torch.tensor([1.0, 3])
-    assert ppo.explained_variance(ppo.Batch(None, None, None, returns - values, returns)) == 0.75
+    assert ppo.explained_variance(ppo.Batch(*[None] * 4, returns - values, returns)) == 0.75
+
+
+def test_only_a_game_with_less_to_lose_than_most_falls_short():
+    # The mean is 4 and the standard deviation 2.
+    assert ppo.shortfall(torch.tensor([0.0, 5, 5, 5, 5])).tolist() == approx([2, 0, 0, 0, 0])
+    assert ppo.shortfall(torch.tensor([3.0])).tolist() == [0]
 
 
 def test_a_patch_is_labelled_by_its_first_concept():

@@ -74,6 +74,29 @@ def test_a_time_limit_is_bootstrapped_from_the_last_frame_and_not_the_next_games
     assert returns[0].std() > 1e-3
 
 
+def test_a_nudge_favours_one_action_of_a_game_for_a_whole_rollout(expert):
+    run = toy_run()
+    run.restore(expert.weights())
+    assert not run.collector.collect(discount=0.5)[0].nudges.any()
+    batch, _ = run.collector.collect(discount=0.5, nudge=20)
+    by_game = batch.nudges.unflatten(0, (run.config.ppo.horizon, -1))
+    assert by_game.any(0).sum(-1).max() == 1
+    strength, favoured = batch.nudges.max(-1)
+    assert set((batch.actions == favoured)[strength > 30].tolist()) == {True}
+
+
+def test_nudged_play_is_on_policy(expert):
+    # With no learning, PPO's ratio is 1 only if it allows for the nudges.
+    entropies = []
+    for nudge in (0, 20):
+        run = toy_run(ppo={"nudge": nudge, "learning_rate": 1e-12})
+        run.restore(expert.weights())
+        metrics = run.update()
+        assert metrics["approx_kl"] < 1e-3
+        entropies.append(metrics["entropy"])
+    assert entropies[0] != approx(entropies[1], rel=0.05)
+
+
 def test_two_processes_average_their_gradients_and_end_with_equal_weights(tmp_path):
     command = [sys.executable, "-c", ONE_OF_TWO, tmp_path]
     pair = [subprocess.Popen([*command, rank], cwd=Path(__file__).parents[1]) for rank in "01"]

@@ -154,8 +154,9 @@ class Ppo(Section):
     horizon: int = Field(default=64, ge=2, le=512)
     minibatches: int = Field(default=8, ge=1, le=256)
     epochs: int = Field(default=4, ge=1, le=32)
-    learning_rate: Rate = 2e-3  # falls to zero over the run, as does `entropy`
+    learning_rate: Rate = 2e-3  # falls to zero over the run, as do `entropy` and `nudge`
     entropy: Share = 0.01
+    nudge: float = Field(default=0, ge=0, le=20)  # the mean rise in a favoured action's logit
     vote_cost: Share = 0.001  # for each unit of a concept's vote, so that none votes for another
     clip: Share = 0.2
     discount: Share = 0.99

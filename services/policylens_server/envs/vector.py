@@ -41,6 +41,8 @@ class VectorEnv:
         self, envs: AnyVectorEnv, grid: Grid, seed: int, on_step: OnStep | None = None
     ) -> None:
         self.grid, self._envs, self._on_step = grid, envs, on_step
+        assert isinstance(envs.single_action_space, gymnasium.spaces.Discrete)
+        self.action_count = int(envs.single_action_space.n)
         frames, info = envs.reset(seed=seed)
         self.frames = self._padded(frames)
         self._lives = self._lives_in(info)
@@ -68,9 +70,7 @@ class VectorEnv:
         return transition
 
     def random_actions(self, rng: np.random.Generator) -> NDArray[np.int64]:
-        space = self._envs.single_action_space
-        assert isinstance(space, gymnasium.spaces.Discrete)
-        return rng.integers(space.n, size=self._envs.num_envs)
+        return rng.integers(self.action_count, size=self._envs.num_envs)
 
     def _padded(self, frames: Pixels) -> Pixels:
         # ALE's have one more axis, for a stack of one frame.

@@ -13,6 +13,7 @@ from policylens_server.sct.networks.agent import Agent, Guide
 
 class Batch(NamedTuple):
     observations: Tensor
+    nudges: Tensor  # what was added to the logits, to explore
     actions: Tensor
     log_probabilities: Tensor  # of the actions, when they were taken
     advantages: Tensor
@@ -40,6 +41,16 @@ def discount(config: Ppo, remaining: float) -> float:
         return config.discount
     first, last = 1 - config.discount, 1 - config.final_discount
     return float(1 - first**remaining * last ** (1 - remaining))
+
+
+def shortfall(values: Tensor) -> Tensor:
+    """The standard deviations by which each game's value is under the mean, or 0.
+
+    Games are nudged by this, since one with little to lose explores for free. Where all are
+    nudged alike, the policy learns to resist.
+    """
+    std, mean = torch.std_mean(values, correction=0)
+    return (mean - values).relu() / (std + 1e-8)
 
 
 def advantages(
@@ -84,7 +95,7 @@ def update(
             part = Batch(*(column[chunk] for column in batch))
             part = part._replace(advantages=(part.advantages - mean) / (std + 1e-8))
             logits, values, extra = agent.assess(part.observations, guide)
-            loss = losses(logits, values, part, config.clip)
+            loss = losses(logits + part.nudges, values, part, config.clip)
             logged.append(torch.stack(loss).detach())
             yield (loss.total(config.entropy * remaining) + extra) * (len(chunk) / len(indices))
 

@@ -26,15 +26,16 @@ class Collector:
             self.observation = self.observer(envs.frames, np.ones(len(envs.frames), np.bool_))
 
     @torch.no_grad()
-    def collect(self, discount: float) -> tuple[ppo.Batch, list[EncodedFrames]]:
+    def collect(self, discount: float, nudge: float = 0) -> tuple[ppo.Batch, list[EncodedFrames]]:
         """One rollout, and a few of its frames for the explanation loss."""
         settings, device = self.config.ppo, self.observation.device
         self.observer.refresh()
         sampled_steps = self.rng.integers(settings.horizon, size=self.config.guidance.batches)
-        rollout, samples = [], []
+        rollout, samples, favoured = [], [], self._favoured(nudge)
         for step in range(settings.horizon):
             logits, values = self.agent(self.observation)
-            log_policy = logits.log_softmax(-1)
+            nudges = favoured * ppo.shortfall(values)[:, None]
+            log_policy = (logits + nudges).log_softmax(-1)
             # The Gumbel trick samples without the checks that make `multinomial` wait on a GPU.
             actions = (log_policy - torch.empty_like(logits).exponential_().log()).argmax(-1)
             log_probabilities = log_policy.gather(1, actions[:, None])[:, 0]
@@ -51,7 +52,8 @@ class Collector:
                 future = self._final_values(transition) * torch.as_tensor(cut_short, device=device)
                 rewards = rewards + discount * future
             dones = torch.as_tensor(transition.restarted | round_over, device=device)
-            rollout.append((self.observation, actions, log_probabilities, values, rewards, dones))
+            choice = self.observation, nudges, actions, log_probabilities
+            rollout.append((*choice, values, rewards, dones))
 
             self.observation = self.observer(transition.frames, transition.restarted)
             for _ in np.flatnonzero(sampled_steps == step):
@@ -62,6 +64,18 @@ class Collector:
         advantages = ppo.advantages(rewards, bootstrapped, dones, discount, settings.gae_lambda)
         columns = (*taken, advantages, advantages + values)
         return ppo.Batch(*(column.flatten(0, 1) for column in columns)), samples
+
+    def _favoured(self, mean: float) -> Tensor:
+        """[games, actions]: how much each game favours one random action, for a whole rollout.
+
+        Choices that are drawn anew at each step cancel out, so they never make a long journey.
+        """
+        games, actions = len(self.envs.frames), self.envs.action_count
+        favoured = np.zeros((games, actions), np.float32)
+        if mean:
+            chosen = self.envs.random_actions(self.rng)
+            favoured[np.arange(games), chosen] = self.rng.exponential(mean, games)
+        return torch.as_tensor(favoured, device=self.observation.device)
 
     def _final_values(self, transition: Transition) -> Tensor:
         # A copy looks at the last frames, since the observer must go on to the next games.

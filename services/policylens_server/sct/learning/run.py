@@ -76,7 +76,8 @@ class Run:
     def update(self) -> dict[str, float]:
         """Plays one rollout and learns from it. Returns what a learning curve shows."""
         config, remaining = self.config, 1 - self.steps / self.total_steps
-        batch, samples = self.collector.collect(ppo.discount(config.ppo, remaining))
+        discount, nudge = ppo.discount(config.ppo, remaining), config.ppo.nudge * remaining
+        batch, samples = self.collector.collect(discount, nudge)
         guide = self.guider_trainer.guide
         metrics = ppo.update(self.agent, self.optimiser, batch, guide, config.ppo, remaining)
         if self.encoder_trainer:
