@@ -13,7 +13,8 @@ from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 BUNDLE = Collection(Store(BUNDLED), "models", "model", Model)
-BUNDLED_GAMES = sorted({key.partition("@")[0] for key in BUNDLE.ids()})
+NEWEST = {key.partition("@")[0]: BUNDLE.get(key) for key in sorted(BUNDLE.ids())}
+BUNDLED_GAMES = sorted(NEWEST)
 BALL, FIELD = (236, 236, 236), (144, 72, 17)
 
 

@@ -37,10 +37,10 @@ def test_helm_test_passes_on_a_volume(images, tmp_path):
         release.install()
         assert "summarizer: it found 2 nodes" in release.test()
         volume, key = tmp_path / "policylens-store", release.secrets["policylens"]["admin-key"]
-        assert not any(volume.iterdir())
+        assert {entry.name for entry in volume.iterdir()} <= {"modelVersions"}  # it cleans up
         with policylens.Client(machine.addresses[GATEWAY], api_key=key) as client:
             client.upload_trace(SAMPLE)
-    assert any(volume.iterdir())
+    assert any((volume / "traces").iterdir())
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def test_the_real_triton_client(client, tmp_path):
     with serving("inference") as server:
         command = [python, "-c", TRITON_USER, server.address, tmp_path / "frames.npy"]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    expected = [client.explain("pong", history) for history in frames]
+    expected = [client.explain("pong@1", history) for history in frames]
     assert result["ready"] == [True, True, False] and result["platform"] == "onnx_onnxv1"
     assert result["action"] == [e.action for e in expected]
     np.testing.assert_allclose(result["votes"], [e.votes for e in expected], atol=1e-4)

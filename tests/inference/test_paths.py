@@ -6,31 +6,34 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-from footage import BUNDLE, BUNDLED_GAMES, footage, png
+from footage import BUNDLE, NEWEST, footage, png
 from harness import refused
 
 import policylens
+from policylens.models import pinned
 from policylens_server.explain.audit.cases import decide
 from policylens_server.runtime.engine import WholeEngine, open_sct
 from policylens_server.runtime.sessions import Runtime
 
+PONG = pinned(NEWEST["pong"])
 
-def plain_logits(game, frames):
-    """The exported file in ONNX Runtime, with the first frame standing in for the one before."""
-    session = onnxruntime.InferenceSession(BUNDLE.read(f"{game}@1", "model.onnx"))
-    histories = np.stack([[frames[0], *frames[:-1]], frames], axis=1)
-    return session.run(["logits"], {"frames": histories})[0]
+
+def plain_logits(key, frames):
+    """The exported file in ONNX Runtime, with the first frame standing in for those before."""
+    session = onnxruntime.InferenceSession(BUNDLE.read(key, "model.onnx"))
+    steps = np.arange(len(frames))[:, None] + np.arange(1 - BUNDLE.get(key).history, 1)
+    return session.run(["logits"], {"frames": np.stack(frames)[steps.clip(0)]})[0]
 
 
 def assert_same(explanations, logits):
     np.testing.assert_allclose([e.logits for e in explanations], logits, atol=1e-4)
 
 
-@pytest.mark.parametrize("game", BUNDLED_GAMES)
-def test_a_stream_gives_what_the_exported_file_gives(client, game):
-    frames = footage(game)[:40]
-    with client.stream(game) as stream:
-        assert_same(map(stream.explain, frames), plain_logits(game, frames))
+@pytest.mark.parametrize("key", sorted(BUNDLE.ids()))
+def test_a_stream_gives_what_the_exported_file_gives(client, key):
+    frames = footage(key.partition("@")[0])[:40]
+    with client.stream(key) as stream:
+        assert_same(map(stream.explain, frames), plain_logits(key, frames))
 
 
 def test_a_stream_and_a_stateless_call_give_the_same_reply(client):
@@ -43,7 +46,7 @@ def test_a_stream_and_a_stateless_call_give_the_same_reply(client):
 
 
 def test_frames_older_than_the_history_are_not_even_read(client):
-    frames = footage()[:2]
+    frames = footage()[: NEWEST["pong"].history]
     expected = client.explain("pong", frames).message
     assert client.explain("pong", [b"not a PNG"] * 1000 + frames).message == expected
 
@@ -62,7 +65,7 @@ def test_a_stream_can_mix_kinds_of_frame_and_reuse_a_buffer(client):
         for index, frame in enumerate(frames):
             buffer[:] = frame
             replies.append(stream.explain(png(frame) if index % 4 == 1 else buffer))
-    assert_same(replies, plain_logits("pong", frames))
+    assert_same(replies, plain_logits(PONG, frames))
 
 
 def test_a_new_episode_forgets_the_history(client):
@@ -75,7 +78,7 @@ def test_a_new_episode_forgets_the_history(client):
 
 def test_a_recorded_episode_is_explained_across_the_joins_of_its_parts(client):
     frames = footage(count=300)
-    assert_same(client.explain_episode("pong", frames), plain_logits("pong", frames))
+    assert_same(client.explain_episode("pong", frames), plain_logits(PONG, frames))
 
 
 def test_streams_that_share_batches_do_not_mix(address):
@@ -91,7 +94,7 @@ def test_streams_that_share_batches_do_not_mix(address):
             return once, await asyncio.gather(*(follow(client, clip) for clip in clips))
 
     once, replies = asyncio.run(together())
-    expected = plain_logits("pong", footage())
+    expected = plain_logits(PONG, footage())
     assert_same([once], expected[9:10])
     for index, clip in enumerate(replies):
         assert_same(clip[1:], expected[2 * index + 1 : 2 * index + 10])
@@ -101,7 +104,7 @@ def test_streams_that_share_batches_do_not_mix(address):
 def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
     frames, graph = footage()[:70], BUNDLE.read("pong@1", "model.onnx")
     engine = kind(BUNDLE.get("pong@1"), graph, Runtime(fixed_sizes=True))
-    histories, expected = np.stack([frames[:-1], frames[1:]], 1), plain_logits("pong", frames)[1:]
+    histories, expected = np.stack([frames[:-1], frames[1:]], 1), plain_logits("pong@1", frames)[1:]
     for count in (69, 1, 5):
         assert_same(decide(engine, list(histories[:count])), expected[:count])
 
@@ -109,7 +112,7 @@ def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
 def test_a_recorded_episode_may_come_in_one_buffer_that_is_reused(client):
     frames, buffer = footage()[:20], np.empty((210, 160, 3), np.uint8)
     reused = (np.copyto(buffer, frame) or buffer for frame in frames)
-    assert_same(client.explain_episode("pong@1", reused), plain_logits("pong", frames))
+    assert_same(client.explain_episode("pong@1", reused), plain_logits("pong@1", frames))
     reused = (np.copyto(buffer, frame) or buffer for frame in frames)
     assert client.explain("pong@1", reused).message == client.explain("pong@1", frames).message
 

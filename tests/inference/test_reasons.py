@@ -146,7 +146,7 @@ def test_concepts_are_audited_by_hand():
 
 
 def test_an_audit_finds_the_votes_aligned_and_better_than_chance(client):
-    report = client.audit("pong", decisions=6)
+    report = client.audit("pong@1", decisions=6)
     methods = {method.name: method for method in report.methods}
     assert list(methods) == ["votes", "jacobian", "perturbation", "random kept", "random"]
     assert report.mask_iou > 0.95 and methods["votes"].iou > 0.95

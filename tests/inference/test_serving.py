@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import onnxruntime
 import pytest
-from footage import BUNDLE, footage, png
+from footage import BUNDLE, NEWEST, footage, png
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import Command, eventually, refused, serving
 
@@ -56,7 +56,7 @@ def test_replies_are_numbered_and_a_bad_delta_does_not_end_the_stream(client):
     requests = (api.StreamExplainRequest(model="pong", frame=frame) for frame in frames)
     replies = list(InferenceServiceStub(client.channel).StreamExplain(requests))
     assert [reply.sequence for reply in replies] == list(range(9))
-    assert {reply.model_version for reply in replies} == {1}
+    assert {reply.model_version for reply in replies} == {NEWEST["pong"].version}
     causes = [
         "is none",
         "",
@@ -77,7 +77,7 @@ def test_replies_are_numbered_and_a_bad_delta_does_not_end_the_stream(client):
     ("name", "code", "cause"),
     [
         ("pung", "NOT_FOUND", "no model 'pung'.*pong"),
-        ("pong@7", "NOT_FOUND", "the newest is pong@1"),
+        ("pong@7", "NOT_FOUND", f"the newest is pong@{NEWEST['pong'].version}"),
         ("pong@latest", "INVALID_ARGUMENT", "no version number"),
         ("../jobs/x", "INVALID_ARGUMENT", "not a valid model id"),
     ],
@@ -160,7 +160,7 @@ def test_past_capacity_callers_are_refused_and_health_still_answers(small_server
 
 def test_an_idle_model_is_unloaded(small_server):
     def count(text):
-        return small_server.log.read_text().count(f" {text} model pong@1")
+        return small_server.log.read_text().count(f" {text} model pong@")
 
     with policylens.Client(small_server.address) as client:
         client.explain("pong", BLANK)

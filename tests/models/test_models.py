@@ -7,7 +7,7 @@ from unittest.mock import Mock
 import numpy as np
 import onnx
 import pytest
-from footage import BUNDLE, footage
+from footage import BUNDLE, NEWEST, footage
 from harness import refused
 
 from policylens.v1 import models_pb2 as api
@@ -94,8 +94,9 @@ def test_racing_jobs_get_a_version_each_and_a_repeated_job_gets_one(tmp_path):
     with ThreadPoolExecutor(8) as pool:
         versions = list(pool.map(register, [*range(11)] * 2))
     assert versions[:11] == versions[11:]
-    assert sorted(versions[:11]) == list(range(2, 13))  # the bundled one is 1
-    assert models.get("pong").version == 12
+    bundled = NEWEST["pong"].version
+    assert sorted(versions[:11]) == list(range(bundled + 1, bundled + 12))
+    assert models.get("pong").version == bundled + 11
 
 
 def test_pages_cover_every_model_once(client):

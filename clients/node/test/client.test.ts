@@ -42,7 +42,7 @@ test("a vector environment gets each game's answer, and a bad frame fails only i
   const actions = logits[0].length;
   const stack = (...some: number[]) => ({ ...frames[0], pixels: Buffer.concat(some.map((n) => frames[n].pixels)) });
   const last = frames.length - 1;
-  await games.explain(stack(last - 1, last - 1));
+  for (let n = 0; n < last; n++) await games.explain(stack(n, n));
   await assert.rejects(games.explain(stack(0)), { code: Code.InvalidArgument });
   const step = await games.explain(stack(last, 0), { restarted: [false, true] });
   assertClose([...step.logits], [...logits[last], ...logits[0]]);
