@@ -23,10 +23,12 @@ PONG = built_in("pong")
 
 
 def audit_row(client: policylens.Client, game: str) -> str:
-    methods = {method.name: method for method in client.audit(game, decisions=DECISIONS).methods}
+    report = client.audit(game, decisions=DECISIONS)
+    methods = {method.name: method for method in report.methods}
     figures = [methods[name].iou for name in METHODS]
     figures += [methods[name].fall for name in (*METHODS, "random kept", "random")]
-    return f"| `{game}` |" + "".join(f" {figure:z.2f} |" for figure in figures)
+    blame = f" {report.lowered_by_typical_state:.0%} of {report.blamed} |"
+    return f"| `{game}` |" + "".join(f" {figure:z.2f} |" for figure in figures) + blame
 
 
 def without_ball(frame: Pixels) -> Pixels:
@@ -48,7 +50,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=GAMES, default=GAMES)
     games = parser.parse_args().only
     with connect(None, "inference") as client:
-        print("| Alignment: votes, JSM, PSM | Faithfulness: the same, random kept, random |")
+        print("| Alignment: votes, JSM, PSM | Faithfulness: these, random kept, random | Blame |")
         for game in games:
             print(audit_row(client, game), flush=True)
         if "pong" in games:
