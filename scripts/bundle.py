@@ -125,7 +125,7 @@ def reword(bundle: Bundle, game: str) -> None:
         model.landmarks.CopyFrom(find_landmarks(make, grid_of(model), config.guidance.frames))
         steps = play_games(open_sct(model, bundle.read(key, GRAPH), Runtime()), seed=0)
         votes = [step.decision.concept_votes for _, step in islice(steps, USUAL_STEPS)]
-        model.usual_votes[:] = np.mean(votes, axis=0).round(3).ravel().tolist()
+        model.usual_votes[:] = np.median(votes, axis=0).round(3).ravel().tolist()
         manifest = bundle.manifest(key) | {"resource": json_format.MessageToDict(model)}
         text = json.dumps(manifest, indent=1, sort_keys=True) + "\n"
         bundle.store.put(f"{bundle.name(key)}.json", text.encode())

@@ -94,6 +94,13 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
         ),
         (
             "pong@1",
+            {"Ball": 0.06},
+            [PADDLE, BALL],
+            {"usual": {"Ball": 0.02}},
+            "mostly out of habit (the Ball's usual vote)",
+        ),
+        (
+            "pong@1",
             {"Ball": 4, "Opponent": 3},
             [PADDLE, BALL, OPPONENT],
             {"bias": 2},

@@ -11,7 +11,8 @@ from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.scene import Scene, kind_of
 from policylens_server.models.contract import Decision, Floats
 
-HABIT = 1.25  # a margin up to this many times a concept's usual one tells nothing of the frame
+# A margin up to HABIT times a concept's usual one, plus JITTER, tells nothing of the frame.
+HABIT, JITTER = 1.25, 0.05
 
 
 def give_reasons(model: Model, decision: Decision, scene: Scene, action: int, foil: int) -> Reasons:
@@ -62,7 +63,7 @@ class Contest:
             return cause != self.default
         votes = np.reshape(self.model.usual_votes, (self.default, -1))
         usual = self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
-        return bool(self._pooled(self.margins)[cause] > HABIT * usual[cause])
+        return bool(self._pooled(self.margins)[cause] > HABIT * usual[cause] + JITTER)
 
     def _pooled(self, margins: Floats) -> Floats:
         """A fixture is never a cause. Its vote can tell only where the anchor is, if that moves."""

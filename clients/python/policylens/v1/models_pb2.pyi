@@ -162,7 +162,7 @@ class Model(_message.Message):
     def landmarks(self) -> Global___Landmarks: ...
     @_builtins.property
     def usual_votes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """[concepts, actions]: the mean of `concept_votes` over its own play. May be empty."""
+        """[concepts, actions]: the median of `concept_votes` over its own play. May be empty."""
 
     def __init__(
         self,

@@ -60,8 +60,9 @@ class SparseAgent(Agent):
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
         """Votes have a cost, or any object could carry one that is really about the anchor."""
         votes, values = self._votes_and_values(observations)
-        mean = votes.detach().mean(0)
-        self.usual_votes = mean if self.usual_votes is None else self.usual_votes.lerp(mean, 0.02)
+        # A mean would follow the few frames in which a vote is very large.
+        usual = votes.detach().median(0).values
+        self.usual_votes = usual if self.usual_votes is None else self.usual_votes.lerp(usual, 0.02)
         cost = votes.norm(dim=-1).mean(0) @ self.vote_costs
         return self.policy.bias + votes.sum(1), values, cost
 
