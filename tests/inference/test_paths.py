@@ -10,12 +10,12 @@ from footage import BUNDLE, NEWEST, footage, png
 from harness import refused
 
 import policylens
-from policylens.models import pinned
 from policylens_server.explain.audit.cases import decide
+from policylens_server.models.registry import key_of
 from policylens_server.runtime.engine import WholeEngine, open_sct
 from policylens_server.runtime.sessions import Runtime
 
-PONG = pinned(NEWEST["pong"])
+PONG = key_of(NEWEST["pong"])
 
 
 def plain_logits(key, frames):
