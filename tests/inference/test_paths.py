@@ -96,8 +96,9 @@ def test_streams_that_share_batches_do_not_mix(address):
     once, replies = asyncio.run(together())
     expected = plain_logits(PONG, footage())
     assert_same([once], expected[9:10])
+    full = NEWEST["pong"].history - 1  # a clip's first step with a whole history
     for index, clip in enumerate(replies):
-        assert_same(clip[1:], expected[2 * index + 1 : 2 * index + 10])
+        assert_same(clip[full:], expected[2 * index + full : 2 * index + 10])
 
 
 @pytest.mark.parametrize("kind", [WholeEngine, open_sct])

@@ -28,10 +28,11 @@ concepts:
     full_area: 90
     rules: [{colours: [[24, 26, 167]], rows: [180, 186]}]
 anchor: Player
-steps: 5000000
+steps: 3000000
 network: {revision: 2, history: 3, keep: 48, object_radius: 12, reach: 14, policy_width: 96}
-guidance: {frames: 600, batches: 3}
-ppo: {epochs: 3, gae_lambda: 0.9, entropy: 0.005, final_discount: 0.997}
+guidance: {frames: 600, batches: 2}
+# Without the nudge, it never finds that surfacing refills its tank.
+ppo: {epochs: 3, gae_lambda: 0.9, nudge: 4, final_discount: 0.997}
 predicates:
   actions: [STAY, FIRE, UP, RIGHT, LEFT, DOWN, UP+RIGHT, UP+LEFT, DOWN+RIGHT, DOWN+LEFT, UP+FIRE,
     RIGHT+FIRE, LEFT+FIRE, DOWN+FIRE, UP+RIGHT+FIRE, UP+LEFT+FIRE, DOWN+RIGHT+FIRE, DOWN+LEFT+FIRE]
