@@ -160,7 +160,7 @@ def test_past_capacity_callers_are_refused_and_health_still_answers(small_server
 
 def test_an_idle_model_is_unloaded(small_server):
     def count(text):
-        return small_server.log.read_text().count(f" {text} model pong@")
+        return small_server.log.read_text().count(f" {text} model pong@{NEWEST['pong'].version}")
 
     with policylens.Client(small_server.address) as client:
         client.explain("pong", BLANK)
