@@ -30,6 +30,8 @@ from policylens_server.traces.trace import Feature
 
 WORDS = ("above", "below", "level", "in line", "to the left", "to the right", "approaching")
 OWN_WORDS = ("high up", "low down", "on the left", "on the right", "standing still")
+# A sentence leaves these out when it names the other axis: plain "above" is also in line.
+RULED_OUT = {"level": "above|below", "in line": "left|right"}
 
 
 @cache
@@ -209,9 +211,12 @@ def test_over_a_game_sentences_and_predicates_agree_and_mostly_is_true(key):
             for text, when, holds in predicates:
                 word = next((w for w in (OWN_WORDS if own else WORDS) if w in text), None)
                 if word and f"{feature_stem(name)}_" in when:
-                    if word == "level" and re.search("left|right", phrase):
-                        continue  # it is said only of what is not beside the anchor either
-                    assert holds(state)[0] == ((word in phrase) != (f"not {word}" in text)), said
+                    meant = (
+                        not re.search(RULED_OUT[word], phrase)
+                        if word in RULED_OUT
+                        else word in phrase
+                    )
+                    assert holds(state)[0] == (meant != (f"not {word}" in text)), said
                     compared += 1
         if lull := re.search(r"with no (.*) (approaching|in view)", said):
             approach = state[0, feature_names(model).index(f"{feature_stem(lull[1])}_approach")]
