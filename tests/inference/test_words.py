@@ -103,6 +103,13 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
         ),
         (
             "pong@1",
+            {"Ball": 1},
+            [PADDLE, OPPONENT],
+            {},
+            "mostly because of a faint likeness of the Ball in something else",
+        ),
+        (
+            "pong@1",
             {"Ball": 4, "Opponent": 3},
             [PADDLE, BALL, OPPONENT],
             {"bias": 2},

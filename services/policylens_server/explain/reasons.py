@@ -105,6 +105,8 @@ class Contest:
     def _describe(self, concept: int) -> str:
         name, kind = self.model.concepts[concept], kind_of(self.model, concept)
         own = self.scene.of(concept)
+        if not own and self.model.architecture == "sparse":  # α gives every concept some share
+            return f"a faint likeness of the {name} in something else"
         if not own:  # an imported policy may remember it
             return f"the {name}, seen earlier"
         if kind == "gauge":
