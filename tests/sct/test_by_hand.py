@@ -18,8 +18,13 @@ GRID = Grid(210)
 
 def test_points_count_by_their_sign_or_in_units():
     points = torch.tensor([0.0, 5, 200, -10])
-    assert ppo.learnt_rewards(points, Ppo()).tolist() == [0, 1, 1, -1]
-    assert ppo.learnt_rewards(points, Ppo(reward_unit=20)).tolist() == [0, 0.25, 10, -0.5]
+
+    def learnt(steps, **settings):
+        return ppo.learnt_rewards(points, ppo.reward_unit(Ppo(**settings), steps)).tolist()
+
+    assert learnt(0) == learnt(99, reward_unit=20, clipped_steps=100) == [0, 1, 1, -1]
+    assert learnt(0, reward_unit=20) == [0, 0.25, 10, -0.5]
+    assert learnt(100, reward_unit=20, clipped_steps=100) == [0, 0.25, 10, -0.5]
 
 
 def test_advantages_stop_at_the_end_of_a_round():

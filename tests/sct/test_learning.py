@@ -74,6 +74,12 @@ def test_a_time_limit_is_bootstrapped_from_the_last_frame_and_not_the_next_games
     assert returns[0].std() > 1e-3
 
 
+def test_points_count_in_units_only_after_the_clipped_steps():
+    ppo = {"reward_unit": 0.001, "clipped_steps": 1}
+    run = trained(toy_run(ppo=ppo, guidance={"warm_up": 1}), updates=0)
+    assert run.update()["value_loss"] < 100 < run.update()["value_loss"]
+
+
 def test_a_nudge_favours_one_action_of_a_game_for_a_whole_rollout(expert):
     run = toy_run()
     run.restore(expert.weights())

@@ -163,6 +163,7 @@ class Ppo(Section):
     final_discount: Share | None = None  # if set, `discount` moves to it over the run
     gae_lambda: Share = 0.95
     reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
+    clipped_steps: int = Field(default=0, ge=0)  # before `reward_unit` takes effect
     reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
 
 

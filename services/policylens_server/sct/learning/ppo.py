@@ -31,8 +31,13 @@ class Losses(NamedTuple):
         return self.policy_loss + 0.5 * self.value_loss - entropy_bonus * self.entropy
 
 
-def learnt_rewards(points: Tensor, config: Ppo) -> Tensor:
-    return points / config.reward_unit if config.reward_unit else points.sign()
+def reward_unit(config: Ppo, steps: int) -> float | None:
+    """After so many steps. Rare large rewards would drown the small ones that teach a beginner."""
+    return config.reward_unit if steps >= config.clipped_steps else None
+
+
+def learnt_rewards(points: Tensor, unit: float | None) -> Tensor:
+    return points / unit if unit else points.sign()
 
 
 def discount(config: Ppo, remaining: float) -> float:

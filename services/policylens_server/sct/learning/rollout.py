@@ -26,7 +26,9 @@ class Collector:
             self.observation = self.observer(envs.frames, np.ones(len(envs.frames), np.bool_))
 
     @torch.no_grad()
-    def collect(self, discount: float, nudge: float = 0) -> tuple[ppo.Batch, list[EncodedFrames]]:
+    def collect(
+        self, discount: float, nudge: float = 0, reward_unit: float | None = None
+    ) -> tuple[ppo.Batch, list[EncodedFrames]]:
         """One rollout, and a few of its frames for the explanation loss."""
         settings, device = self.config.ppo, self.observation.device
         self.observer.refresh()
@@ -46,7 +48,7 @@ class Collector:
                 (transition.rewards != 0) & settings.reward_ends_round
             )
             points = torch.as_tensor(transition.rewards, device=device)
-            rewards = ppo.learnt_rewards(points, settings)
+            rewards = ppo.learnt_rewards(points, reward_unit)
             # A time limit is not an ending: the game would have gone on earning.
             if (cut_short := transition.truncated & ~round_over).any():
                 future = self._final_values(transition) * torch.as_tensor(cut_short, device=device)

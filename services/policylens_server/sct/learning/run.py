@@ -77,7 +77,8 @@ class Run:
         """Plays one rollout and learns from it. Returns what a learning curve shows."""
         config, remaining = self.config, 1 - self.steps / self.total_steps
         discount, nudge = ppo.discount(config.ppo, remaining), config.ppo.nudge * remaining
-        batch, samples = self.collector.collect(discount, nudge)
+        unit = ppo.reward_unit(config.ppo, self.steps)
+        batch, samples = self.collector.collect(discount, nudge, unit)
         guide = self.guider_trainer.guide
         metrics = ppo.update(self.agent, self.optimiser, batch, guide, config.ppo, remaining)
         if self.encoder_trainer:
