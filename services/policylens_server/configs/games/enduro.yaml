@@ -20,7 +20,7 @@ concepts:
   - name: Road Edge # only where the player can hit it
     rules: [{colours: [[170, 170, 170], [192, 192, 192]], rows: [130, 149], width: [1, 1]}]
 anchor: Player
-steps: 5000000
+steps: 4997120 # the last whole update under 5M
 network:
   revision: 2
   history: 3
@@ -30,10 +30,10 @@ network:
   policy_width: 128
   scenery: changing
   # Random play never speeds up enough to pass a car, so it would earn nothing to learn from.
-  initial_bias: {FIRE: 3, RIGHTFIRE: 3, LEFTFIRE: 3}
+  initial_bias: {FIRE: 2, RIGHTFIRE: 2, LEFTFIRE: 2}
 # Random play this long passes through ice, dusk and night.
 guidance: {frames: 2000, warm_up: 1500}
-ppo: {epochs: 3, learning_rate: 0.0015, gae_lambda: 0.9, entropy: 0.005}
+ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, gae_lambda: 0.9}
 predicates:
   actions: [COAST, ACCELERATE, RIGHT, LEFT, BRAKE, BRAKE+RIGHT, BRAKE+LEFT, ACCELERATE+RIGHT,
     ACCELERATE+LEFT]
