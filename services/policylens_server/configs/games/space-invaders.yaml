@@ -13,9 +13,9 @@ concepts:
     kind: fixture
     rules: [{colours: [[181, 83, 40]], rows: [160, 174]}]
 anchor: Player
-steps: 5000000
+steps: 4997120 # the last whole update under 5M
 # The aliens step only every few frames, so it takes a longer history to see which way they march.
-network: {revision: 2, history: 5, keep: 124, object_radius: 9, reach: 12}
+network: {revision: 2, history: 5, keep: 136, object_radius: 9, reach: 12}
 guidance: {frames: 600, batches: 2}
 ppo:
   environments: 64
@@ -24,6 +24,8 @@ ppo:
   learning_rate: 0.001
   final_discount: 0.997
   gae_lambda: 0.9
+  reward_unit: 20 # the command ship is worth ten aliens
+  clipped_steps: 3000000
 predicates:
   actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
   groups:

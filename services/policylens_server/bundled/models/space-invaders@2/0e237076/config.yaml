@@ -1,0 +1,97 @@
+environment: {id: ALE/SpaceInvaders-v5, frame_skip: 4, sticky_actions: 0.25, pool_frames: true}
+concepts:
+- name: Player
+  kind: object
+  rules:
+  - colours:
+    - [50, 132, 50]
+    except_colours: []
+    rows: [185, 194]
+- name: Laser
+  kind: object
+  rules:
+  - colours:
+    - [142, 142, 142]
+    except_colours: []
+    rows: [0, 194]
+- name: Command Ship
+  kind: object
+  rules:
+  - colours:
+    - [151, 25, 122]
+    except_colours: []
+    rows: [10, 19]
+- name: Alien
+  kind: object
+  rules:
+  - colours:
+    - [134, 134, 29]
+    except_colours: []
+    rows: [20, 194]
+- name: Shield
+  kind: fixture
+  rules:
+  - colours:
+    - [181, 83, 40]
+    except_colours: []
+    rows: [160, 174]
+anchor: Player
+steps: 4997120
+seed: 0
+device: cpu
+processes: 1
+network:
+  architecture: sparse
+  revision: 2
+  patch_size: 10
+  history: 5
+  keep: 136
+  encoder_width: 64
+  policy_width: 64
+  object_radius: 9.0
+  reach: 12.0
+  scenery: fixed
+  facing: false
+  initial_bias: {}
+guidance: {guider_width: 16, frames: 600, warm_up: 1000, batches: 2, learning_rate: 0.001}
+ppo: {environments: 64, horizon: 64, minibatches: 16, epochs: 2, learning_rate: 0.001,
+  entropy: 0.01, nudge: 0.0, vote_cost: 0.001, clip: 0.2, discount: 0.99, final_discount: 0.997,
+  gae_lambda: 0.9, reward_ends_round: false, reward_unit: 20, clipped_steps: 3000000}
+predicates:
+  actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
+  groups:
+  - name: alien
+    predicates:
+    - {text: no alien in view, when: alien_count == 0}
+    - {text: nearest alien to the left, when: alien_dx < -2}
+    - {text: nearest alien in line, when: player_count > 0 and alien_count > 0 and
+        abs(alien_dx) <= 2}
+    - {text: nearest alien to the right, when: alien_dx > 2}
+  - name: crowd
+    predicates:
+    - {text: few aliens left, when: 0 < alien_count <= 12}
+    - {text: many aliens left, when: alien_count > 12}
+  - name: shield
+    predicates:
+    - {text: under a shield, when: player_count > 0 and shield_count > 0 and abs(shield_dx)
+        <= 5}
+    - {text: in the open, when: player_count > 0 and (shield_count == 0 or abs(shield_dx)
+        > 5)}
+  - name: bomb
+    predicates:
+    - {text: no laser in view, when: laser_count == 0}
+    - {text: nearest laser falling overhead, when: player_count > 0 and laser_vy >
+        0.5 and abs(laser_dx) <= 8}
+    - {text: nearest laser no threat, when: player_count > 0 and laser_count > 0 and
+        (laser_vy <= 0.5 or abs(laser_dx) > 8)}
+  - name: place
+    predicates:
+    - {text: cannon on the left, when: 0 < player_x < 54}
+    - {text: cannon in the middle, when: 54 <= player_x <= 106}
+    - {text: cannon on the right, when: player_x > 106}
+    - {text: cannon out of sight, when: player_count == 0}
+  - name: motion
+    predicates:
+    - {text: moving left, when: player_vx < -0.5}
+    - {text: holding its place, when: player_count > 0 and abs(player_vx) <= 0.5}
+    - {text: moving right, when: player_vx > 0.5}
