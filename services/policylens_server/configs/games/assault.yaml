@@ -21,10 +21,23 @@ concepts:
   - name: Mothership # its hull
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
-steps: 5000000
-network: {revision: 2, keep: 38, object_radius: 13, reach: 40, policy_width: 96, scenery: changing}
+steps: 4096000
+network:
+  revision: 2
+  history: 3
+  keep: 38
+  object_radius: 13
+  reach: 40
+  policy_width: 96
+  scenery: changing
 guidance: {frames: 1000, batches: 3} # long enough to show bombs and flashes
-ppo: {epochs: 3, gae_lambda: 0.9, entropy: 0.005}
+ppo:
+  environments: 64
+  epochs: 3
+  learning_rate: 0.0015
+  entropy: 0.005
+  final_discount: 0.995
+  gae_lambda: 0.9
 predicates:
   actions: [STAY, WAIT, SHOOT OVERHEAD, RIGHT, LEFT, SHOOT RIGHT, SHOOT LEFT]
   groups:
