@@ -15,7 +15,7 @@ from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
-from policylens_server.configs.library import GAMES, built_in
+from policylens_server.configs.library import built_in
 
 METHODS = ("votes", "jacobian", "perturbation")
 DECISIONS, EPISODES = 60, 10
@@ -47,9 +47,11 @@ def score(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=GAMES, default=GAMES)
-    games = parser.parse_args().only
+    parser.add_argument("--only", nargs="+", metavar="GAME")
+    only = parser.parse_args().only
     with connect(None, "inference") as client:
+        bundled = {model.name for model in client.list_models() if model.bundled}
+        games = only or sorted(name.removeprefix("models/") for name in bundled)
         print("| Alignment: votes, JSM, PSM | Faithfulness: these, random kept, random | Blame |")
         for game in games:
             print(audit_row(client, game), flush=True)
