@@ -48,10 +48,16 @@ concepts:
     kind: signal
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
-steps: 3072000
+steps: 2662400
 network: {revision: 2, history: 3, keep: 20, object_radius: 8, reach: 12, policy_width: 96}
 guidance: {frames: 1000, warm_up: 2000} # a blip is one pixel, and shells are rare
-ppo: {environments: 64, epochs: 3, learning_rate: 0.0015, entropy: 0.005, reward_unit: 2000}
+ppo:
+  environments: 64
+  epochs: 3
+  learning_rate: 0.0015
+  entropy: 0.005
+  vote_cost: 0.0001 # rewards are rare, so the usual cost outweighs what a firmer vote gains
+  reward_unit: 2000
 predicates:
   actions: [STAY, FIRE, FORWARD, RIGHT, LEFT, BACK, FORWARD+RIGHT, FORWARD+LEFT, BACK+RIGHT, BACK+LEFT,
     FORWARD+FIRE, RIGHT+FIRE, LEFT+FIRE, BACK+FIRE, FORWARD+RIGHT+FIRE, FORWARD+LEFT+FIRE,
