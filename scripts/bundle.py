@@ -37,7 +37,7 @@ from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 EVALUATION = "evaluation.json"
-CHOOSING_SEEDS, REPORTED_SEEDS = range(10), range(1000, 1030)
+CHOOSING_SEEDS, REPORTED_SEEDS = range(30), range(1000, 1030)
 STUDENT_T = 2.045  # for a 95% interval, with the 29 degrees of freedom of 30 games
 USUAL_STEPS = 3000  # of its own play, over which the usual votes are taken
 WORDS = ("predicates", "action_labels", "concept_kinds", "full_areas")
@@ -93,12 +93,12 @@ def add(client: policylens.Client, bundle: Bundle, name: str, game: str) -> None
 
     choosing, last = evaluate(client, model, CHOOSING_SEEDS), max(versions(bundle, game), default=0)
     if last:
-        theirs = json.loads(bundle.read(f"{game}@{last}", EVALUATION))
-        best = theirs.get("choosing", theirs)["mean"]  # version 1 has only the choosing seeds
+        best = evaluate(client, bundle.get(f"{game}@{last}"), CHOOSING_SEEDS)["mean"]
         if choosing["mean"] <= best:
             raise SystemExit(
                 f"not bundled: it scores {choosing['mean']:g}, to {best:g} for the last"
             )
+        print(f"it scores {choosing['mean']:g}, to {best:g} for the last")
     evaluation = report(client, model) | {"choosing": choosing}
     print(json.dumps(evaluation))
     files[EVALUATION] = (json.dumps(evaluation) + "\n").encode()
