@@ -1,6 +1,6 @@
-"""Training on Pong: what a step costs, or with `--race` how far each architecture gets.
+"""Training on Pong: what a step costs, how far a run gets in a time, or in so many steps.
 
-    python benchmarks/training.py [--race] [--only RUN...]
+    python benchmarks/training.py [--race | --seeds SEED...] [--only RUN...]
 
 Everything is held to one core, but for the run with two processes. Ours go through the training
 service. Stable-Baselines3 needs `pip install opencv-python-headless`.
@@ -13,7 +13,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import count
+from itertools import count, product
 from pathlib import Path
 
 import numpy as np
@@ -41,7 +41,7 @@ from policylens_server.storage.store import Store
 
 CORES = sorted(os.sched_getaffinity(0))
 ROUNDS, SECONDS = 5, 8  # a speed is the median of so many rounds, each at least so long
-GOAL, RACE_STEPS = 15, 1_500_000
+GOAL, RACE_STEPS, SHORT_STEPS = 15, 1_500_000, 600_000
 CLEAN_RL = {
     "environments": 8,
     "horizon": 128,
@@ -130,16 +130,18 @@ def show_speeds(names: list[str]) -> None:
     print(f"| Stable-Baselines3's PPO | {rate(stable_baselines())} | |")
 
 
-def show_race(names: list[str]) -> None:
-    """The first run goes on until GOAL or RACE_STEPS. The others have as long at most.
-
-    All start from the config of `pong@1`.
-    """
-    print("| | Seconds | Steps | Return |\n|---|--:|--:|--:|")
+def quick_learner() -> GameConfig:
+    """The config of `pong@1`, which takes more gradient steps on each rollout than today's."""
     bundled = Collection(Store(BUNDLED), "models", "model", Model)
-    base, allowed = parse_config(bundled.read("pong@1", CONFIG).decode()), np.inf
+    return parse_config(bundled.read("pong@1", CONFIG).decode())
+
+
+def show_race(names: list[str]) -> None:
+    """The first run goes on until GOAL or RACE_STEPS. The others have as long at most."""
+    print("| | Seconds | Steps | Return |\n|---|--:|--:|--:|")
+    allowed = np.inf
     for name in names:
-        with closing(updates(base, RUNS[name])) as run:
+        with closing(updates(quick_learner(), RUNS[name])) as run:
             seconds, progress = next(
                 (seconds, progress)
                 for seconds, progress in run
@@ -153,12 +155,27 @@ def show_race(names: list[str]) -> None:
         print(f"| {name} | {seconds:,.0f} | {progress.done:,} | {shown} |", flush=True)
 
 
+def show_seeds(names: list[str], seeds: list[int]) -> None:
+    """The return in training at the end of a run of SHORT_STEPS."""
+    print("| | Seed | Return |\n|---|--:|--:|")
+    for name, seed in product(names, seeds):
+        changes = RUNS[name] | {"seed": seed, "steps": SHORT_STEPS}
+        with closing(updates(quick_learner(), changes)) as run:
+            last = next(progress for _, progress in run if progress.done >= SHORT_STEPS)
+        print(f"| {name} | {seed} | {last.metrics['return']:+.1f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--race", action="store_true")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--race", action="store_true")
+    mode.add_argument("--seeds", nargs="+", type=int, metavar="SEED")
     parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
     options = parser.parse_args()
-    (show_race if options.race else show_speeds)(options.only)
+    if options.seeds:
+        show_seeds(options.only, options.seeds)
+    else:
+        (show_race if options.race else show_speeds)(options.only)
 
 
 if __name__ == "__main__":
