@@ -15,7 +15,7 @@ from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
-from policylens_server.configs.library import built_in
+from policylens_server.configs.library import GAMES, built_in
 
 METHODS = ("votes", "jacobian", "perturbation")
 DECISIONS, EPISODES = 60, 10
@@ -47,7 +47,7 @@ def score(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", metavar="GAME")
+    parser.add_argument("--only", nargs="+", choices=GAMES)
     only = parser.parse_args().only
     with connect(None, "inference") as client:
         bundled = {model.name for model in client.list_models() if model.bundled}

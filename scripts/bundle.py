@@ -94,11 +94,10 @@ def add(client: policylens.Client, bundle: Bundle, name: str, game: str) -> None
     choosing, last = evaluate(client, model, CHOOSING_SEEDS), max(versions(bundle, game), default=0)
     if last:
         best = evaluate(client, bundle.get(f"{game}@{last}"), CHOOSING_SEEDS)["mean"]
+        scores = f"it scores {choosing['mean']:g}, to {best:g} for the last"
         if choosing["mean"] <= best:
-            raise SystemExit(
-                f"not bundled: it scores {choosing['mean']:g}, to {best:g} for the last"
-            )
-        print(f"it scores {choosing['mean']:g}, to {best:g} for the last")
+            raise SystemExit(f"not bundled: {scores}")
+        print(scores)
     evaluation = report(client, model) | {"choosing": choosing}
     print(json.dumps(evaluation))
     files[EVALUATION] = (json.dumps(evaluation) + "\n").encode()
