@@ -51,6 +51,21 @@ def test_a_gauge_is_seen_by_its_level_alone():
     assert [float(described(2, 0, patches)[-2]) for patches in (1, 2, 4)] == approx([-1, 0, 2])
 
 
+def test_gauge_noise_reaches_training_but_not_the_model():
+    concepts = toy_run().config.model_dump()["concepts"]
+    concepts[1] |= {"kind": "gauge", "full_area": 32}
+    run = trained(toy_run(concepts=concepts, ppo={"gauge_noise": 0.1}), updates=0)
+    run.agent.policy.beta.data.normal_()
+    observer, frames = run.collector.observer, run.collector.envs.frames
+    with torch.no_grad():
+        still = frames, np.ones(len(frames), np.bool_)
+        readings = torch.stack([observer(*still)[..., -2] for _ in range(100)])
+        # The feature is four times the level, and is 0 for the Player.
+        assert float(readings.std(0).amax(-1).mean()) == approx(4 * 0.1, rel=0.15)
+        history = torch.as_tensor(run.agent.grid.crop(frames[:2])[None])
+        assert torch.equal(*(run.agent.explain(history).logits for _ in range(2)))
+
+
 def test_one_object_is_heard_half_as_well_as_any_crowd():
     policy = Policy(concepts=1, features=2, actions=2, width=4, competing=True).eval()
     torch.nn.init.zeros_(policy.urgency.weight), torch.nn.init.zeros_(policy.urgency.bias)

@@ -157,6 +157,7 @@ class Ppo(Section):
     learning_rate: Rate = 2e-3  # falls to zero over the run, as do `entropy` and `nudge`
     entropy: Share = 0.01
     nudge: float = Field(default=0, ge=0, le=20)  # the mean rise in a favoured action's logit
+    gauge_noise: Share = 0  # the standard deviation of each reading of a gauge, in training alone
     vote_cost: Share = 0.001  # for each unit of a concept's vote, so that none votes for another
     clip: Share = 0.2
     discount: Share = 0.99

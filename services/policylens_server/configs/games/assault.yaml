@@ -21,7 +21,7 @@ concepts:
   - name: Mothership # its hull
     rules: [{except_colours: [[0, 0, 0]], rows: [20, 29], width: [1, 32]}]
 anchor: Player
-steps: 4096000
+steps: 4997120 # the last whole update under 5M
 network:
   revision: 2
   history: 3
@@ -36,7 +36,9 @@ ppo:
   epochs: 3
   learning_rate: 0.0015
   entropy: 0.005
-  final_discount: 0.995
+  # Without this, it fires until the gauge is one shot from full, and a sticky action overheats it.
+  gauge_noise: 0.07
+  final_discount: 0.997
   gae_lambda: 0.9
 predicates:
   actions: [STAY, WAIT, SHOOT OVERHEAD, RIGHT, LEFT, SHOOT RIGHT, SHOOT LEFT]

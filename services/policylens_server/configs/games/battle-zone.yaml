@@ -48,14 +48,17 @@ concepts:
     kind: signal
     rules: [{colours: [[236, 200, 96]], rows: [80, 84], on_lines_with: *land}]
 anchor: Radar
-steps: 2662400
+steps: 4096000
 network: {revision: 2, history: 3, keep: 20, object_radius: 8, reach: 12, policy_width: 96}
 guidance: {frames: 1000, warm_up: 2000} # a blip is one pixel, and shells are rare
 ppo:
   environments: 64
   epochs: 3
-  learning_rate: 0.0015
-  entropy: 0.005
+  learning_rate: 0.0012
+  # With less exploring, it settles for driving in circles.
+  entropy: 0.012
+  nudge: 2
+  final_discount: 0.997
   vote_cost: 0.0001 # rewards are rare, so the usual cost outweighs what a firmer vote gains
   reward_unit: 2000
 predicates:

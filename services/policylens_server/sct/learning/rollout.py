@@ -23,6 +23,7 @@ class Collector:
         self.scores: deque[float] = deque(maxlen=len(envs.frames))  # of the latest games
         with torch.no_grad():
             self.observer = agent.observer(envs.frames)
+            self.observer.gauge_noise = config.ppo.gauge_noise
             self.observation = self.observer(envs.frames, np.ones(len(envs.frames), np.bool_))
 
     @torch.no_grad()

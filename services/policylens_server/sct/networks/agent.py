@@ -28,6 +28,8 @@ class EncodedFrames(NamedTuple):
 class Observer(ABC):
     """Follows a batch of games, and turns each new frame into what PPO stores."""
 
+    gauge_noise: float = 0  # added to each level that it reads
+
     @abstractmethod
     def __call__(self, frames: Pixels, restarted: NDArray[np.bool_]) -> Tensor: ...
 

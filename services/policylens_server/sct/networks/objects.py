@@ -87,7 +87,11 @@ def motion(now: Kept, before: Kept, reach: float) -> Tensor:
 
 
 def describe(
-    frames: Sequence[Kept], reach: float, revision: int = 1, gauges: Tensor | None = None
+    frames: Sequence[Kept],
+    reach: float,
+    revision: int = 1,
+    gauges: Tensor | None = None,
+    gauge_noise: float = 0,
 ) -> tuple[Tensor, Tensor]:
     """The policy's input, and each object's last step, from a history that is oldest first.
 
@@ -119,7 +123,7 @@ def describe(
             since, pace = motion(now, then, reach), _anchor_pace(now, then, age)
             # The second shows which way a thing goes that steps a pixel every few frames.
             parts += [since / (4 * age), (since / 2).tanh(), pace[:, None].expand_as(since)]
-        parts = [_or_level(torch.cat(parts, -1), now, gauges)]
+        parts = [_or_level(torch.cat(parts, -1), now, gauges, gauge_noise)]
     return torch.cat([now.share[..., None], now.attention, *parts], -1), moved
 
 
@@ -149,11 +153,13 @@ def _anchor_pace(now: Kept, before: Kept, age: int) -> Tensor:
     return (moved / (8 * age)).clamp(-3, 3)
 
 
-def _or_level(features: Tensor, now: Kept, gauges: Tensor | None) -> Tensor:
+def _or_level(features: Tensor, now: Kept, gauges: Tensor | None, noise: float) -> Tensor:
     """Adds two features, which are all that β knows of a gauge: its level, and if it is low."""
     if gauges is None:
         return nn.functional.pad(features, (0, 2))
     levels = (now.share * now.area)[:, None] @ now.concept * gauges
+    if noise:
+        levels = (levels + noise * torch.randn_like(levels)).relu()
     level = now.concept @ levels.mT
     is_gauge = now.concept @ gauges.sign()[:, None]
     shown = torch.cat([4 * level - 2, 2 * torch.exp(-5 * level)], -1) * is_gauge

@@ -92,9 +92,13 @@ class SparseAgent(Agent):
         radius, turns = self.network.object_radius, self.network.facing
         return objects.keep(tokens, self.grid, slots, radius, self.anchor, turns)
 
-    def describe(self, frames: Sequence[objects.Kept]) -> tuple[Tensor, Tensor]:
+    def describe(
+        self, frames: Sequence[objects.Kept], gauge_noise: float = 0
+    ) -> tuple[Tensor, Tensor]:
         network = self.network
-        described, moved = objects.describe(frames, network.reach, network.revision, self.gauges)
+        described, moved = objects.describe(
+            frames, network.reach, network.revision, self.gauges, gauge_noise
+        )
         if network.facing:
             facing = objects.facing_features(frames[-1], network.reach)
             described = torch.cat([described, facing], -1)
@@ -152,7 +156,7 @@ class TokenCache(Observer):
             for age in range(self.agent.history - 1):
                 tokens = torch.where(fresh, self.tokens, self.recent[age][0])
                 self.recent[age] = tokens, self.agent.keep(tokens, self.agent.slots)
-        described, _ = self.agent.describe([kept for _, kept in self.recent])
+        described, _ = self.agent.describe([kept for _, kept in self.recent], self.gauge_noise)
         return nn.functional.pad(described, (0, 0, 0, self.agent.slots - described.shape[1]))
 
     def encode(self, frames: Pixels) -> None:
