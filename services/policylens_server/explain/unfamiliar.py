@@ -16,6 +16,7 @@ LASTING = 96  # more landmarks, of those that never change at all
 TOLERANCE = 32  # levels of a colour channel, which covers JPEG's blur
 LUMA = np.array([[0.299], [0.587], [0.114]])
 FAMILIAR = 0.55  # of the landmarks, that a frame must show: scores and lives change some
+INTACT = 0.95  # of the lasting ones, in a flash: a good player's score has more digits
 
 
 def find_landmarks(make_vector: MakeVector, grid: Grid, count: int) -> Landmarks:
@@ -94,7 +95,7 @@ class FrameCheck:
                 )
             elif straight[frame] < FAMILIAR and self.model.landmarks.pixels:
                 may_be_a_flash = (
-                    lasting and _likeness(one[..., :lasting], self._looks[..., :lasting]) == 1
+                    lasting and _likeness(one[..., :lasting], self._looks[..., :lasting]) >= INTACT
                 )
                 if not may_be_a_flash:
                     warned[frame] = (
