@@ -21,6 +21,7 @@ from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.own_play import play_game
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import Anchor, Scene, read_scene
+from policylens_server.explain.words import heading
 from policylens_server.models.contract import Decision
 from policylens_server.runtime.engine import open_sct
 from policylens_server.runtime.screen import screens_of
@@ -149,6 +150,14 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
 )
 def test_each_kind_of_cause_is_told_in_its_own_way(key, margins, things, more, expected):
     assert sentence(key, margins, things, **more) == expected
+
+
+@pytest.mark.parametrize(
+    ("vx", "vy", "expected"),
+    [(-8.7, 0.9, "moving left"), (1, -4, "moving up"), (4, 2, "moving down and right")],
+)
+def test_a_slight_slant_is_not_a_direction(vx, vy, expected):
+    assert heading(Anchor(0, 0, vx, vy)) == expected
 
 
 def test_the_origin_is_the_one_that_the_policy_measures_from():

@@ -5,6 +5,7 @@ from policylens_server.explain.scene import Anchor, Bearing
 
 LEVEL = 2  # pixels of offset that do not count as above or beside
 STILL = 0.5  # pixels a step that do not count as motion
+SLANT = 0.4  # of the motion along one axis, that does not count along the other
 FULLNESS = ((0.25, "nearly empty"), (0.5, "under half full"), (0.75, "over half full"))
 
 
@@ -14,7 +15,9 @@ def fullness(level: float) -> str:
 
 
 def heading(thing: Anchor | Bearing) -> str:
-    ways = _beyond(thing.vy, STILL, "up", "down") + _beyond(thing.vx, STILL, "left", "right")
+    # A sprite's centre shifts when something covers part of it, so a slight slant is left out.
+    least = max(STILL, SLANT * abs(thing.vx), SLANT * abs(thing.vy))
+    ways = _beyond(thing.vy, least, "up", "down") + _beyond(thing.vx, least, "left", "right")
     return f"moving {' and '.join(ways)}" if ways else "standing still"
 
 
