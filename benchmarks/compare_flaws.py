@@ -10,8 +10,8 @@ import gymnasium
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec
-from policylens_server.caps.compare import compare
-from policylens_server.caps.expressions import parse
+from policylens_server.analysis.compare.compare import compare
+from policylens_server.analysis.expressions import parse
 from policylens_server.traces.trace import Action, Feature, Trace
 
 

@@ -20,10 +20,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from policylens.episodes import record_episodes
 from policylens_cli.connect import connect
-from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.failures import find_failures
-from policylens_server.diagnosis.diagnose import diagnose
-from policylens_server.diagnosis.spells import firsts, spells_of
+from policylens_server.analysis.diagnosis.diagnose import diagnose
+from policylens_server.analysis.diagnosis.segments import firsts, spells_of
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.failures import find_failures
 
 SEED = 100  # the constants were chosen on seeds 1 to 3
 

@@ -8,7 +8,7 @@ from sklearn.cluster import KMeans
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.tree import DecisionTreeClassifier
 
-from policylens_server.caps.episodes import Episodes
+from policylens_server.analysis.episodes import Episodes
 
 
 def topin_veloso(trace, predicates, epsilon=0.1):

@@ -17,11 +17,11 @@ from threadpoolctl import threadpool_limits
 
 import policylens_cli
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.locate import locate
-from policylens_server.caps.predicates import compile_groups
-from policylens_server.caps.spec import read_spec
-from policylens_server.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.caps.locate import locate
+from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.predicates import compile_groups
+from policylens_server.analysis.spec import read_spec
 from policylens_server.traces.align import align
 from policylens_server.traces.read import read_trace
 

@@ -12,10 +12,10 @@ import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 from summarizer_fidelity import PER_STEP, table
 
-from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.predicates import name_actions
-from policylens_server.caps.spec import read_spec
-from policylens_server.caps.summarize import FOLDS, SummaryOptions, summarize
+from policylens_server.analysis.caps.summarize import FOLDS, SummaryOptions, summarize
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.predicates import name_actions
+from policylens_server.analysis.spec import read_spec
 from policylens_server.traces.read import read_trace
 from policylens_server.traces.trace import Ending
 

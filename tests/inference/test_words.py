@@ -10,7 +10,7 @@ import torch
 from footage import BUNDLE, footage
 from pytest import approx
 
-from policylens_server.caps.expressions import parse
+from policylens_server.analysis.expressions import parse
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config
 from policylens_server.envs.spec import EnvironmentSpec

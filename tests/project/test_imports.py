@@ -15,12 +15,12 @@ ROOTS = ("clients/python", "clients/cli", "clients/web", "services")
 SERVER, WEB = "policylens_server", "policylens_web"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
 METHODS = (
-    "sct caps concepts configs diagnosis envs explain runtime traces "
-    "models.contract models.description"
+    "sct analysis concepts configs envs explain runtime traces models.contract models.description"
 )
 RESOLVERS = "envs concepts training models.trial importing.examples"
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
+ANALYSES = [f"{SERVER}.analysis.{name}" for name in ("caps", "compare", "diagnosis")]
 TORCH = ["torch", f"{SERVER}.sct"]
 
 
@@ -54,6 +54,7 @@ IMPORTS = list(imports())
         (PURE, ["grpc", "obstore", "redis", *PLUMBING, f"{SERVER}.render"], []),
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),
+        ([f"{SERVER}.analysis"], ANALYSES, ANALYSES),
         ([SERVER], ["ale_py"], [f"{SERVER}.envs.atari"]),
         (
             [SERVER],

@@ -5,12 +5,12 @@ import xml.etree.ElementTree as ET
 import networkx
 import numpy as np
 import pytest
-from caps.made_up import AWKWARD, awkward_summary, corner_trace, make_spec, make_trace
+from analysis.made_up import AWKWARD, awkward_summary, corner_trace, make_spec, make_trace
 from PIL import Image
 
 from policylens.display import percent
 from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
-from policylens_server.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import START, GraphView

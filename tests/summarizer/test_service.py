@@ -4,7 +4,7 @@ import grpc
 import h5py
 import numpy as np
 import pytest
-from caps.made_up import make_spec
+from analysis.made_up import make_spec
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import eventually, refused
 

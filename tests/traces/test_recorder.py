@@ -14,7 +14,7 @@ from gymnasium.utils.env_checker import check_env
 from gymnasium.vector import AutoresetMode
 
 from policylens.recorder import Recorder
-from policylens_server.caps.expressions import parse
+from policylens_server.analysis.expressions import parse
 from policylens_server.traces import stored
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Action, Ending, Feature

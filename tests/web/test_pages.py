@@ -5,14 +5,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from caps.made_up import awkward_summary
+from analysis.made_up import awkward_summary
 from harness import eventually
 from selenium.webdriver import Keys
 from selenium.webdriver.support.color import Color
 
 from policylens.episodes import frames_at, record_episodes, write_report
 from policylens_cli.play import SAMPLES
-from policylens_server.caps.locate import locate
+from policylens_server.analysis.caps.locate import locate
 
 pytestmark = pytest.mark.ci
 LANDER = SAMPLES / "lunarlander-ppo.csv"

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from policylens.patches import Indices
 from policylens.v1.models_pb2 import FeatureGroup, ImportSettings, Model, PolicyFeature
-from policylens_server.caps.predicates import compile_groups
-from policylens_server.caps.spec import MAX_TEXT, read_spec, write_spec
+from policylens_server.analysis.predicates import compile_groups
+from policylens_server.analysis.spec import MAX_TEXT, read_spec, write_spec
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.explain.features import feature_names
 from policylens_server.explain.imported.engine import BACKGROUNDS

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from policylens.v1.inference_pb2 import StepOutcome
 from policylens.v1.models_pb2 import Model, PolicyFeature
-from policylens_server.caps.binning import LIVES
+from policylens_server.analysis.binning import LIVES
 from policylens_server.explain import actions
 from policylens_server.models.contract import Decision
 from policylens_server.traces import ranges

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from policylens.v1.inference_pb2 import ReadEpisodeRequest, ReadEpisodeResponse
-from policylens_server.caps.episodes import Episodes
-from policylens_server.caps.locate import check_summary, locate
+from policylens_server.analysis.caps.locate import check_summary, locate
+from policylens_server.analysis.episodes import Episodes
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.explain.imported.states import states_at
 from policylens_server.models.contract import reads_frames

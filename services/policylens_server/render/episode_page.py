@@ -17,7 +17,7 @@ from policylens.display import RATE, screen_data
 from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
-from policylens_server.caps.locate import check_summary
+from policylens_server.analysis.caps.locate import check_summary
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.models.contract import reads_frames
 from policylens_server.render.frame_runs import FrameRuns

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.caps.locate import locate
+from policylens_server.analysis.caps.locate import locate
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import METHODS, SOURCES, GraphView

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from policylens.display import percent
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.caps.fidelity import beats_guessing
+from policylens_server.analysis.caps.fidelity import beats_guessing
 
 # Tints of Okabe and Ito's colours. Nothing is told by colour alone.
 COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")

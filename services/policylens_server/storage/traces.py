@@ -1,7 +1,7 @@
 """Where traces are kept."""
 
 from policylens.v1 import summarizer_pb2 as api
-from policylens_server.caps.messages import action_messages, feature_messages
+from policylens_server.analysis.messages import action_messages, feature_messages
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 from policylens_server.traces.trace import Ending, Trace

@@ -4,10 +4,10 @@ from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
-from policylens_server.caps.compare import REGIONS, compare
-from policylens_server.caps.predicates import check_spec
-from policylens_server.caps.starter import suggest_spec
-from policylens_server.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.caps.suggest_spec import suggest_spec
+from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.compare.compare import REGIONS, compare
+from policylens_server.analysis.predicates import check_spec
 from policylens_server.child import ProgressCallback
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Trace

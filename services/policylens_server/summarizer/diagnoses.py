@@ -7,9 +7,9 @@ from google.protobuf.empty_pb2 import Empty
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.jobs_pb2 import Job
-from policylens_server.caps.messages import features_of
+from policylens_server.analysis.diagnosis.diagnose import check_diagnosis, diagnose
+from policylens_server.analysis.messages import features_of
 from policylens_server.child import ProgressCallback
-from policylens_server.diagnosis.diagnose import check_diagnosis, diagnose
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
 from policylens_server.rpc.transfer import chunks

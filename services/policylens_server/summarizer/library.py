@@ -8,8 +8,8 @@ from google.protobuf.message import Message
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
-from policylens_server.caps.locate import check_summary
-from policylens_server.caps.spec import check_spec_alone, read_spec
+from policylens_server.analysis.caps.locate import check_summary
+from policylens_server.analysis.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
 from policylens_server.rpc.trace_input import columns_of
 from policylens_server.scratch import needing_room, scratch_folder

@@ -5,8 +5,8 @@ from google.protobuf.empty_pb2 import Empty
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Summary
-from policylens_server.caps.messages import features_of
-from policylens_server.caps.summarize import check_request
+from policylens_server.analysis.caps.summarize import check_request
+from policylens_server.analysis.messages import features_of
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
 from policylens_server.summarizer import analyses

@@ -9,8 +9,8 @@ from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summarizer_pb2_grpc as stubs
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
-from policylens_server.caps.locate import locate_read
-from policylens_server.caps.spec import write_spec
+from policylens_server.analysis.caps.locate import locate_read
+from policylens_server.analysis.spec import write_spec
 from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive

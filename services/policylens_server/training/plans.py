@@ -9,8 +9,8 @@ from policylens.env_packages import is_atari
 from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
-from policylens_server.caps.predicates import compile_groups
-from policylens_server.caps.spec import read_spec
+from policylens_server.analysis.predicates import compile_groups
+from policylens_server.analysis.spec import read_spec
 from policylens_server.configs.library import (
     built_in,
     built_in_name,

@@ -7,9 +7,9 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import FeatureChange, Reasons
 from policylens.v1.models_pb2 import Model, PolicyFeature
-from policylens_server.caps.predicates import compile_groups
-from policylens_server.caps.spec import read_spec
-from policylens_server.caps.tree import Holds
+from policylens_server.analysis.predicates import compile_groups
+from policylens_server.analysis.spec import read_spec
+from policylens_server.analysis.tree import Holds
 from policylens_server.explain.actions import Mask, default_foil, parts_of
 from policylens_server.explain.causes import leading_causes
 from policylens_server.explain.imported.features import Flip

@@ -1,0 +1,1 @@
+"""What is learnt from traces. Graphs, comparisons and diagnoses share the modules here."""

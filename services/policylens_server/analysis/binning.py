@@ -1,0 +1,225 @@
+"""The cuts that a tree may make. They are round numbers, so a label can state them exactly."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens_server.analysis.concept_features import gauge_places, scene_measures
+from policylens_server.analysis.expressions import Condition, Mask, States
+from policylens_server.analysis.tree import Among, Below, Fork, Holds, Question, Rows, Tree
+from policylens_server.traces.trace import Feature
+
+Floats = NDArray[np.float64]
+Bins = NDArray[np.integer[Any]]
+
+CUTS_PER_FEATURE = 128
+CATEGORIES_PER_FEATURE = 16
+CATEGORIES_PER_CUT = 5  # or runs of numbered ones; more would not fit in a label
+# This feature counts failures. As a cut it would only stand in for how late in the episode it is.
+LIVES = "lives"
+
+# What a cut must gain to be preferred, as a share of all steps.
+PRICE_PER_DIGIT = 0.0003
+PRICE_OUTSIDE_SPEC = 0.004
+PRICE_OF_PROXY = 0.006
+
+
+@dataclass(frozen=True)
+class BinnedSteps:
+    """Steps sorted into bins. Each bin has a cut, and cuts are numbered through all the columns.
+    A step answers yes to a cut when it is in that cut's bin, or an earlier one of its column.
+    """
+
+    bins: Bins  # [columns, steps], from 0 in each column, so that the type can be small
+    questions: tuple[Question | None, ...]  # [cuts]; a column's last bin has none
+    column: NDArray[np.intp]  # [cuts]
+    price: Floats  # [cuts]
+
+    @cached_property
+    def first_cuts(self) -> Rows:
+        return np.searchsorted(self.column, np.arange(len(self.bins)))
+
+    def take(self, rows: Rows) -> Self:
+        return replace(self, bins=self.bins[:, rows])
+
+    def keep(self, columns: Rows) -> Self:
+        cuts = np.flatnonzero(np.isin(self.column, columns))
+        return type(self)(
+            bins=self.bins[columns],
+            questions=tuple(self.questions[cut] for cut in cuts),
+            column=np.searchsorted(columns, self.column[cuts]),
+            price=self.price[cuts],
+        )
+
+    def answers(self, cut: int) -> Mask:
+        column = self.column[cut]
+        result: Mask = self.bins[column] <= int(cut - self.first_cuts[column])
+        return result
+
+    def sums(self, rows: Rows, weights: Floats) -> Floats:
+        """For every cut, the sum of `weights` [k, rows] over the rows that answer yes."""
+        bins = self._cuts_of(rows).ravel()
+        columns, cuts = len(self.bins), len(self.column)
+        by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
+        running = np.cumsum(by_bin, axis=1)  # each earlier column adds the whole total
+        result: Floats = running - weights.sum(axis=1)[:, None] * self.column
+        return result
+
+    def counts(self, rows: Rows, kinds: Rows, width: int) -> Floats:
+        """As `sums`, for weights that are 1 at each row's kind and 0 elsewhere, but far quicker."""
+        cuts = len(self.column)
+        by_bin = np.bincount((self._cuts_of(rows) + kinds * cuts).ravel(), minlength=width * cuts)
+        running = by_bin.reshape(width, cuts).cumsum(axis=1, dtype=np.float64)
+        result: Floats = running - np.bincount(kinds, minlength=width)[:, None] * self.column
+        return result
+
+    def _cuts_of(self, rows: Rows) -> Rows:
+        result: Rows = self.bins.take(rows, axis=1) + self.first_cuts[:, None]
+        return result
+
+    def resolve(self, tree: Fork[int] | None) -> Tree:
+        if tree is None:
+            return None
+        question = self.questions[tree.question]
+        assert question is not None
+        return Fork(question, self.resolve(tree.yes), self.resolve(tree.no))
+
+
+def bin_steps(
+    features: Sequence[Feature],
+    states: States,
+    actions: Rows,
+    predicates: Sequence[Holds],
+    predicates_only: bool = False,
+) -> BinnedSteps:
+    surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
+    measures = scene_measures(features)
+    misleading = gauge_places(features) | ({LIVES} if len(features) > 1 else set())
+    spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
+    columns: list[tuple[dict[Question, float], Bins]] = []
+
+    def add_yes_or_no(question: Question, price: float) -> None:
+        columns.append(({question: price}, (~question(states)).astype(np.uint8)))
+
+    for predicate in predicates:
+        edges = edges_of(predicate.condition, features)
+        for edge in edges:
+            spoken[edge.feature].add(edge.threshold)
+        if len(edges) != 1:  # with one edge, the predicate is that cut
+            # With more, one side is in several pieces, which takes more words.
+            add_yes_or_no(predicate, PRICE_OUTSIDE_SPEC if edges else PRICE_PER_DIGIT / 2)
+    for index, feature in enumerate(features):
+        values = states[:, index]
+        if feature.categories:
+            sets = (
+                () if predicates_only else _category_sets(feature, values.astype(np.intp), actions)
+            )
+            for categories in sets:
+                price = surcharge + PRICE_PER_DIGIT * len(runs(feature, categories))
+                add_yes_or_no(Among(index, categories), price)
+            continue
+        spoken_only = predicates_only or feature.name in misleading
+        free = () if spoken_only else round_cuts(values)
+        prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
+        if measure := measures.get(index):  # these read well without a spec
+            price = PRICE_PER_DIGIT * (1 if measure.kind == "count" else 3)
+            price += PRICE_OF_PROXY * (measure.is_obscure or measure.is_indirect(states))
+            cuts = measure.rounded(prices)
+            prices = {cut: price * (0.5 if abs(cut) < 1e-9 else 1) for cut in sorted(cuts)}
+        prices |= dict.fromkeys(spoken[index], 0.0)
+        if spoken_only and not prices:
+            continue
+        thresholds = sorted(prices)
+        bins = np.searchsorted(thresholds, values, side="right").astype(
+            np.min_scalar_type(len(thresholds))
+        )
+        columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
+
+    sizes = [len(cuts) + 1 for cuts, _ in columns]
+    return BinnedSteps(
+        bins=np.array([bins for _, bins in columns]),
+        questions=tuple(question for cuts, _ in columns for question in (*cuts, None)),
+        column=np.repeat(np.arange(len(columns)), sizes),
+        price=np.array([price for cuts, _ in columns for price in (*cuts.values(), math.inf)]),
+    )
+
+
+def is_whole(values: Floats) -> bool:
+    return bool((values == np.round(values)).all() and np.abs(values).max() < 2**50)
+
+
+def round_cuts(values: Floats, count: int = CUTS_PER_FEATURE) -> Iterator[tuple[float, int]]:
+    """Thresholds spread over the values, each with the number of digits it takes to state."""
+    ordered = np.sort(values)
+    marks = np.unique(ordered)
+    if len(marks) > count:
+        marks = np.unique(ordered[np.linspace(0, len(ordered) - 1, count + 1).astype(np.intp)])
+    whole = is_whole(values)
+    for low, high in zip(marks.tolist(), marks[1:].tolist(), strict=False):
+        cut, digits = roundest(low, high)
+        yield (math.ceil(cut) - 0.5, 1) if whole else (cut, digits)
+
+
+def roundest(low: float, high: float) -> tuple[float, int]:
+    """The number above `low` and at most `high` with the fewest digits, and how many those are."""
+    if low < 0 <= high:
+        return 0.0, 0
+    middle = low / 2 + high / 2
+    for digits in range(1, 15):
+        rounded = float(f"{middle:.{digits}g}")
+        if low < rounded <= high:
+            return rounded, digits
+    return high, 15
+
+
+def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
+    """Where a predicate on one numeric feature changes its answer, if at numbers it names."""
+    if len(condition.features) != 1:
+        return []
+    (index,) = condition.features
+    if features[index].categories:
+        return []
+    constants = np.array(sorted(condition.constants))
+    probes = np.zeros((3, len(constants), len(features)))
+    probes[:, :, index] = (
+        np.nextafter(constants, -np.inf),
+        constants,
+        np.nextafter(constants, np.inf),
+    )
+    before, at, after = (condition(states) for states in probes)
+    thresholds = [*constants[before != at], *probes[2, at != after, index]]
+    return [Below(index, float(threshold) + 0.0) for threshold in sorted(thresholds)]
+
+
+def runs(feature: Feature, codes: Iterable[int]) -> list[list[int]]:
+    """The categories in order, with those together that are consecutive numbers."""
+    numbers, found = feature.numbers, list[list[int]]()
+    for code in sorted(codes, key=None if numbers is None else numbers.item):
+        if found and numbers is not None and numbers[code] == numbers[found[-1][-1]] + 1:
+            found[-1].append(code)
+        else:
+            found.append([code])
+    return found
+
+
+def _category_sets(feature: Feature, codes: Rows, actions: Rows) -> list[tuple[int, ...]]:
+    """The common categories one by one, and in batches those that lead to the same action."""
+    counts = np.zeros((len(feature.categories), actions.max() + 1), np.intp)
+    np.add.at(counts, (codes, actions), 1)
+    visits, usual = counts.sum(axis=1), counts.argmax(axis=1)
+    common = np.argsort(-visits, kind="stable")[:CATEGORIES_PER_FEATURE].tolist()
+    batches = []
+    for action in np.unique(usual[visits > 0]):
+        found = runs(feature, np.flatnonzero((usual == action) & (visits > 0)).tolist())
+        found.sort(key=lambda run: -visits[run].sum())
+        for start in range(0, len(found), CATEGORIES_PER_CUT):
+            batches.append(tuple(sorted(chain(*found[start : start + CATEGORIES_PER_CUT]))))
+    batches.sort(key=lambda batch: -visits[list(batch)].sum())
+    singles = [(code,) for code in common if visits[code]]
+    return list(dict.fromkeys([*singles, *batches[:CATEGORIES_PER_FEATURE]]))

@@ -1,0 +1,85 @@
+"""From steps to trees of every size, by either method."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.binning import BinnedSteps, Floats, bin_steps
+from policylens_server.analysis.caps.cltree import grow_cltrees
+from policylens_server.analysis.caps.subset import subset
+from policylens_server.analysis.expressions import States
+from policylens_server.analysis.policy_tree import Targets, best_gains, grow_policy_trees
+from policylens_server.analysis.predicates import Group
+from policylens_server.analysis.tree import Rows, Tree
+from policylens_server.traces.trace import Trace
+
+Method: TypeAlias = pb.SummaryMethod.ValueType
+
+MOST_STEPS = 20_000  # more steps would not move the cuts of so small a tree
+MOST_COLUMNS = 24
+MOST_ACTIONS = 18
+SMALLEST_NODE = 0.005  # of the steps
+FEWEST_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The steps that a tree is grown on."""
+
+    states: States
+    actions: Rows
+    targets: Targets
+    binned: BinnedSteps
+
+    def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
+        """A tree of each size from one leaf up, for as long as there is something to cut."""
+        limits = max(FEWEST_STEPS, round(SMALLEST_NODE * len(self.states))), max_nodes, max_height
+        if method == pb.SUMMARY_METHOD_CLTREE:
+            return grow_cltrees(self.binned, self.states, *limits)
+        return grow_policy_trees(self.binned, self.targets, *limits)
+
+
+def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
+    """A seeded random sample, since every n-th step could be the same step of each episode."""
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
+
+
+def draw(
+    trace: Trace, rows: Rows, groups: Sequence[Group], predicates_only: bool = False
+) -> Sample:
+    rows = thin(rows)
+    states, actions = subset(trace.states, rows), trace.actions[rows]
+    values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
+    targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows])
+    predicates = [predicate for group in groups for predicate in group.predicates]
+    binned = bin_steps(trace.features, states, actions, predicates, predicates_only)
+    if len(binned.bins) > MOST_COLUMNS:
+        few = thin(np.arange(len(rows)), MOST_STEPS // 10)
+        gains = best_gains(binned.take(few), targets.take(few), routes=6)
+        binned = binned.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
+    return Sample(states, actions, targets, binned)
+
+
+def amounts_of(trace: Trace) -> Floats:
+    """[steps, the parts of a continuous action that are cut into ranges]; often there are none."""
+    if trace.continuous_actions is None or trace.action_ranges is None:
+        return np.empty((len(trace.actions), 0))
+    return trace.continuous_actions[:, [bool(cuts) for cuts in trace.action_ranges.cuts]]
+
+
+def _policy(trace: Trace, rows: Rows) -> Floats:
+    """One-hot actions or, if they were sampled, their probabilities, which have no noise."""
+    actions = trace.actions[rows]
+    common = np.argsort(-np.bincount(actions), kind="stable")[:MOST_ACTIONS]
+    if trace.probabilities is not None:
+        chances = trace.probabilities[rows]
+        given = chances[np.arange(len(rows)), actions].mean()
+        if abs(given - (chances**2).sum(axis=1).mean()) < 0.03:  # equal on average, if sampled
+            return chances[:, common]
+    result: Floats = (actions[:, None] == common).astype(np.float64)
+    return result

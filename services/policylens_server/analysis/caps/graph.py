@@ -1,0 +1,193 @@
+"""A tree and a trace, as nodes and edges."""
+
+import math
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.binning import Floats
+from policylens_server.analysis.caps.fitting import amounts_of, thin
+from policylens_server.analysis.caps.locate import write_tree
+from policylens_server.analysis.caps.scores import (
+    NODE_PRICE,
+    action_entropy,
+    entropy,
+    tally,
+    value_score,
+)
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.labels import Labeller
+from policylens_server.analysis.tree import Rows, Tree, height, place, size
+from policylens_server.traces.trace import Action, Ending, Trace, masked
+
+CRITICAL_SHARE = 0.1  # of the nodes
+SMALLEST_CRITICAL = 0.02  # of the steps; a tiny node's mean is too easily extreme
+TYPICAL_STEPS = 3
+
+
+class GraphMaker:
+    """Holds what the graphs of one trace have in common."""
+
+    def __init__(self, trace: Trace, labeller: Labeller, discount: float) -> None:
+        self.trace, self.labeller, self.discount = trace, labeller, discount
+        self.episodes = episodes = Episodes(trace)
+        self.outcomes, outcome_of_episode = episodes.outcomes()
+        self.outcome = outcome_of_episode[episodes.of_row]
+        self.to_come = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
+        self.measure, self.criticality = _criticality(trace)
+        self.amounts = amounts_of(trace)
+        self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
+
+    def graph(self, tree: Tree) -> pb.GraphSize:
+        trace, count = self.trace, size(tree)
+        leaves = place(tree, trace.states)
+        going = np.flatnonzero(trace.endings == Ending.CONTINUES)
+        started = np.bincount(leaves[self.episodes.first_rows], minlength=count)
+        order = _walk(int(started.argmax()), tally(leaves[going], leaves[going + 1], count, count))
+        ids = np.argsort(order)
+        nodes = ids[leaves]
+        following = np.roll(nodes, -1)
+        following[self.episodes.last_rows] = count + self.outcome[self.episodes.last_rows]
+        width, actions = count + len(self.outcomes), len(trace.action_table)
+        moves = tally(nodes * actions + trace.actions, following, count * actions, width)
+        moves = moves.reshape(count, actions, width)
+
+        graph = pb.GraphSize(
+            node_count=count,
+            height=height(tree),
+            value_score=value_score(nodes, trace, self.discount),
+            entropy=action_entropy(nodes, trace),
+            edges=self._edges(moves),
+            tree=write_tree(tree, trace.features, ids.tolist()),
+        )
+        graph.score = graph.value_score + graph.entropy + NODE_PRICE * count
+        labels = self.labeller.labels(tree)
+        endings = tally(nodes, self.outcome, count, len(self.outcomes))
+        onward = likeliest_moves(moves.sum(axis=1))
+        for index, leaf in enumerate(order.tolist()):
+            members, label = nodes == index, labels[leaf]
+            fits, rows = label(trace.states), np.flatnonzero(members)
+            shares = action_shares(moves[index].sum(axis=1), trace.action_table)
+            node = graph.nodes.add(
+                id=index,
+                label=str(label),
+                clauses=label.texts,
+                label_truth=fits[rows].mean(),
+                label_precision=fits[rows].sum() / max(fits.sum(), 1),
+                rule=label.rule,
+                description=self.labeller.describe(members),
+                step_count=len(rows),
+                action=shares[0].action,
+                action_shares=shares,
+                start_probability=started[leaf] / started.sum(),
+                criticality=_mean(self.criticality, rows),
+                value=_mean(trace.values, rows),
+                expected_return=_mean(self.to_come, rows),
+                likeliest_path=_path(onward, index, count + int(endings[index].argmax())),
+                amounts=np.median(self.amounts[rows], axis=0).tolist(),
+                typical_steps=self._typical(rows),
+            )
+            for outcome, share in _ranked(endings[index]):
+                node.outcome_shares.add(outcome=self.outcomes[outcome].id, share=share)
+        self._mark_critical(list(graph.nodes))
+        return graph
+
+    def _edges(self, moves: Rows) -> list[pb.GraphEdge]:
+        edges = []
+        totals = moves.sum(axis=(1, 2))
+        for source, action, following in np.argwhere(moves).tolist():
+            count = int(moves[source, action, following])
+            number = self.trace.action_table[action].number
+            edge = pb.GraphEdge(
+                source=source, action=number, count=count, probability=count / totals[source]
+            )
+            if following < len(moves):
+                edge.target = following
+            else:
+                edge.outcome = self.outcomes[following - len(moves)].id
+            edges.append(edge)
+        return edges
+
+    def _typical(self, rows: Rows) -> list[pb.TraceStep]:
+        """Steps that take the node's action: the one nearest its middle, then unlike ones.
+
+        Those come from the nearer half of its steps, and from other episodes if they can.
+        """
+        actions = self.trace.actions[rows]
+        rows = thin(rows[actions == np.bincount(actions).argmax()], 1000)
+        states = self.trace.states[rows] / self.spread
+        middle = np.sort(states, axis=0)[len(states) // 2]
+        near = np.argsort(np.abs(states - middle).sum(axis=1), kind="stable")
+        near = near[: max(len(near) // 2, 4 * TYPICAL_STEPS)]
+        rows, states, episodes = rows[near], states[near], self.episodes.of_row[rows[near]]
+        picked, gaps = [0], np.full(len(rows), np.inf)
+        for _ in range(min(TYPICAL_STEPS, len(rows)) - 1):
+            gaps = np.minimum(gaps, np.abs(states - states[picked[-1]]).sum(axis=1))
+            gaps[picked] = -1
+            picked.append(int(np.lexsort((-gaps, np.isin(episodes, episodes[picked])))[0]))
+        return [self.episodes.step(int(row)) for row in rows[picked]]
+
+    def _mark_critical(self, nodes: list[pb.GraphNode]) -> None:
+        sign = -1 if self.measure == pb.CRITICALITY_MEASURE_Q_GAP else 1
+        ranked = sorted(nodes, key=lambda node: sign * node.criticality)
+        least = SMALLEST_CRITICAL * len(self.trace.actions)
+        large = [node for node in ranked if node.step_count >= least]
+        for node in large[: math.ceil(CRITICAL_SHARE * len(nodes))]:
+            node.critical = not math.isclose(node.criticality, ranked[-1].criticality)
+
+
+def action_shares(counts: Rows, table: tuple[Action, ...]) -> list[pb.ActionShare]:
+    return [pb.ActionShare(action=table[i].number, share=share) for i, share in _ranked(counts)]
+
+
+def likeliest_moves(counts: Rows) -> Rows:
+    """For each place and goal, the next place on the likeliest way there (Floyd and Warshall).
+
+    `counts` is [nodes, nodes and outcomes]. Staying in a node costs nothing.
+    """
+    places = counts.shape[1]
+    chance = np.zeros((places, places))
+    chance[: len(counts)] = counts
+    np.fill_diagonal(chance, 0)
+    chance /= np.maximum(chance.sum(axis=1, keepdims=True), 1)
+    onward = np.tile(np.arange(places), (places, 1))
+    for via in range(places):
+        through = np.outer(chance[:, via], chance[via])
+        onward = np.where(through > chance, onward[:, [via]], onward)
+        chance = np.maximum(chance, through)
+    return onward
+
+
+def _walk(start: int, counts: Rows) -> Rows:
+    """The order in which to number the leaves: along the busiest moves, as a reader would go."""
+    order = [start]
+    while rest := [leaf for leaf in range(len(counts)) if leaf not in order]:
+        order.append(max(rest, key=lambda leaf: counts[order[::-1], leaf].tolist()))
+    return np.array(order)
+
+
+def _path(onward: Rows, start: int, goal: int) -> list[int]:
+    path = [start]
+    while (following := int(onward[path[-1], goal])) != goal:
+        path.append(following)
+    return path
+
+
+def _ranked(counts: Rows) -> list[tuple[int, float]]:
+    order = np.argsort(-counts, kind="stable").tolist()
+    return [(index, counts[index] / counts.sum()) for index in order if counts[index]]
+
+
+def _mean(values: Floats | None, rows: Rows) -> float | None:
+    return None if values is None else float(values[rows].mean())
+
+
+def _criticality(trace: Trace) -> tuple[pb.CriticalityMeasure.ValueType, Floats | None]:
+    entropies = None if trace.probabilities is None else entropy(trace.probabilities)
+    # A greedy agent's probabilities have the same entropy everywhere, so use its Q-values.
+    if trace.q_values is not None and (entropies is None or np.ptp(entropies) < 1e-9):
+        gaps = trace.q_values.max(axis=1, keepdims=True) - trace.q_values
+        return pb.CRITICALITY_MEASURE_Q_GAP, np.where(masked(trace.q_values), 0, gaps).max(axis=1)
+    if entropies is not None:
+        return pb.CRITICALITY_MEASURE_ENTROPY, entropies
+    return pb.CRITICALITY_MEASURE_UNSPECIFIED, None

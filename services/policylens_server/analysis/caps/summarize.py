@@ -1,0 +1,264 @@
+"""From a trace to its summary: grow, cross-validate, choose a size, and build the graphs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.binning import LIVES
+from policylens_server.analysis.caps.action_parts import one_part
+from policylens_server.analysis.caps.fidelity import (
+    Trial,
+    amount_errors,
+    beats_guessing,
+    graph_fidelity,
+    label_fidelity,
+)
+from policylens_server.analysis.caps.fitting import Method, amounts_of, draw
+from policylens_server.analysis.caps.graph import GraphMaker
+from policylens_server.analysis.caps.locate import FORMAT_VERSION, MAX_NODES
+from policylens_server.analysis.caps.scores import (
+    NODE_PRICE,
+    action_entropy,
+    unexplained,
+    value_score,
+)
+from policylens_server.analysis.concept_features import UNITS, scene_measures
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.labels import Labeller
+from policylens_server.analysis.messages import action_messages, feature_messages
+from policylens_server.analysis.predicates import Group, compile_groups, name_actions, spec_notes
+from policylens_server.analysis.tree import Rows, height, place
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.align import align
+from policylens_server.traces.trace import Feature, Trace
+
+READABLE_NODES = 10  # the largest graph, unless the user asks for more
+OFFERED_NODES = 12  # the sizes that a report's slider covers
+FOLDS = 4
+FIDELITY_MARGIN = 0.005  # what Eq. 4 may give up for a smaller graph
+
+Progress = Callable[[float, str], None]
+
+
+@dataclass(frozen=True)
+class SummaryOptions:
+    method: Method = pb.SUMMARY_METHOD_AUTO
+    nodes: int = 0  # at most this many; with no height either, Eq. 4 chooses
+    height: int = 0
+    discount: float = 0.99
+    predicates_only: bool = False  # make no cut that the spec cannot express
+    part: str = ""  # of the actions, if not the whole
+
+    def __post_init__(self) -> None:
+        if self.method not in pb.SummaryMethod.values():
+            raise InvalidInputError(f"there is no method {self.method}")
+        for name, value in (("nodes", self.nodes), ("height", self.height)):
+            if value < 0:
+                raise InvalidInputError(f"{name} must be 1 or more, not {value}")
+        if not 0 <= self.discount <= 1:
+            raise InvalidInputError(f"the discount must be from 0 to 1, not {self.discount}")
+
+    @property
+    def methods(self) -> list[Method]:
+        both: list[Method] = [pb.SUMMARY_METHOD_POLICY_TREE, pb.SUMMARY_METHOD_CLTREE]
+        return [self.method] if self.method in both else both
+
+    @property
+    def most_nodes(self) -> int:
+        """How large the graph may be, if the user has said."""
+        by_height = 2 ** min(self.height, MAX_NODES) if self.height else 0
+        return min(self.nodes or by_height, MAX_NODES)
+
+
+def check_request(
+    features: Sequence[Feature], steps: int, spec: pb.PredicateSpec, options: SummaryOptions
+) -> tuple[Group, ...]:
+    """Refuses what can be refused before reading the steps. Gives the spec's groups."""
+    if steps < 2:
+        raise InvalidInputError("a trace of one step has no graph; record more steps")
+    groups = compile_groups(spec, features, steps)
+    if options.predicates_only and not groups:
+        raise InvalidInputError("to cut by predicates only, give a spec that has some")
+    return groups
+
+
+def summarize(
+    trace: Trace,
+    spec: pb.PredicateSpec | None = None,
+    holdout: Trace | None = None,
+    options: SummaryOptions = SummaryOptions(),
+    progress: Progress = lambda done, stage: None,
+) -> pb.Summary:
+    spec = spec or pb.PredicateSpec()
+    groups = check_request(trace.features, len(trace.actions), spec, options)
+    greedy = _is_greedy(holdout or trace)
+    tested = one_part(name_actions(align(holdout, trace), spec), options.part) if holdout else None
+    holdout = one_part(name_actions(holdout, spec), options.part) if holdout else None
+    trace = one_part(_prepare(trace, spec, options.discount), options.part)
+    if tested and tested.action_ranges != trace.action_ranges:  # the part was cut only now
+        tested = align(tested, trace)
+    episodes = Episodes(trace)
+    folds, whole_episodes = episodes.folds(FOLDS)
+
+    def trial(rows: Rows, test: Trace, test_rows: Rows | slice) -> Trial:
+        sample = draw(trace, rows, groups, options.predicates_only)
+        limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
+        trees = {method: sample.grow(method, *limits) for method in options.methods}
+        return Trial.of(sample, trees, test, test_rows)
+
+    trials = []
+    for fold in np.unique(folds).tolist():
+        progress(0.5 * fold / FOLDS, "cross-validating")
+        trials.append(trial(np.flatnonzero(folds != fold), trace, np.flatnonzero(folds == fold)))
+    progress(0.5, "cutting the states")
+    final = trial(np.arange(len(folds)), tested or trace, slice(None if tested else 0))
+    choices = {m: _choose(trace, final, trials, m, options) for m in options.methods}
+    held_out = {m: graph_fidelity(trials, m, nodes) for m, nodes in choices.items()}
+    method = next(m for m in choices if held_out[m] >= max(held_out.values()) - _luck(trace))
+    count = choices[method]
+    if not options.most_nodes and not beats_guessing(_fidelity(trials, method, count, trace)):
+        count = 1
+
+    source = pb.FIDELITY_SOURCE_EPISODES if whole_episodes else pb.FIDELITY_SOURCE_STRETCHES
+    if tested:
+        source = pb.FIDELITY_SOURCE_HOLDOUT_TRACE
+        trials = [
+            replace(final, states=trace.states, actions=trace.actions, amounts=amounts_of(trace))
+        ]
+    maker = GraphMaker(trace, Labeller(trace.features, trace.states, groups), options.discount)
+    offered = sorted({count, *range(1, len(final.trees[method][:OFFERED_NODES]) + 1)})
+    sizes = []
+    for index, nodes in enumerate(offered):
+        progress(0.6 + 0.4 * index / len(offered), "labelling the graphs")
+        sizes.append(maker.graph(final.tree(method, nodes)))
+        sizes[-1].fidelity = graph_fidelity(trials, method, nodes)
+    chosen = sizes[offered.index(count)]
+
+    summary = pb.Summary(
+        format_version=FORMAT_VERSION,
+        method=method,
+        step_count=len(trace.actions),
+        episode_count=len(episodes.lengths),
+        features=feature_messages(trace.features),
+        actions=action_messages(trace.action_table),
+        outcomes=maker.outcomes,
+        nodes=chosen.nodes,
+        edges=chosen.edges,
+        tree=chosen.tree,
+        fidelity=_fidelity(trials, method, count, tested or trace),
+        action_part=options.part,
+        sizes=sizes,
+        criticality_measure=maker.measure,
+    )
+    summary.fidelity.source = source
+    summary.fidelity.labels = label_fidelity(trials, method, count, trace.features, groups)
+    guessed = holdout or trace
+    if guessed.probabilities is not None:
+        hits = guessed.probabilities.argmax(axis=1) == guessed.actions
+        summary.fidelity.likeliest_action = 1 if greedy else hits.mean()
+    summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
+    if tested and np.array_equal(tested.states, trace.states):
+        summary.notes.append("The second trace has the very same states, so it shows nothing new.")
+    return summary
+
+
+def _is_greedy(trace: Trace) -> bool:
+    """Whether the agent always takes its likeliest action. Merging actions would hide that."""
+    chances = trace.probabilities
+    return chances is not None and bool((chances.argmax(axis=1) == trace.actions).all())
+
+
+def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
+    trace = replace(trace, states=np.asfortranarray(trace.states))  # everything reads by column
+    for signal in (trace.values, trace.rewards, trace.q_values):
+        if signal is not None and np.abs(signal).max() > 1e100:  # its square would overflow
+            row = np.unravel_index(np.abs(signal).argmax(), signal.shape)[0]
+            raise InvalidInputError(f"step {row + 1} has a value or reward beyond 1e100")
+    values, notes = trace.values, spec_notes(spec, trace)
+    if values is None and trace.rewards is not None:
+        values = Episodes(trace).returns(trace.rewards, discount)
+        notes.append(f"The trace has no values, so returns discounted by {discount:g} stand in.")
+    elif values is None:
+        notes.append("The trace has neither values nor rewards, so only actions shape the graph.")
+    return name_actions(replace(trace, values=values, notes=(*trace.notes, *notes)), spec)
+
+
+def _choose(
+    trace: Trace, final: Trial, trials: Sequence[Trial], method: Method, options: SummaryOptions
+) -> int:
+    """The number of nodes: as asked, or by Eq. 4."""
+    trees = final.trees[method]
+    if options.most_nodes:
+        return min(options.most_nodes, len(trees))
+    counts = list(range(min(2, len(trees)), min(READABLE_NODES, len(trees)) + 1))
+    if method == pb.SUMMARY_METHOD_CLTREE:  # the paper chooses among whole levels
+        counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
+    else:
+        # The folds grew other trees, so average their fidelity with the final trees' own.
+        own = replace(final, test_states=final.states, test_actions=final.actions)
+        fidelity = {
+            n: (graph_fidelity(trials, method, n) + graph_fidelity([own], method, n)) / 2
+            for n in counts
+        }
+        enough = max(fidelity.values()) - max(FIDELITY_MARGIN, _luck(trace))
+        counts = [n for n in counts if fidelity[n] >= enough]
+
+    def score(count: int) -> float:
+        nodes = place(trees[count - 1], trace.states)
+        accuracy = value_score(nodes, trace, options.discount) + action_entropy(nodes, trace)
+        return accuracy + unexplained(nodes, amounts_of(trace)) + NODE_PRICE * count
+
+    return min(counts, key=score)
+
+
+def _luck(trace: Trace) -> float:
+    """A lead in fidelity that is too small to count: three steps."""
+    return 3 / len(trace.actions)
+
+
+def _fidelity(trials: Sequence[Trial], method: Method, count: int, guessed: Trace) -> pb.Fidelity:
+    fidelity = pb.Fidelity(
+        graph=graph_fidelity(trials, method, count),
+        commonest_action=graph_fidelity(trials, method, 1),
+        step_count=len(guessed.actions),
+    )
+    if ranges := guessed.action_ranges:
+        names = [name for name, cuts in zip(ranges.names, ranges.cuts, strict=True) if cuts]
+        errors = (amount_errors(trials, method, nodes) for nodes in (count, 1))
+        for name, graph, median in zip(names, *errors, strict=True):
+            fidelity.amount_errors.add(name=name, graph=graph, median=median)
+    return fidelity
+
+
+def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[str]:
+    notes = []
+    if summary.criticality_measure == pb.CRITICALITY_MEASURE_UNSPECIFIED:
+        notes.append("No node is critical: that takes action probabilities or Q-values.")
+    if summary.fidelity.source == pb.FIDELITY_SOURCE_STRETCHES:
+        notes.append(
+            "The trace is mostly one episode, so stretches of it were held out. "
+            "Fidelity may be lower on a new episode."
+        )
+    if LIVES in [f.name for f in trace.features] and not options.predicates_only:
+        notes.append(f"States are not grouped by `{LIVES}`, unless a predicate names it.")
+    if scene_measures(trace.features):
+        notes.append(UNITS)
+    if summary.step_count < 200:
+        notes.append(f"With only {summary.step_count} steps, every figure is rough.")
+    if trace.actions.min() == trace.actions.max():
+        notes.append("The agent takes the same action at every step.")
+    elif not beats_guessing(summary.fidelity) and options.nodes != 1:
+        notes.append(
+            "The graph guesses actions hardly better than always guessing the commonest. The "
+            "agent may act at random, or on something that the trace lacks; or there are too few "
+            "episodes to tell."
+        )
+    if not np.ptp(trace.states, axis=0).any():
+        notes.append("Every step has the same state, so there is one node.")
+    elif len(summary.nodes) == MAX_NODES != options.nodes:
+        notes.append(f"A graph has at most {MAX_NODES} nodes.")
+    elif summary.sizes[-1].node_count < (options.nodes or 2) and not options.height:
+        notes.append("The graph is no larger, since no further cut parts enough steps that differ.")
+    return notes

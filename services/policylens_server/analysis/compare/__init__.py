@@ -1,0 +1,1 @@
+"""Comparison: where two agents act differently, and how well each does."""

@@ -1,0 +1,223 @@
+"""The states in which two agents act differently.
+
+Each agent's own tree cuts the states finely. In each cell that both trees make, the agents' real
+actions are compared; a last small tree then describes the cells that differ. Regions too small for
+that tree are found by small_regions.py, and cut out of its leaves.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens.v1.summary_pb2 import ComparedRegion as Region
+from policylens_server.analysis.binning import Floats
+from policylens_server.analysis.caps.fitting import Sample, draw, thin
+from policylens_server.analysis.caps.graph import action_shares
+from policylens_server.analysis.caps.locate import MAX_NODES
+from policylens_server.analysis.caps.scores import tally
+from policylens_server.analysis.compare.cells import state_ids
+from policylens_server.analysis.compare.performance import results_of
+from policylens_server.analysis.compare.small_regions import PooledSteps, find_pockets
+from policylens_server.analysis.expressions import Mask, States
+from policylens_server.analysis.failures import lives_column
+from policylens_server.analysis.labels import Labeller
+from policylens_server.analysis.messages import action_messages
+from policylens_server.analysis.predicates import Group, compile_groups, name_actions
+from policylens_server.analysis.tree import Among, Below, Path, Rows, Tree, follows, place, size
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.align import align
+from policylens_server.traces.trace import Feature, Trace
+
+REGIONS = 10
+MOST_STEPS = 100_000  # of each agent
+MOST_VISITS = 100  # of each agent to one state
+FINE_NODES = 16
+LOPSIDED = 3  # times as much of one agent's steps as of the other's
+MOSTLY = 0.9  # a pocket is not listed if this much of it is in regions that differ
+EXCEPT_POCKETS = "except where they differ above"
+FEWEST_VISITS = 3
+CLEAR_GAP = 0.3  # between the agents' shares of an action
+CLEAR_Z = 2.4  # that gap, in standard errors: the least that three steps each can reach
+REGION_PRICE = 0.004  # the share of steps that a further region must describe better
+
+UNSHARED, ALIKE = 0, 1  # any higher verdict stands for a pair of actions
+
+
+def compare(
+    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = REGIONS, failed: str = ""
+) -> pb.Comparison:
+    if not 1 <= regions <= MAX_NODES:
+        raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
+    if lives_column(second.features) is None and (column := lives_column(first.features)):
+        # Not every recording of a game has its lives, and they are no part of the agent's state.
+        features = first.features[:column] + first.features[column + 1 :]
+        first = replace(first, features=features, states=np.delete(first.states, column, axis=1))
+    first = replace(first, features=_all_categories(first, second))
+    first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
+    groups = compile_groups(spec, first.features)
+    comparison = results_of(first, second, failed)
+    comparison.actions.extend(action_messages(second.action_table))
+    steps, weights = _pool(first, second)
+    states = steps.states
+
+    own = [_sample(second, steps, steps.actions, steps.agents == a, groups) for a in (0, 1)]
+    fine = [place(_grow(sample, FINE_NODES)[-1], states) for sample in own]
+    cells = fine[0] * FINE_NODES + fine[1]
+    pockets = {path: follows(path, states) for path in find_pockets(steps, _features_cut(own))}
+
+    # Where one agent gets stuck, its steps would outweigh all around, and the tree would blur them.
+    shown = np.ones(len(states), bool)
+    for inside in pockets.values():
+        shares = [inside[steps.agents == agent].mean() for agent in (0, 1)]
+        if max(shares) > LOPSIDED * min(shares):
+            shown &= ~inside
+    shown |= not shown.any()
+    kinds = _judge(steps, cells, shown)
+    room = regions - min(len(pockets), regions // 3)
+    trees = _grow(_sample(second, steps, kinds, shown, groups), room)
+    tree = min(trees, key=lambda tree: _cost(place(tree, states)[shown], kinds[shown]))
+    leaves = place(tree, states)
+    broad = _judge_regions(steps, cells, leaves, size(tree), shown)[0]
+    told = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
+    untold = [path for path, inside in pockets.items() if told[inside].mean() < MOSTLY]
+    listed = untold[: regions - size(tree)]
+
+    labeller = Labeller(first.features, states, groups)
+    labels = [*labeller.labels(tree), *map(labeller.strict, listed)]
+    places = _place(tree, listed, states)
+    verdicts, by_step = _judge_regions(steps, cells, places, len(labels), np.ones_like(shown))
+    pocketed = _place(tree, untold, states) >= size(tree)
+    by_step[pocketed] = ALIKE + 1
+    if shared := weights[by_step != UNSHARED].sum():
+        comparison.difference = weights[by_step > ALIKE].sum() / shared
+    whole = [(trace, _place(tree, listed, trace.states)) for trace in (first, second)]
+    for index in np.unique(places).tolist():
+        label, verdict, is_pocket = labels[index], verdicts[index], index >= size(tree)
+        if is_pocket:
+            verdict = Region.VERDICT_DIFFERENT
+        elif pocketed[places == index].any():  # by one that found no room in the list
+            verdict = min(verdict, Region.VERDICT_PARTLY_DIFFERENT)
+        cut_out = labels[size(tree) : index if is_pocket else None]
+        rules = [label.rule] * bool(label.clauses) + [f"not ({other.rule})" for other in cut_out]
+        region = comparison.regions.add(
+            label=str(label), rule=" and ".join(rules) or label.rule, verdict=verdict
+        )
+        if (leaves[places >= size(tree)] == index).any() and verdict != Region.VERDICT_DIFFERENT:
+            region.label = f"{label}, {EXCEPT_POCKETS}" if label.clauses else "any other state"
+        for visits, (trace, found) in zip((region.first, region.second), whole, strict=True):
+            taken = trace.actions[found == index]
+            visits.step_count, visits.share = len(taken), len(taken) / len(found)
+            visits.action_shares.extend(action_shares(np.bincount(taken), second.action_table))
+    comparison.regions.sort(key=lambda r: (r.verdict, -r.first.share - r.second.share))
+    if (unshared := np.average(by_step == UNSHARED, weights=weights)) >= 0.05:
+        comparison.notes.append(
+            f"{unshared:.0%} of the steps are in states that the other agent hardly visits, "
+            "so nothing is claimed of them."
+        )
+    if len(untold) > len(listed):
+        comparison.notes.append("They differ in other small regions too; ask for more regions.")
+    return comparison
+
+
+def _sample(
+    like: Trace, steps: PooledSteps, actions: Rows, rows: Mask, groups: Sequence[Group]
+) -> Sample:
+    # Only the fields that growing a tree reads describe these pooled steps.
+    pooled = replace(like, states=steps.states, actions=actions, values=None, action_ranges=None)
+    return draw(pooled, np.flatnonzero(rows), groups)
+
+
+def _place(tree: Tree, pockets: Sequence[Path], states: States) -> Rows:
+    """Each state's region: the tree's leaves, and then the pockets that are cut out of them."""
+    places = place(tree, states)
+    for index, pocket in reversed(list(enumerate(pockets, size(tree)))):
+        places[follows(pocket, states)] = index
+    return places
+
+
+def _judge(steps: PooledSteps, cells: Rows, rows: Mask) -> Rows:
+    """For each step, the verdict on its cell, going by the steps `rows`."""
+    cells = np.unique(cells, return_inverse=True)[1]
+    return _verdicts(steps.counts(cells, rows))[cells]
+
+
+def _judge_regions(
+    steps: PooledSteps, cells: Rows, places: Rows, count: int, rows: Mask
+) -> tuple[list[Region.Verdict.ValueType], Rows]:
+    """The verdict on each of `count` regions, and on each step's cell within its region."""
+    # A cell may straddle regions, and what is said of a region must rest on its own steps.
+    by_step, overall = _judge(steps, cells * count + places, rows), _judge(steps, places, rows)
+    members = ((places == index) & rows for index in range(count))
+    return [_region_verdict(by_step[here], overall[here]) for here in members], by_step
+
+
+def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
+    """Some steps of each agent, and how many steps each stands for.
+
+    Only so many visits to one state are kept, so that an agent which gets stuck there, or a state
+    that every episode passes, does not crowd out the rare ones.
+    """
+    rows, weights = [], []
+    for trace in (first, second):
+        shuffled = np.random.default_rng(0).permutation(len(trace.actions))
+        ids = state_ids(trace.states)[shuffled]
+        visits, order = np.bincount(ids), np.argsort(ids, kind="stable")
+        earlier_visits = np.arange(len(ids)) - (visits.cumsum() - visits)[ids[order]]
+        kept = thin(order[earlier_visits < MOST_VISITS], MOST_STEPS)
+        stands_for = np.maximum(visits / MOST_VISITS, 1)[ids[kept]]
+        rows.append(shuffled[kept])
+        weights.append(stands_for * len(ids) / stands_for.sum())
+    states = np.asfortranarray(np.vstack([first.states[rows[0]], second.states[rows[1]]]))
+    actions = np.concatenate([first.actions[rows[0]], second.actions[rows[1]]])
+    agents = np.repeat([0, 1], [len(own) for own in rows])
+    steps = PooledSteps(first.features, states, state_ids(states), agents, actions)
+    return steps, np.concatenate(weights)
+
+
+def _features_cut(samples: Sequence[Sample]) -> Rows:
+    """In a wide trace, only those that bear on the actions."""
+    asked = (question for sample in samples for question in sample.binned.questions)
+    return np.unique([0, *(q.feature for q in asked if isinstance(q, Below | Among))])
+
+
+def _all_categories(first: Trace, second: Trace) -> tuple[Feature, ...]:
+    others = {feature.name: feature.categories for feature in second.features}
+    return tuple(
+        replace(f, categories=tuple(dict.fromkeys(f.categories + others.get(f.name, ()))))
+        if f.categories
+        else f
+        for f in first.features
+    )
+
+
+def _grow(sample: Sample, nodes: int) -> list[Tree]:
+    return sample.grow(pb.SUMMARY_METHOD_POLICY_TREE, nodes, MAX_NODES)
+
+
+def _verdicts(counts: Rows) -> Rows:
+    """`counts` is [cells, agents, actions]."""
+    visits = np.maximum(counts.sum(axis=2, keepdims=True), 1)
+    gaps = np.abs(np.diff(counts / visits, axis=1))[:, 0]
+    together = counts.sum(axis=1) / visits.sum(axis=1)
+    errors = np.sqrt(together * (1 - together) * (1 / visits).sum(axis=1))
+    differ = (gaps >= np.maximum(CLEAR_GAP, CLEAR_Z * errors)).any(axis=1)
+    usual = counts.argmax(axis=2)
+    verdicts = np.where(differ, ALIKE + 1 + usual[:, 0] * counts.shape[2] + usual[:, 1], ALIKE)
+    return np.where(visits.min(axis=1)[:, 0] >= FEWEST_VISITS, verdicts, UNSHARED)
+
+
+def _cost(leaves: Rows, verdicts: Rows) -> float:
+    counts = tally(leaves, verdicts, leaves.max() + 1, verdicts.max() + 1)
+    return REGION_PRICE * len(counts) - float(counts.max(axis=1).sum() / counts.sum())
+
+
+def _region_verdict(cells: Rows, overall: Rows) -> Region.Verdict.ValueType:
+    """From two verdicts on each of its steps: that of the step's cell, and of the whole region."""
+    if not len(cells) or (cells == UNSHARED).mean() > 0.5:
+        return Region.VERDICT_UNSHARED
+    differing = (cells[cells != UNSHARED] > ALIKE).mean()
+    if differing >= 0.5 and overall[0] > ALIKE:
+        return Region.VERDICT_DIFFERENT
+    return Region.VERDICT_PARTLY_DIFFERENT if differing >= 0.2 else Region.VERDICT_ALIKE

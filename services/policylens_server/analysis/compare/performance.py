@@ -1,0 +1,58 @@
+"""How well each of two agents does, with one definition of failure for both."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.failures import FailedSteps, find_failures, lives_column
+from policylens_server.traces.trace import Trace
+
+
+def results_of(first: Trace, second: Trace, failed: str = "") -> pb.Comparison:
+    """Only the results. The traces have the same features; `failed` is the user's definition."""
+    both = _joined(first, second)
+    failures, episodes = find_failures(both, failed), Episodes(both)
+    within = isinstance(failures, FailedSteps)
+    if isinstance(failures, FailedSteps):
+        counts = np.add.reduceat(failures.failed, episodes.first_rows, dtype=np.intp)
+        judged = np.ones(len(counts), bool)
+    else:
+        counts, judged = failures.failed.astype(np.intp), failures.judged
+    known = bool(failed or both.rewards is not None or counts.any())
+    comparison = pb.Comparison(
+        failure_definition=failures.definition if known else "", failures_within_episodes=within
+    )
+    of_first = episodes.first_rows < len(first.actions)
+    for trace, own, results in (
+        (first, of_first, comparison.first_results),
+        (second, ~of_first, comparison.second_results),
+    ):
+        whole = own & judged if (own & judged).any() else own
+        results.episode_count = int(whole.sum())
+        results.mean_length = episodes.lengths[whole].mean()
+        if trace.rewards is not None:
+            returns = np.add.reduceat(trace.rewards, Episodes(trace).first_rows)
+            results.mean_return = returns[whole[own]].mean()
+        if known and judged[whole].all():
+            results.failure_rate = (counts[whole] > 0).mean()
+            results.failure_count = int(counts[whole].sum())
+    return comparison
+
+
+def _joined(first: Trace, second: Trace) -> Trace:
+    """One after the other, with only what a definition of failure reads."""
+    lives = [] if (column := lives_column(first.features)) is None else [column]
+    endings = np.concatenate([first.endings, second.endings])
+    rewards = None
+    if first.rewards is not None and second.rewards is not None:
+        rewards = np.concatenate([first.rewards, second.rewards])
+    return replace(
+        first,
+        features=tuple(first.features[index] for index in lives),
+        states=np.vstack([first.states[:, lives], second.states[:, lives]]),
+        actions=np.concatenate([first.actions, second.actions]),
+        endings=endings,
+        rewards=rewards,
+    )

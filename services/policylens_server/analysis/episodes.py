@@ -1,0 +1,72 @@
+"""What follows from where a trace's episodes end: returns, outcomes and folds."""
+
+import itertools
+
+import numpy as np
+
+from policylens.v1.summary_pb2 import EpisodeOutcome, TraceStep
+from policylens_server.analysis.binning import Floats
+from policylens_server.analysis.tree import Rows
+from policylens_server.traces.trace import Ending, Trace
+
+MOST_LAST_REWARDS = 3  # win, draw and lose; past that, only their signs are told apart
+
+
+class Episodes:
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        self.last_rows = np.flatnonzero(trace.endings != Ending.CONTINUES)
+        self.lengths = np.diff(self.last_rows, prepend=-1)
+        self.first_rows = self.last_rows - self.lengths + 1
+        self.of_row = np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    def step(self, row: int) -> TraceStep:
+        episode = int(self.of_row[row])
+        return TraceStep(
+            row=row,
+            episode=episode,
+            step=row - int(self.first_rows[episode]),
+            state=self.trace.states[row].tolist(),
+            action=self.trace.action_table[self.trace.actions[row]].number,
+        )
+
+    def returns(self, rewards: Floats, discount: float) -> Floats:
+        """The reward from each step to the end of its episode."""
+        carried = discount * (self.trace.endings == Ending.CONTINUES)
+        totals = itertools.accumulate(
+            zip(rewards[::-1].data, carried[::-1].data, strict=True),
+            lambda later, step: step[0] + step[1] * later,
+            initial=0.0,
+        )
+        return np.fromiter(totals, np.float64)[:0:-1]
+
+    def outcomes(self) -> tuple[list[EpisodeOutcome], Rows]:
+        """The ways that episodes end, and which one each episode met."""
+        terminated = self.trace.endings[self.last_rows] == Ending.TERMINATED
+        rewards = self.trace.rewards
+        last = np.zeros(len(terminated)) if rewards is None else rewards[self.last_rows] + 0.0
+        seen = np.unique(last[terminated]).tolist()
+        exact = len(seen) <= MOST_LAST_REWARDS and len({f"{r:g}" for r in seen}) == len(seen)
+        keys = np.where(terminated, last if exact else np.sign(last), np.inf)
+        kinds, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        outcomes = []
+        for kind, count in zip(kinds.tolist(), counts.tolist(), strict=True):
+            if kind == np.inf:
+                name, label = "truncated", "cut short"
+            elif np.isfinite(kinds).sum() == 1:
+                name, label = "terminated", "ends"
+            else:
+                reward = f"{kind:g}" if exact or not kind else "above 0" if kind > 0 else "below 0"
+                name, label = f"terminated:{reward}", f"ends with reward {reward}"
+            outcomes.append(
+                EpisodeOutcome(id=name, label=label, terminated=kind != np.inf, episode_count=count)
+            )
+        return outcomes, which
+
+    def folds(self, count: int) -> tuple[Rows, bool]:
+        """A fold for each step, and whether the folds are made of whole episodes."""
+        steps = len(self.of_row)
+        by_episode = self.of_row % count
+        if np.bincount(by_episode).max() <= 0.75 * steps:
+            return by_episode, True
+        return np.arange(steps) * count // steps, False

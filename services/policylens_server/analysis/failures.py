@@ -1,0 +1,170 @@
+"""What counts as a failure: by the user's definition, or by the first of ours that fits."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from policylens_server.analysis.binning import LIVES, Floats, roundest
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.expressions import Condition, Mask, parse
+from policylens_server.errors import InvalidInputError
+from policylens_server.traces.trace import Ending, Feature, Trace
+
+OF_EPISODE = ("return", "length", "terminated", "truncated")
+OF_STEP = ("reward", "lost_life")
+FEW_EPISODES = 20
+WORST_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class FailedEpisodes:
+    failed: Mask  # [episodes]
+    judged: Mask  # [episodes]; false of one that the end of the recording cut off
+    definition: str  # a sentence for the user
+
+
+@dataclass(frozen=True)
+class FailedSteps:
+    """Failures within episodes, such as lost lives."""
+
+    failed: Mask  # [steps]
+    definition: str
+
+
+def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedSteps:
+    """`source` is a predicate over OF_EPISODE, or over OF_STEP."""
+    if source:
+        return _as_defined(trace, source)
+    lost_lives = _lost_lives(trace)
+    if lost_lives.any():
+        return FailedSteps(lost_lives, "A failure is a lost life.")
+    episodes, rewards = Episodes(trace), _rewards(trace)
+    # A penalty is a negative reward that is not just the cost of a step.
+    penalties = rewards < min(0, 3 * np.quantile(rewards, 0.25))
+    counts = np.add.reduceat(penalties, episodes.first_rows, dtype=np.intp)
+    sparse = np.mean(rewards == np.median(rewards)) > 0.5
+    bad = failed_episodes(trace)
+    # Episodes are compared if there are enough, and the penalties are theirs alone.
+    unclear = len(counts) < FEW_EPISODES or np.mean((counts > 0) & ~bad.failed) > 0.2
+    if sparse and counts.max() > 1 and unclear:
+        bound = roundest(rewards[penalties].max(), rewards[~penalties].min())[0]
+        return FailedSteps(penalties, f"A failure is a reward below {bound:g}.")
+    return bad
+
+
+def failed_episodes(trace: Trace) -> FailedEpisodes:
+    """The bad episodes, picked by their endings and returns."""
+    episodes = Episodes(trace)
+    returns = np.add.reduceat(_rewards(trace), episodes.first_rows)
+    terminated = trace.endings[episodes.last_rows] == Ending.TERMINATED
+    # Truncation short of the time limit is the recording's doing, unless it is the usual kind.
+    cut_off = ~terminated & (episodes.lengths < episodes.lengths.max())
+    if (
+        cut_off.sum() > max(1, 0.25 * len(returns))
+        or cut_off[:-1].sum() > 0.5 * (~terminated).sum()
+    ):
+        cut_off[:-1] = False
+    failed = np.zeros(len(returns), bool)
+    failed[~cut_off], definition = _bad(returns[~cut_off], terminated[~cut_off])
+    return FailedEpisodes(failed, ~cut_off, definition)
+
+
+def parse_failed(source: str, features: Sequence[Feature], has_rewards: bool) -> Condition:
+    """Refuses a definition that a trace with these features cannot answer."""
+    names = (*OF_EPISODE, *OF_STEP)
+    quoted = re.sub(r"(?<![\w`])return(?![\w`])", "`return`", source)  # it is a word of Python's
+    try:
+        condition = parse(quoted, [Feature(name) for name in names])
+        used = {names[index] for index in condition.features}
+        if used & {*OF_EPISODE} and used & {*OF_STEP}:
+            raise InvalidInputError("it speaks both of episodes and of steps; keep to one")
+        if used & {"return", "reward"} and not has_rewards:
+            raise InvalidInputError("the trace has no rewards")
+        if "lost_life" in used and lives_column(features) is None:
+            raise InvalidInputError(f"the trace has no column called {LIVES!r}")
+    except InvalidInputError as error:
+        cause = str(error).replace("the trace has 'return'", "it may use 'return'")
+        raise InvalidInputError(f"the definition of failure: {cause}") from None
+    return condition
+
+
+def lives_column(features: Sequence[Feature]) -> int | None:
+    found = (i for i, f in enumerate(features) if f.name.lower() == LIVES and not f.categories)
+    return next(found, None)
+
+
+def _as_defined(trace: Trace, source: str) -> FailedEpisodes | FailedSteps:
+    condition = parse_failed(source, trace.features, trace.rewards is not None)
+    episodes, rewards = Episodes(trace), _rewards(trace)
+    if min(condition.features, default=0) >= len(OF_EPISODE):
+        unused = np.zeros((len(rewards), len(OF_EPISODE)))
+        steps = np.column_stack([unused, rewards, _lost_lives(trace)])
+        return FailedSteps(np.array(condition(steps)), f"A failure is a step where {source}.")
+    terminated = trace.endings[episodes.last_rows] == Ending.TERMINATED
+    returns = np.add.reduceat(rewards, episodes.first_rows)
+    failed = condition(np.column_stack([returns, episodes.lengths, terminated, ~terminated]))
+    return FailedEpisodes(np.array(failed), np.ones_like(failed), f"An episode failed if {source}.")
+
+
+def _rewards(trace: Trace) -> Floats:
+    return np.zeros(len(trace.actions)) if trace.rewards is None else trace.rewards
+
+
+def _lost_lives(trace: Trace) -> Mask:
+    """The steps after which the agent has fewer lives. A game that ends takes the last one."""
+    if (column := lives_column(trace.features)) is None:
+        return np.zeros(len(trace.actions), bool)
+    lives = trace.states[:, column]
+    lost: Mask = (np.diff(lives, append=lives[-1]) < 0) & (trace.endings == Ending.CONTINUES)
+    if lost.any():
+        lost |= (trace.endings == Ending.TERMINATED) & (lives <= 1)
+    return lost
+
+
+def _bad(returns: Floats, terminated: Mask) -> tuple[Mask, str]:
+    """Those that end in the way that pays less, and those whose return is far below the rest."""
+    failed, reasons = np.zeros(len(returns), bool), []
+    if terminated.any() and not terminated.all():
+        for ending, words in ((terminated, "terminated"), (~terminated, "was truncated")):
+            if np.ptp(returns) == 0 and ending.mean() <= 0.5:
+                return ending, f"An episode failed if it {words}, which is the rarer ending."
+            worse = np.quantile(returns[ending], 0.9) <= np.quantile(returns[~ending], 0.1)
+            if worse and returns[ending].mean() < returns[~ending].mean():
+                failed, reasons = ending, [f"it {words}, since such episodes earn less"]
+    if (bound := _gap(returns[~failed])) is not None:
+        low, high = ~failed & (returns < bound), ~failed & (returns >= bound)
+        # Beside a bad ending, only returns that are about as bad count.
+        if not reasons or 2 * returns[low].mean() < returns[failed].mean() + returns[high].mean():
+            failed = failed | low
+            reasons.append(f"its return is below {bound:g}, which sets it apart from the rest")
+    if reasons:
+        return failed, f"An episode failed if {', or if '.join(reasons)}."
+    if np.ptp(returns) == 0:
+        return failed, "The episodes all end alike and earn the same, so none counts as failed."
+    levels = np.unique(returns)
+    above = np.clip(np.searchsorted(levels, np.quantile(returns, WORST_SHARE)), 1, len(levels) - 1)
+    bound = roundest(levels[above - 1], levels[above])[0]
+    return (
+        returns < bound,
+        f"The worst episodes count as failed: those with a return below {bound:g}.",
+    )
+
+
+def _gap(returns: Floats) -> float | None:
+    """A return that parts a low group from the rest by far more than the rest differ."""
+    ordered = np.sort(returns)
+    below = np.flatnonzero(np.diff(ordered)) + 1  # for each possible split, how many are below it
+    if not len(below):
+        return None
+    above, centred = len(ordered) - below, ordered - ordered[-1]
+    lows = np.cumsum(centred)[below - 1] / below
+    highs = np.cumsum(centred[::-1])[above - 1] / above
+    spreads = np.sqrt(np.maximum(np.cumsum(centred[::-1] ** 2)[above - 1] / above - highs**2, 0))
+    apart = (highs - lows > 5 * spreads) & (highs - centred[below - 1] > 3 * spreads) & (above > 2)
+    # Otsu's split will do. So will a higher one, at a wide gap with most episodes above it.
+    otsu = below == below[np.argmax(below * above * (highs - lows) ** 2)]
+    wide = (above > 0.6 * len(ordered)) & (ordered[below] - ordered[below - 1] > spreads)
+    splits = below[apart & (otsu | wide)]
+    return roundest(ordered[splits[-1] - 1], ordered[splits[-1]])[0] if len(splits) else None
