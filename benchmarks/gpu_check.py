@@ -22,11 +22,11 @@ from policylens.patches import Pixels
 from policylens_cli.play import SAMPLES
 from policylens_server.configs.library import built_in
 from policylens_server.errors import PreconditionError
-from policylens_server.explain.audit.cases import decide
 from policylens_server.models.contract import to_outputs
 from policylens_server.models.registry import BUNDLED
-from policylens_server.runtime.engine import open_sct
-from policylens_server.runtime.sessions import Runtime, choose_runtime
+from policylens_server.policies.audit.cases import decide
+from policylens_server.policies.sct.policy import open_sct
+from policylens_server.policies.sessions import Runtime, choose_runtime
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
 

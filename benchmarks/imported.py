@@ -25,11 +25,11 @@ import policylens
 from policylens.environments import play
 from policylens.episodes import record_episodes, write_report
 from policylens_cli.play import SAMPLES
-from policylens_server.explain.engines import open_engine
-from policylens_server.explain.imported.features import FeatureEngine
-from policylens_server.explain.shapley import AllSubsets, SampledOrders
-from policylens_server.runtime.observations import State
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import AllSubsets, SampledOrders
+from policylens_server.policies.states import State
+from policylens_server.policies.vector import FeatureEngine
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
 

@@ -39,9 +39,9 @@ from policylens.frames import Deltas
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
 from policylens.patches import Pixels
-from policylens_server.runtime.engine import SplitEngine
-from policylens_server.runtime.games import Games
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.games import Games
+from policylens_server.policies.sct.policy import SplitEngine
+from policylens_server.policies.sessions import Runtime
 
 HERE = Path(__file__).parent
 GAMES = 64

@@ -25,14 +25,14 @@ from policylens_server.configs.library import GAMES, built_in, parse_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
-from policylens_server.explain.audit.measures import iou
-from policylens_server.explain.own_play import play_games
 from policylens_server.explain.unfamiliar import find_landmarks
 from policylens_server.models.contract import CONFIG, GRAPH, grid_of
 from policylens_server.models.description import describe_model
 from policylens_server.models.registry import BUNDLED
-from policylens_server.runtime.engine import open_sct
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.audit.measures import iou
+from policylens_server.policies.play import play_games
+from policylens_server.policies.sct.policy import open_sct
+from policylens_server.policies.sessions import Runtime
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 

@@ -78,7 +78,7 @@ def check_redis(settings: Settings) -> str:
 
 
 def check_device(settings: Settings) -> str:
-    from policylens_server.runtime.sessions import choose_runtime  # slow to import
+    from policylens_server.policies.sessions import choose_runtime  # slow to import
 
     device = choose_runtime(settings.device, settings.inference_threads).device
     if device == "cpu" and settings.device == "auto":

@@ -11,10 +11,10 @@ from pytest import approx
 
 from policylens.v1.models_pb2 import ImportSettings
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain.engines import open_engine
-from policylens_server.importing import describe
-from policylens_server.runtime.observations import State
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.importing import describe
+from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.states import State
 from policylens_server.traces.read import read_trace
 
 STATES = [[0.5, 1], [1.5, 3], [2.5, 8]]

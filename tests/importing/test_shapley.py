@@ -6,9 +6,9 @@ from pytest import approx
 
 from policylens.patches import Grid
 from policylens_server.explain.causes import leading_causes
-from policylens_server.explain.shapley import AllSubsets, SampledOrders
-from policylens_server.explain.what_if import scenery
-from policylens_server.runtime.frame_input import _area_weights
+from policylens_server.policies.frame_input import _area_weights
+from policylens_server.policies.frame_masker import scenery
+from policylens_server.policies.shapley import AllSubsets, SampledOrders
 
 
 def attribute(subsets, function, state, backgrounds):

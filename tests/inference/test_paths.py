@@ -10,10 +10,10 @@ from footage import BUNDLE, NEWEST, footage, png
 from harness import refused
 
 import policylens
-from policylens_server.explain.audit.cases import decide
 from policylens_server.models.registry import key_of
-from policylens_server.runtime.engine import WholeEngine, open_sct
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.audit.cases import decide
+from policylens_server.policies.sct.policy import WholeEngine, open_sct
+from policylens_server.policies.sessions import Runtime
 
 PONG = key_of(NEWEST["pong"])
 

@@ -10,11 +10,11 @@ from PIL import Image
 from pytest import approx
 
 from policylens_server.explain.actions import default_foil
-from policylens_server.explain.audit import measures
 from policylens_server.explain.features import feature_names, feature_values
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Decision, Patches
+from policylens_server.policies.audit import measures
 
 PONG = BUNDLE.get("pong@1")
 PONG.ClearField("usual_votes")  # the votes here are made up

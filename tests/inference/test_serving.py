@@ -15,7 +15,7 @@ import policylens
 from policylens.frames import whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
-from policylens_server.runtime.sessions import Runtime, run_probe
+from policylens_server.policies.sessions import Runtime, run_probe
 
 BLANK = np.zeros((210, 160, 3), np.uint8)
 

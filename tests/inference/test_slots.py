@@ -16,11 +16,11 @@ from policylens.v1.inference_pb2 import ExplainOptions
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.episode import explain_once
 from policylens_server.models.contract import to_outputs
-from policylens_server.runtime.deciders import PlainDecider, SlotDecider
-from policylens_server.runtime.engine import SplitEngine, WholeEngine
-from policylens_server.runtime.screen import screens_of
-from policylens_server.runtime.sessions import Runtime
-from policylens_server.runtime.stacks import Screens
+from policylens_server.policies.readers import Screens
+from policylens_server.policies.screens import screens_of
+from policylens_server.policies.sct.deciders import PlainDecider, SlotDecider
+from policylens_server.policies.sct.policy import SplitEngine, WholeEngine
+from policylens_server.policies.sessions import Runtime
 
 assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 

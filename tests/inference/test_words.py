@@ -15,17 +15,17 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.explain.actions import default_foil
-from policylens_server.explain.audit.typical import transplant
 from policylens_server.explain.features import feature_names, feature_stem, feature_values
 from policylens_server.explain.objects import SceneObject
-from policylens_server.explain.own_play import play_game
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import Anchor, Scene, read_scene
 from policylens_server.explain.words import heading
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import open_sct
-from policylens_server.runtime.screen import screens_of
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.audit.typical import transplant
+from policylens_server.policies.play import play_game
+from policylens_server.policies.screens import screens_of
+from policylens_server.policies.sct.policy import open_sct
+from policylens_server.policies.sessions import Runtime
 from policylens_server.sct.networks.architectures import load_agent
 from policylens_server.traces.trace import Feature
 

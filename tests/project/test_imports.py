@@ -15,9 +15,9 @@ ROOTS = ("clients/python", "clients/cli", "clients/web", "services")
 SERVER, WEB = "policylens_server", "policylens_web"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
 METHODS = (
-    "sct analysis concepts configs envs explain runtime traces models.contract models.description"
+    "sct analysis concepts configs envs explain policies traces models.contract models.description"
 )
-RESOLVERS = "envs concepts training models.trial importing.examples"
+RESOLVERS = "envs concepts training models.trial policies.importing.examples"
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 ANALYSES = [f"{SERVER}.analysis.{name}" for name in ("caps", "compare", "diagnosis")]

@@ -9,12 +9,12 @@ from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens.v1.reliance_pb2 import RelianceReport
 from policylens_server.explain.actions import centred
-from policylens_server.explain.own_play import play_game
-from policylens_server.explain.shapley import Doubles
-from policylens_server.explain.what_if import kept_places, paint_out, places_of
 from policylens_server.models.contract import reads_frames
-from policylens_server.runtime.engine import Engine
-from policylens_server.runtime.screen import screen_of
+from policylens_server.policies.frame_masker import kept_places, paint_out, places_of
+from policylens_server.policies.play import play_game
+from policylens_server.policies.screens import screen_of
+from policylens_server.policies.sct.policy import Engine
+from policylens_server.policies.shapley import Doubles
 
 PLOTS, PLOTTED_ACTIONS, PLOTTED_DECISIONS = 12, 6, 400
 ROUNDING = 1e-6  # a vote that is this small a part of the largest is only rounding error

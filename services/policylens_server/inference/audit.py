@@ -11,15 +11,15 @@ from policylens.v1.jobs_pb2 import Progress
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain.audit import saliency
-from policylens_server.explain.audit.cases import Case, own_play, still_case
-from policylens_server.explain.audit.report import JACOBIAN, Audit
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import CONFIG, WEIGHTS, reads_frames
 from policylens_server.models.registry import key_of
+from policylens_server.policies.audit import saliency
+from policylens_server.policies.audit.cases import Case, own_play, still_case
+from policylens_server.policies.audit.report import JACOBIAN, Audit
+from policylens_server.policies.sct.policy import Engine
 from policylens_server.render.audit_figure import audit_figure
 from policylens_server.rpc.host import Host
-from policylens_server.runtime.engine import Engine
 from policylens_server.storage.annotation_sets import AnnotationSets
 
 DEFAULT_CASES, MAX_CASES = 30, 1000

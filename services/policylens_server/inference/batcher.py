@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from policylens_server.errors import RefusedError
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import Engine, Memory, Turn
+from policylens_server.policies.sct.policy import Engine, Memory, Turn
 from policylens_server.telemetry import metrics
 
 # Handing a batch to a thread costs more than a small model does, so only slow ones go there.

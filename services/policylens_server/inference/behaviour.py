@@ -11,8 +11,8 @@ from policylens_server.explain.actions import centred
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.models.registry import key_of
-from policylens_server.runtime.engine import Engine
-from policylens_server.runtime.observations import Observation
+from policylens_server.policies.sct.policy import Engine
+from policylens_server.policies.states import Observation
 from policylens_server.telemetry import metrics
 
 MAX_WATCHED_CONCEPTS = 64  # each is a series; any more are counted together

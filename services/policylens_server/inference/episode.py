@@ -11,8 +11,8 @@ from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import Memory, Turn
-from policylens_server.runtime.observations import Observation, read_observation
+from policylens_server.policies.sct.policy import Memory, Turn
+from policylens_server.policies.states import Observation, read_observation
 
 MAX_REPLAYED = 1024  # observations that a stateless call takes a recurrent policy through
 FORGOTTEN = (

@@ -20,8 +20,8 @@ from policylens_server.inference.capacity import Capacity
 from policylens_server.inference.episode import MAX_REPLAYED, explain_once
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.models.contract import grid_of, reads_frames
-from policylens_server.runtime.observations import Observation, State, check_finite
-from policylens_server.runtime.screen import screens_of
+from policylens_server.policies.screens import screens_of
+from policylens_server.policies.states import Observation, State, check_finite
 
 MAX_BATCH = 256
 NUMPY_TYPES = {"UINT8": "u1", "INT64": "<i8", "FP32": "<f4", "FP64": "<f8"}

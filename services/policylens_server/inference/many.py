@@ -17,11 +17,11 @@ from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.batcher import Batcher, Pace
 from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.models.contract import reads_frames
-from policylens_server.runtime.engine import Memory, SplitEngine, Turn
-from policylens_server.runtime.games import Flags, Games
-from policylens_server.runtime.observations import Observation, check_takes_masks, read_mask
-from policylens_server.runtime.screen import screen_of
-from policylens_server.runtime.stacks import FrameReader, Refusals, Screens, read_states, unpack
+from policylens_server.policies.games import Flags, Games
+from policylens_server.policies.readers import FrameReader, Refusals, Screens, read_states, unpack
+from policylens_server.policies.screens import screen_of
+from policylens_server.policies.sct.policy import Memory, SplitEngine, Turn
+from policylens_server.policies.states import Observation, check_takes_masks, read_mask
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import metrics
 

@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary, finalize
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import NotFoundError, UnavailableError
-from policylens_server.explain.engines import open_engine
 from policylens_server.inference.batcher import Batcher
 from policylens_server.models.registry import MODELS_CHANGED, key_of
+from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.sessions import choose_runtime
 from policylens_server.rpc.host import Host
-from policylens_server.runtime.sessions import choose_runtime
 from policylens_server.telemetry import metrics
 
 log = logging.getLogger(__name__)

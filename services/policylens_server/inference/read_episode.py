@@ -8,8 +8,8 @@ from policylens.v1.inference_pb2 import ReadEpisodeRequest, ReadEpisodeResponse
 from policylens_server.analysis.caps.locate import check_summary, locate
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.explain.imported.states import states_at
 from policylens_server.models.contract import reads_frames
+from policylens_server.policies.trace_states import states_at
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.trace_input import read_trace_input
 

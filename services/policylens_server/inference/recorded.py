@@ -4,8 +4,8 @@ from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainRespons
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.inference.behaviour import LiveReplier
-from policylens_server.runtime.engine import Engine, Turn
-from policylens_server.runtime.observations import read_observation
+from policylens_server.policies.sct.policy import Engine, Turn
+from policylens_server.policies.states import read_observation
 
 MAX_FRAMES = 1024
 

@@ -13,10 +13,10 @@ from policylens_server.inference.live_steps import LiveSteps
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import Decision
 from policylens_server.models.registry import key_of
+from policylens_server.policies.sct.policy import Engine, Memory
+from policylens_server.policies.states import Observation, State
 from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import SUMMARIZE
-from policylens_server.runtime.engine import Engine, Memory
-from policylens_server.runtime.observations import Observation, State
 from policylens_server.storage.store import Store
 from policylens_server.storage.traces import (
     STEPS,

@@ -12,17 +12,17 @@ from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.reliance_pb2 import RelianceRequest, RelianceResponse
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain.features import feature_stem
-from policylens_server.explain.imported.states import States, pick_rows, states_at
-from policylens_server.explain.own_play import play_games
 from policylens_server.explain.reliance import measure_reliance, score_without
-from policylens_server.explain.shapley import Doubles
 from policylens_server.inference.replies import Replier
 from policylens_server.models.contract import STATES, Decision, reads_frames
 from policylens_server.models.registry import key_of
+from policylens_server.policies.play import play_games
+from policylens_server.policies.sct.policy import Engine
+from policylens_server.policies.shapley import Doubles
+from policylens_server.policies.states import State
+from policylens_server.policies.trace_states import States, pick_rows, states_at
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.trace_input import read_trace_input
-from policylens_server.runtime.engine import Engine
-from policylens_server.runtime.observations import State
 
 DEFAULT_DECISIONS, MAX_DECISIONS = 1000, 10_000
 DEFAULT_EPISODES, MAX_EPISODES = 2, 100

@@ -10,16 +10,16 @@ from policylens.v1.inference_pb2 import ExplainOptions, Explanation
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain import actions
 from policylens_server.explain.features import feature_names, feature_values
-from policylens_server.explain.imported.features import FeatureEngine
-from policylens_server.explain.imported.sentences import FeatureWording
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import read_scene
+from policylens_server.explain.state_reasons import FeatureWording
 from policylens_server.explain.unfamiliar import FrameCheck
 from policylens_server.models.contract import Decision, Floats, reads_frames
+from policylens_server.policies.screens import Screen
+from policylens_server.policies.sct.policy import Engine, Memory
+from policylens_server.policies.states import Observation, State
+from policylens_server.policies.vector import FeatureEngine
 from policylens_server.render.overlay import overlay_png
-from policylens_server.runtime.engine import Engine, Memory
-from policylens_server.runtime.observations import Observation, State
-from policylens_server.runtime.screen import Screen
 
 FIELDS = frozenset(Explanation.DESCRIPTOR.fields_by_name)
 

@@ -36,10 +36,10 @@ from policylens_server.inference.recording import StreamRecorder, StreamRecorder
 from policylens_server.inference.reliance import run_reliance
 from policylens_server.inference.render_episode import render_episode
 from policylens_server.inference.what_if import what_if
+from policylens_server.policies.states import read_observation
 from policylens_server.render.reliance_page import reliance_page
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import next_message, receive
-from policylens_server.runtime.observations import read_observation
 from policylens_server.statuses import status_of
 from policylens_server.telemetry import metrics
 from policylens_server.threads import ThreadPool

@@ -5,12 +5,12 @@ from dataclasses import replace
 from policylens.v1.inference_pb2 import WhatIfRequest, WhatIfResponse
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain import what_if as painting
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.decoding import decoding
 from policylens_server.inference.episode import Episode, explain_once, read_history
-from policylens_server.runtime.observations import Observation, State, check_finite
-from policylens_server.runtime.screen import Screen, screens_of
+from policylens_server.policies import frame_masker as painting
+from policylens_server.policies.screens import Screen, screens_of
+from policylens_server.policies.states import Observation, State, check_finite
 
 
 async def what_if(batcher: Batcher, request: WhatIfRequest) -> WhatIfResponse:

@@ -10,10 +10,10 @@ from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import grid_of
+from policylens_server.policies.screens import Screen, read_screen
 from policylens_server.render.episode_page import EpisodePage
 from policylens_server.render.graph_report import to_html
 from policylens_server.render.overlay import as_png, draw_overlay, draw_screen
-from policylens_server.runtime.screen import Screen, read_screen
 
 File = api.RenderEpisodeResponse.File
 Files = dict[File.ValueType, Path]

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from policylens.v1.models_pb2 import ImportPolicyRequest, Model
 from policylens_server.errors import InvalidInputError, LimitError, PreconditionError
-from policylens_server.importing import describe
 from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH, reads_frames
 from policylens_server.models.registry import ModelRegistry
 from policylens_server.models.upload import MAX_MODEL_BYTES
+from policylens_server.policies.importing import describe
 from policylens_server.rpc.trace_input import read_trace_input
 from policylens_server.scratch import needing_room
 

@@ -7,9 +7,9 @@ from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.child import ProgressCallback, call_in_child
 from policylens_server.configs.library import config_text
 from policylens_server.errors import InvalidInputError
-from policylens_server.importing.describe import attach_concepts, describe_frame_policy
 from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH
 from policylens_server.models.upload import MAX_MEMORY_BYTES
+from policylens_server.policies.importing.describe import attach_concepts, describe_frame_policy
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.policy_import import read_policy
 from policylens_server.storage.collection import check_id
@@ -48,7 +48,7 @@ def plan_concepts(host: Host, request: ImportPolicyRequest, upload: Path) -> Tra
 def annotate_play(plan: TrainingPlan, progress: ProgressCallback) -> bytes:
     """Frames for the encoder, with their labels. A stranger's graph plays, so a child runs it."""
     return call_in_child(
-        "policylens_server.importing.examples:annotate",
+        "policylens_server.policies.importing.examples:annotate",
         plan.SerializeToString(),
         seconds=PLAY_SECONDS,
         memory=MAX_MEMORY_BYTES,

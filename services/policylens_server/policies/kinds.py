@@ -6,13 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.imported.engine import subsets_of
-from policylens_server.explain.imported.features import FeatureEngine
-from policylens_server.explain.imported.frames import FrameEngine
 from policylens_server.models.contract import CONCEPT_GRAPH, GRAPH, STATES, reads_frames
-from policylens_server.runtime.engine import Engine, open_sct
-from policylens_server.runtime.policy import OnnxPolicy
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.imported import subsets_of
+from policylens_server.policies.network import OnnxPolicy
+from policylens_server.policies.pixels import FrameEngine
+from policylens_server.policies.sct.policy import Engine, open_sct
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.vector import FeatureEngine
 
 
 def open_engine(model: Model, read: Callable[[str], bytes], runtime: Runtime) -> Engine:

@@ -12,9 +12,9 @@ from policylens_server.analysis.spec import read_spec
 from policylens_server.analysis.tree import Holds
 from policylens_server.explain.actions import Mask, default_foil, parts_of
 from policylens_server.explain.causes import leading_causes
-from policylens_server.explain.imported.features import Flip
-from policylens_server.explain.shapley import Doubles
 from policylens_server.models.contract import Decision, Floats
+from policylens_server.policies.shapley import Doubles
+from policylens_server.policies.vector import Flip
 from policylens_server.traces.trace import Feature
 
 # How a predicate's text fits after "because": "it is tilting", "it is near the pad", "of a gap".

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
 from policylens_server.models.contract import Decision, Floats, Patches, from_outputs, grid_of
-from policylens_server.runtime.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
+from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
 
 log = logging.getLogger(__name__)
 # Of slots, in one run on the CPU. With more, the tables of their distances leave the cache.
@@ -49,7 +49,7 @@ class SlotDecider:
     """
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
-        from policylens_server.runtime.slot_graphs import SLOTS, cut  # slow to import
+        from policylens_server.policies.sct.slot_graphs import SLOTS, cut  # slow to import
 
         graphs, keep = cut(graph, model), model.keep
         self._find, self._decide = (

@@ -8,7 +8,7 @@ from policylens_server.explain.actions import default_foil
 from policylens_server.explain.reasons import Contest
 from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Floats
-from policylens_server.runtime.engine import EncodedFrame, History, SplitEngine
+from policylens_server.policies.sct.policy import EncodedFrame, History, SplitEngine
 
 DONORS = 15  # other decisions, whose median margin is the typical one
 

@@ -12,12 +12,12 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.vector import random_play
-from policylens_server.explain.imported.frames import FrameEngine
-from policylens_server.explain.own_play import play_games
-from policylens_server.explain.shapley import NoSubsets
 from policylens_server.models.contract import grid_of
-from policylens_server.runtime.policy import OnnxPolicy
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.network import OnnxPolicy
+from policylens_server.policies.pixels import FrameEngine
+from policylens_server.policies.play import play_games
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import NoSubsets
 
 MIN_FRAMES = 600  # the encoder will see no others, unlike one that PPO goes on with
 GAP = 13  # steps between frames

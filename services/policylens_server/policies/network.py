@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import ImportedPolicy
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Floats
-from policylens_server.runtime.sessions import Runtime, Session
+from policylens_server.policies.sessions import Runtime, Session
 
 MASK_NAMES = ("action_mask", "action_masks", "mask")
 TYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not NumPy's

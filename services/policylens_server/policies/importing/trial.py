@@ -12,13 +12,13 @@ from policylens.frames import MAX_HISTORY
 from policylens.v1.models_pb2 import ImportedPolicy, Model
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.explain.actions import choose, parts_of
-from policylens_server.explain.imported.engine import subsets_of
-from policylens_server.explain.shapley import AllSubsets
 from policylens_server.models.contract import reads_frames
 from policylens_server.models.graph_checks import parse_graph
-from policylens_server.runtime.frame_input import GREY_STACK, FrameInput
-from policylens_server.runtime.policy import NUMBERS, OnnxPolicy, Port
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.frame_input import GREY_STACK, FrameInput
+from policylens_server.policies.imported import subsets_of
+from policylens_server.policies.network import NUMBERS, OnnxPolicy, Port
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import AllSubsets
 
 MAX_ACTIONS = 1024
 MAX_STATE_BYTES = 32 * 2**20  # of one stream's recurrent state, over all its subsets

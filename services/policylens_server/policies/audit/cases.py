@@ -8,10 +8,10 @@ import numpy as np
 
 from policylens.patches import Pixels
 from policylens_server.cancellation import check_cancelled
-from policylens_server.explain.own_play import play_games
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import Engine, Memory, Turn
-from policylens_server.runtime.screen import Screen, screens_of
+from policylens_server.policies.play import play_games
+from policylens_server.policies.screens import Screen, screens_of
+from policylens_server.policies.sct.policy import Engine, Memory, Turn
 
 GAP = 37  # steps between cases; a prime, so that cases do not fall in step with a game's cycles
 

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain.shapley import AllSubsets, SampledOrders, Subsets
 from policylens_server.models.contract import Decision, Floats, reads_frames
-from policylens_server.runtime.engine import Engine, Turn
-from policylens_server.runtime.observations import Observation
-from policylens_server.runtime.policy import OnnxPolicy, PolicyOutputs, RecurrentState
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.network import OnnxPolicy, PolicyOutputs, RecurrentState
+from policylens_server.policies.sct.policy import Engine, Turn
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import AllSubsets, SampledOrders, Subsets
+from policylens_server.policies.states import Observation
 
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
 EXACT_FEATURES, FEATURE_ROWS = 10, 8192

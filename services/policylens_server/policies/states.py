@@ -10,7 +10,7 @@ from policylens.v1.inference_pb2 import FeatureVector, Frame
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import grid_of, reads_frames
-from policylens_server.runtime.screen import Screen, read_screen
+from policylens_server.policies.screens import Screen, read_screen
 
 LARGEST = float(np.finfo(np.float32).max)
 

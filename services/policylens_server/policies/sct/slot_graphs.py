@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.models.contract import Floats, grid_of
-from policylens_server.runtime.graph import Graph, port
+from policylens_server.policies.sct.graph import Graph, port
 
 OF_SLOTS = ("attention", "votes", "centres", "motions", "shares")
 DECIDED = ("logits", "concept_votes", "value", *OF_SLOTS)

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.models.contract import Decision, Floats
-from policylens_server.runtime.engine import SplitEngine
-from policylens_server.runtime.screen import Changes
-from policylens_server.runtime.stacks import Screens
+from policylens_server.policies.readers import Screens
+from policylens_server.policies.screens import Changes
+from policylens_server.policies.sct.policy import SplitEngine
 
 Flags = NDArray[np.bool_]  # [games]
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from policylens.patches import Indices
 from policylens.v1.audit_pb2 import AuditReport
-from policylens_server.explain.audit import measures, saliency
-from policylens_server.explain.audit.cases import Case
-from policylens_server.explain.audit.typical import lowered_by_typical_states
 from policylens_server.models.contract import Decision, Floats
-from policylens_server.runtime.engine import Engine, SplitEngine
+from policylens_server.policies.audit import measures, saliency
+from policylens_server.policies.audit.cases import Case
+from policylens_server.policies.audit.typical import lowered_by_typical_states
+from policylens_server.policies.sct.policy import Engine, SplitEngine
 
 VOTES, JACOBIAN, PERTURBATION = "votes", "jacobian", "perturbation"
 

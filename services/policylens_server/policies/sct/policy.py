@@ -20,9 +20,9 @@ from policylens_server.models.contract import (
     grid_of,
     split,
 )
-from policylens_server.runtime.deciders import PlainDecider, open_decider
-from policylens_server.runtime.screen import Changes, Screen, screen_of
-from policylens_server.runtime.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
+from policylens_server.policies.screens import Changes, Screen, screen_of
+from policylens_server.policies.sct.deciders import PlainDecider, open_decider
+from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
 
 FIXED_PATCHES = (128, 1024, 8192)
 CPU_PATCHES = 512  # in one run of the encoder; with more, its tensors leave the cache

@@ -7,10 +7,10 @@ import numpy as np
 from policylens.patches import Indices, Pixels
 from policylens.v1.audit_pb2 import ConceptAudit
 from policylens_server.explain.actions import probabilities
-from policylens_server.explain.audit.cases import Case, decide
-from policylens_server.explain.what_if import kept_places, paint_out
 from policylens_server.models.contract import Floats, Patches
-from policylens_server.runtime.engine import Engine
+from policylens_server.policies.audit.cases import Case, decide
+from policylens_server.policies.frame_masker import kept_places, paint_out
+from policylens_server.policies.sct.policy import Engine
 
 PAINTED = 8  # the most patches that faithfulness paints out
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_server.models.contract import Floats
-from policylens_server.runtime.policy import OnnxPolicy
+from policylens_server.policies.network import OnnxPolicy
 
 GREY_STACK = (4, 84, 84)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)

@@ -11,13 +11,13 @@ from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Frame, FrameStack, StreamManyRequest
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
-from policylens_server.runtime.observations import (
+from policylens_server.policies.screens import Changes, check_size, read_pixels
+from policylens_server.policies.states import (
     State,
     check_finite,
     check_kind,
     read_features,
 )
-from policylens_server.runtime.screen import Changes, check_size, read_pixels
 
 Refusals = dict[int, Exception]  # by game
 Given = TypeVar("Given")

@@ -10,8 +10,8 @@ from policylens.patches import Pixels
 from policylens_server.cancellation import check_cancelled
 from policylens_server.explain.actions import draw
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import Engine, Memory
-from policylens_server.runtime.screen import Screen, screen_of
+from policylens_server.policies.screens import Screen, screen_of
+from policylens_server.policies.sct.policy import Engine, Memory
 
 
 class PlayedStep(NamedTuple):

@@ -11,9 +11,9 @@ from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_server.child import call_in_child
 from policylens_server.explain.actions import probabilities
-from policylens_server.explain.audit.cases import Case, decide
 from policylens_server.models.contract import Decision, Floats
-from policylens_server.runtime.engine import Engine
+from policylens_server.policies.audit.cases import Case, decide
+from policylens_server.policies.sct.policy import Engine
 
 BLUR, SPOT = 3, 5  # the two standard deviations of Greydanus et al. (2018), in pixels
 JACOBIAN_SECONDS, JACOBIAN_BYTES = 600, 8 * 2**30

@@ -9,13 +9,13 @@ from numpy.typing import NDArray
 from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model, PolicyFeature
 from policylens_server.explain.actions import choose
-from policylens_server.explain.imported.engine import Decided, ImportedEngine
-from policylens_server.explain.shapley import AllSubsets, Doubles, Subsets
 from policylens_server.models.contract import Decision
-from policylens_server.runtime.engine import Turn
-from policylens_server.runtime.observations import State
-from policylens_server.runtime.policy import OnnxPolicy
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.imported import Decided, ImportedEngine
+from policylens_server.policies.network import OnnxPolicy
+from policylens_server.policies.sct.policy import Turn
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import AllSubsets, Doubles, Subsets
+from policylens_server.policies.states import State
 
 UNFAMILIAR = 0.5  # how far past a feature's known range, in widths of that range, gives a warning
 TRIED_VALUES = 65  # of a feature, in each of the two passes that look for the smallest change

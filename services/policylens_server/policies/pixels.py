@@ -9,16 +9,16 @@ from numpy.typing import NDArray
 
 from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.imported.engine import Decided, ImportedEngine
 from policylens_server.explain.objects import find_objects
-from policylens_server.explain.shapley import NoSubsets, Subsets
-from policylens_server.explain.what_if import kept_places, scenery
 from policylens_server.models.contract import Decision, Floats, Patches
-from policylens_server.runtime.engine import Engine, Memory, Turn
-from policylens_server.runtime.frame_input import FrameInput
-from policylens_server.runtime.policy import OnnxPolicy
-from policylens_server.runtime.screen import Screen
-from policylens_server.runtime.sessions import Runtime
+from policylens_server.policies.frame_input import FrameInput
+from policylens_server.policies.frame_masker import kept_places, scenery
+from policylens_server.policies.imported import Decided, ImportedEngine
+from policylens_server.policies.network import OnnxPolicy
+from policylens_server.policies.screens import Screen
+from policylens_server.policies.sct.policy import Engine, Memory, Turn
+from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.shapley import NoSubsets, Subsets
 
 
 class FrameMemory(NamedTuple):

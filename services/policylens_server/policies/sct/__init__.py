@@ -1,0 +1,1 @@
+"""Runs a Spatial Concept Transformer that was trained here."""
