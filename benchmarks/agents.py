@@ -11,9 +11,9 @@ from collections.abc import Callable
 
 import policylens
 from policylens.environments import play
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
+from policylens_common.patches import Pixels
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import GAMES, built_in
 

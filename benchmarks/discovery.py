@@ -12,10 +12,11 @@ import gymnasium
 import numpy as np
 
 import policylens
-from policylens.env_packages import is_atari
-from policylens.environments import play, play_randomly
-from policylens.patches import Pixels
+from policylens.environments import play
 from policylens_cli.connect import connect
+from policylens_common.env_packages import is_atari
+from policylens_common.environments import play_randomly
+from policylens_common.patches import Pixels
 from policylens_server.concepts.checks import Marks
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config

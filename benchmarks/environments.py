@@ -20,10 +20,10 @@ from PIL import Image
 from stable_baselines3 import PPO
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
-from policylens.env_packages import allow_packages
 from policylens.environments import make_environment, play
 from policylens.v1.models_pb2 import Environment
 from policylens_cli.connect import connect
+from policylens_common.env_packages import allow_packages
 
 FIRST_SEED, MAX_STEPS = 1000, 2000
 GAMES = {  # the package, the environment, the steps of training and the episodes that are scored

@@ -18,8 +18,8 @@ from load import Load, Server, model_ready, record, stack, started, take_turns
 from serving import vectors
 
 import policylens
-from policylens.patches import Pixels
 from policylens_cli.play import SAMPLES
+from policylens_common.patches import Pixels
 from policylens_server.configs.library import built_in
 from policylens_server.errors import PreconditionError
 from policylens_server.models.contract import to_outputs

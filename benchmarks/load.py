@@ -16,9 +16,9 @@ import psutil
 from policylens.environments import play
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
+from policylens_common.patches import Pixels
 
 ROUNDS = 7
 FRAMES = 1500

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import gymnasium
 import numpy as np
 
+from policylens._models import pinned
 from policylens.environments import make_environment
-from policylens.models import pinned
 from policylens_server.traces.trace import Action, Ending, Feature, Trace
 
 

@@ -34,11 +34,12 @@ from load import (
     take_turns,
 )
 
-from policylens.aio import AsyncClient, AsyncManyStream, AsyncStream
-from policylens.frames import Deltas
+from policylens import AsyncClient
+from policylens._aio import AsyncManyStream, AsyncStream
+from policylens._frames import Deltas
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.policies.games import Games
 from policylens_server.policies.sct.policy import SplitEngine
 from policylens_server.policies.sessions import Runtime

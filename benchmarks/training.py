@@ -25,9 +25,9 @@ from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
 
 import policylens
-from policylens.environments import find_game
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
+from policylens_common.environments import find_game
 from policylens_server.configs.library import built_in, check_config, config_text, parse_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector, resolve

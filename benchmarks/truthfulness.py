@@ -13,11 +13,11 @@ from itertools import chain, count, islice
 import numpy as np
 
 import policylens
+from policylens._models import pinned
 from policylens.environments import Step, play
-from policylens.models import pinned
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
+from policylens_common.patches import Pixels
 from policylens_server.sct.learning.encoder_trainer import as_jpeg, with_noise
 
 GAP = 10  # steps between the decisions that are made again on altered frames

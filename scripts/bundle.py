@@ -16,8 +16,8 @@ import numpy as np
 from google.protobuf import json_format
 
 import policylens
+from policylens._models import pinned
 from policylens.environments import play
-from policylens.models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels

@@ -11,8 +11,8 @@ from pathlib import Path
 from PIL import Image
 
 import policylens
-from policylens.environments import find_game, play_randomly
 from policylens_cli.play import SAMPLES
+from policylens_common.environments import find_game, play_randomly
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
 

@@ -6,8 +6,8 @@ from itertools import islice
 
 from PIL import Image
 
-from policylens.environments import find_game, play_randomly
 from policylens.v1.models_pb2 import Model
+from policylens_common.environments import find_game, play_randomly
 from policylens_server.models.registry import BUNDLED
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store

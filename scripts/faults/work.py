@@ -15,8 +15,8 @@ from rig import Rig, Server, eventually
 
 import policylens
 from policylens.environments import make_environment
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Environment
+from policylens_common.patches import Pixels
 
 TRACE = Path(str(files("policylens_cli") / "samples" / "cartpole-ppo.csv"))
 

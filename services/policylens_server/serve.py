@@ -11,8 +11,8 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import partial
 
-from policylens.env_packages import allow_packages
-from policylens.errors import PolicyLensError
+from policylens_common.env_packages import allow_packages
+from policylens_common.errors import PolicyLensError
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.linked_broker import LinkedBroker

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 from harness import serving
 
-from policylens.env_packages import VARIABLE
+from policylens_common.env_packages import VARIABLE
 
 ROOT = Path(__file__).parents[2]
 PACKAGES = f"{ROOT}/examples/orchard.py,{ROOT}/tests/odd_environments.py"

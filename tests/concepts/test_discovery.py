@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from policylens.patches import Grid
 from policylens.v1.training_pb2 import ConceptEdit
+from policylens_common.patches import Grid
 from policylens_server.concepts import checks
 from policylens_server.concepts.blobs import segment
 from policylens_server.concepts.discovery import discover

@@ -14,10 +14,11 @@ from promises import check_bare_frames, check_masked_patches, check_repainting, 
 from pytest import approx
 
 import policylens
-from policylens.env_packages import allow_packages
-from policylens.environments import make_environment, play, play_randomly
+from policylens.environments import make_environment, play
 from policylens.v1.models_pb2 import Environment
 from policylens.v1.training_pb2 import ConceptEdit
+from policylens_common.env_packages import allow_packages
+from policylens_common.environments import play_randomly
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import Concept, GameConfig, Rule
 

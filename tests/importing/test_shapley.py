@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.explain.causes import leading_causes
 from policylens_server.policies.frame_input import _area_weights
 from policylens_server.policies.frame_masker import scenery

@@ -6,7 +6,7 @@ from footage import BUNDLE, footage, without_ball
 from promises import check_bare_frames, check_masked_patches, check_repainting, check_sum, samples
 
 from policylens.environments import play
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 
 
 @pytest.mark.parametrize("model", sorted(BUNDLE.ids()))

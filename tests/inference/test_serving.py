@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from harness import Command, eventually, refused, serving
 
 import policylens
-from policylens.frames import whole
+from policylens._frames import whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_server.policies.sessions import Runtime, run_probe

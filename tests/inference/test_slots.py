@@ -11,8 +11,8 @@ from footage import BUNDLE, footage
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from policylens.patches import Grid
 from policylens.v1.inference_pb2 import ExplainOptions
+from policylens_common.patches import Grid
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.episode import explain_once
 from policylens_server.models.contract import to_outputs

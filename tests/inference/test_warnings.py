@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from footage import BUNDLE, BUNDLED_GAMES, footage
 
-from policylens.environments import find_game, play_randomly
+from policylens_common.environments import find_game, play_randomly
 from policylens_server.explain.unfamiliar import FrameCheck
 from policylens_server.models.contract import Patches
 

@@ -8,7 +8,7 @@ from grpc_reflection.v1alpha.reflection_pb2_grpc import ServerReflectionStub
 from harness import Command, refused
 
 import policylens
-from policylens.aio import AsyncClient
+from policylens import AsyncClient
 from policylens_server.errors import InvalidInputError, UnauthenticatedError
 from policylens_server.rpc.access import Access, access_for
 from policylens_server.rpc.scopes import SCOPES, scopes_allowing

@@ -12,7 +12,7 @@ from footage import footage, png
 from harness import serving
 from policies import linear, write_trace
 
-from policylens.environments import play_randomly
+from policylens_common.environments import play_randomly
 
 pytestmark = pytest.mark.ci
 

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.utils.env_checker import check_env
 
 import policylens
-from policylens import atari
+from policylens import environments
 from policylens.kserve import open_inference_pb2, open_inference_pb2_grpc
 
 for name in ("trace.csv", "trace.npz"):
@@ -23,7 +23,7 @@ for name in ("trace.csv", "trace.npz"):
 
 with policylens.Client(sys.argv[1]) as client:
     assert [client.upload_trace(name).step_count for name in ("trace.csv", "trace.npz")] == [3, 3]
-    steps = list(atari.play(client, client.get_model("pong"), 0, max_steps=20, reasons=True))
+    steps = list(environments.play(client, client.get_model("pong"), 0, max_steps=20, reasons=True))
     frames = [step.frame for step in steps]
     actions = [step.explanation.action for step in steps]
     assert [e.action for e in client.explain_episode("pong", frames)] == actions

@@ -47,7 +47,7 @@ IMPORTS = list(imports())
     ("importers", "forbidden", "allowed"),
     [
         (["policylens"], [SERVER, "policylens_cli", WEB, "onnxruntime", "redis"], []),
-        (["policylens"], ["torch"], ["policylens.export", "policylens.sb3"]),
+        (["policylens"], ["torch"], ["policylens.export", "policylens._sb3"]),
         ([SERVER], ["policylens_cli", WEB], []),
         ([WEB], [SERVER, "policylens_cli", "torch"], []),
         *(([SERVER], [service], [service]) for service in SERVICES),

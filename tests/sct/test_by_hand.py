@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
-from policylens.patches import Grid, first_concept
+from policylens_common.patches import Grid, first_concept
 from policylens_server.configs.schema import Ppo
 from policylens_server.sct.learning import ppo
 from policylens_server.sct.learning.encoder_trainer import explanation_loss, targets

@@ -9,7 +9,7 @@ import pytest
 from footage import footage
 from harness import eventually, refused
 
-from policylens.frames import DeltaEncoder
+from policylens._frames import DeltaEncoder
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_server.inference import recorded, render_episode, servicer

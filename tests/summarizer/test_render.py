@@ -8,8 +8,8 @@ import pytest
 from analysis.made_up import AWKWARD, awkward_summary, corner_trace, make_spec, make_trace
 from PIL import Image
 
-from policylens.display import percent
 from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
+from policylens_common.display import percent
 from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg

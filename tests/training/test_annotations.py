@@ -10,7 +10,7 @@ from footage import footage, png
 from harness import refused
 from tiny import tiny_yaml
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.concepts.coco import read_coco
 from policylens_server.storage.annotation_sets import AnnotationSets
 from policylens_server.storage.store import Store

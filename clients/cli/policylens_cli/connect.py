@@ -22,7 +22,7 @@ Server = Annotated[
 
 def _allow(packages: list[str] | None) -> list[str]:
     if packages:
-        from policylens.env_packages import allow_packages
+        from policylens_common.env_packages import allow_packages
 
         allow_packages(",".join(packages))
     return packages or []

@@ -15,7 +15,8 @@ from policylens_cli.summarize import check_outputs, wait_or_cancel
 from policylens_cli.trace_options import Column, Predicates, TraceArgument, parse_columns
 
 if TYPE_CHECKING:
-    from policylens.diagnosis import Diagnosis, StepViews
+    from policylens import Diagnosis
+    from policylens._diagnosis import StepViews
 
 app = typer.Typer()
 Reports = Annotated[
@@ -46,7 +47,7 @@ def diagnose(
     server: Server = None,
 ) -> None:
     """Find why an agent fails: where its failed episodes part from its good ones."""
-    from policylens.diagnosis import report_format
+    from policylens._diagnosis import report_format
     from policylens.moments import views_of_frames, views_of_states
 
     check_outputs(out or [], [trace, predicates], report_format)
@@ -93,7 +94,7 @@ app.add_typer(diagnoses, name="diagnoses", help="List stored diagnoses, and writ
 @diagnoses.command()
 def render(name: str, out: Reports = None, server: Server = None) -> None:
     """Write a stored diagnosis in other formats, and print an account of it."""
-    from policylens.diagnosis import report_format
+    from policylens._diagnosis import report_format
 
     check_outputs(out or [], [], report_format)
     with connect(server, "summarizer") as client:

@@ -17,7 +17,7 @@ from policylens_cli.output import Json, as_dict, check_suffix, note, print_table
 from policylens_cli.trace_options import Column, parse_columns
 
 if TYPE_CHECKING:
-    from policylens.inference import Options
+    from policylens._inference import Options
 
 app = typer.Typer()
 

@@ -15,7 +15,7 @@ from policylens_cli.failures import CommandError
 from policylens_cli.output import progress_bar
 
 if TYPE_CHECKING:
-    from policylens.patches import Pixels
+    from policylens_common.patches import Pixels
 
 app = typer.Typer()
 GAP = 8  # steps between candidates
@@ -41,7 +41,7 @@ def frames(
     """Save varied frames as PNGs, to annotate."""
     from PIL import Image
 
-    from policylens.environments import most_varied
+    from policylens_common.environments import most_varied
 
     if any(out.glob("frame-*.png")):
         raise CommandError(
@@ -61,7 +61,8 @@ def frames(
 
 
 def _frames(client: policylens.Client, source: str, random: bool, seed: int) -> Iterator[Pixels]:
-    from policylens.environments import find_game, play, play_randomly
+    from policylens.environments import play
+    from policylens_common.environments import find_game, play_randomly
 
     names = {model.name.removeprefix("models/") for model in client.list_models()}
     model = (

@@ -18,7 +18,7 @@ from policylens_cli.trace_options import Column, Predicates, TraceArgument, pars
 
 if TYPE_CHECKING:
     from policylens import Client
-    from policylens.summarizer import AnySummary
+    from policylens._summarizer import AnySummary
     from policylens.v1.jobs_pb2 import Job
 
 app = typer.Typer()
@@ -173,7 +173,7 @@ def check_outputs(
     outputs: list[Path], inputs: list[str | None], check_name: Callable[[Path], str] | None = None
 ) -> None:
     """Before any work is done. `check_name` refuses other formats than a summary's."""
-    from policylens.summary import format_of
+    from policylens._summary import format_of
 
     for path in outputs:
         (check_name or format_of)(path)
@@ -184,7 +184,7 @@ def check_outputs(
 
 
 def _write(client: Client, summary: AnySummary, outputs: list[Path], as_json: bool) -> None:
-    from policylens.summary import format_of
+    from policylens._summary import format_of
 
     for path in outputs:
         path.write_bytes(client.render_summary(summary, format_of(path)))

@@ -4,32 +4,32 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from policylens.aio import AsyncClient as AsyncClient
-    from policylens.client import Client as Client
-    from policylens.diagnosis import Diagnosis as Diagnosis
-    from policylens.errors import PolicyLensError as PolicyLensError
-    from policylens.explanation import Explanation as Explanation
-    from policylens.explanations import Explanations as Explanations
+    from policylens._aio import AsyncClient as AsyncClient
+    from policylens._client import Client as Client
+    from policylens._diagnosis import Diagnosis as Diagnosis
+    from policylens._explanation import Explanation as Explanation
+    from policylens._explanations import Explanations as Explanations
+    from policylens._summary import Summary as Summary
     from policylens.recorder import Recorder as Recorder
-    from policylens.summary import Summary as Summary
+    from policylens_common.errors import PolicyLensError as PolicyLensError
 
 # Imported on first use: the command's help needs none of them, and Recorder needs an extra.
 _MODULES = {
-    "AsyncClient": "aio",
-    "Client": "client",
-    "Diagnosis": "diagnosis",
-    "Explanation": "explanation",
-    "Explanations": "explanations",
-    "PolicyLensError": "errors",
-    "Recorder": "recorder",
-    "Summary": "summary",
+    "AsyncClient": "policylens._aio",
+    "Client": "policylens._client",
+    "Diagnosis": "policylens._diagnosis",
+    "Explanation": "policylens._explanation",
+    "Explanations": "policylens._explanations",
+    "PolicyLensError": "policylens_common.errors",
+    "Recorder": "policylens.recorder",
+    "Summary": "policylens._summary",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'policylens' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"policylens.{_MODULES[name]}"), name)
+    return getattr(importlib.import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -13,15 +13,17 @@ from dataclasses import dataclass, field
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from policylens.client import Client
-from policylens.connection import FilePath
+from policylens._client import Client
+from policylens._connection import FilePath
+from policylens._frames import DeltaEncoder
+from policylens._models import pinned
+from policylens._summary import Summary
 from policylens.environments import Step, make_environment, play
-from policylens.frames import MAX_HISTORY, DeltaEncoder
-from policylens.models import pinned
-from policylens.patches import Pixels
-from policylens.summary import Summary, invalid
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import MAX_HISTORY
+from policylens_common.errors import invalid
+from policylens_common.patches import Pixels
 
 OnStage = Callable[[str, int, int, str], None]  # the stage, done, total (0 if unknown), a detail
 FILES = {"video": "episode.mp4", "report": "report.html", "graph": "graph.html"}

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
-from policylens.summary import invalid
 from policylens.v1.models_pb2 import ImportSettings
+from policylens_common.errors import invalid
 
 PROBES = 3
 TOLERANCE = 1e-4
@@ -27,7 +27,7 @@ def export_policy(
 ) -> bytes:
     """The ONNX file. What the policy itself tells of its outputs is put into `settings`."""
     if hasattr(policy, "policy") and hasattr(policy, "observation_space"):
-        from policylens.sb3 import Sb3Policy
+        from policylens._sb3 import Sb3Policy
 
         module = Sb3Policy(policy, on_frames, vec_normalize)
         module.describe(settings)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from policylens.client import Client
-from policylens.connection import FilePath
-from policylens.diagnosis import Diagnosis
-from policylens.explanation import Explanation
-from policylens.summary import invalid
+from policylens._client import Client
+from policylens._connection import FilePath
+from policylens._diagnosis import Diagnosis
+from policylens._explanation import Explanation
 from policylens.v1.diagnosis_pb2 import StepView
+from policylens_common.errors import invalid
 
 
 def views_of_frames(client: Client, diagnosis: Diagnosis, trace: FilePath) -> dict[int, StepView]:

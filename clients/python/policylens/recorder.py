@@ -9,8 +9,8 @@ from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from numpy.typing import ArrayLike
 
-from policylens.last_save import save_after
-from policylens.step_log import RecorderOptions, StepLog
+from policylens._exit_hooks import save_after
+from policylens._step_log import RecorderOptions, StepLog
 
 if TYPE_CHECKING:
     _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
@@ -41,7 +41,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
             return VectorRecorder(env, *args, **options)
         sb3 = sys.modules.get("stable_baselines3.common.vec_env")
         if sb3 and isinstance(env, sb3.VecEnv):
-            from policylens.vec_recorder import VecRecorder
+            from policylens._vec_recorder import VecRecorder
 
             return VecRecorder(env, *args, **options)
         return super().__new__(cls)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from policylens.diagnosis import Diagnosis
-from policylens.summary import invalid
+from policylens._diagnosis import Diagnosis
 from policylens.v1.diagnosis_pb2 import StateBound
+from policylens_common.errors import invalid
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from jinja2 import ChoiceLoader, FileSystemLoader, PackageLoader, StrictUndefine
 from werkzeug.exceptions import HTTPException
 
 from policylens import PolicyLensError
-from policylens.display import STATIC
+from policylens_common.display import STATIC
 from policylens_web import filters
 from policylens_web.forms import MAX_UPLOAD_BYTES, FieldError
 from policylens_web.guard import guard

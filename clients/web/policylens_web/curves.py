@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from policylens import Client, PolicyLensError
-from policylens.models import pinned
+from policylens._models import pinned
 from policylens.v1.models_pb2 import Model
 
 METRICS = ("return", "entropy", "value_loss", "explanation_loss")

@@ -7,8 +7,8 @@ from typing import Any
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from policylens.display import percent
-from policylens.models import pinned
+from policylens._models import pinned
+from policylens_common.display import percent
 
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 

@@ -12,13 +12,13 @@ from flask import abort
 from PIL import Image
 
 from policylens import Client, Explanation
-from policylens.display import decision_data
+from policylens._models import pinned
 from policylens.environments import Step, play
-from policylens.frames import MAX_HISTORY
-from policylens.models import pinned
-from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import SeenObject
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import MAX_HISTORY
+from policylens_common.display import decision_data
+from policylens_common.patches import Pixels
 from policylens_web.filters import png_address
 
 MAX_GAMES = 4

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.table import composed
 

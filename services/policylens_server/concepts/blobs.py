@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from policylens.patches import Indices, Pixels
+from policylens_common.patches import Indices, Pixels
 
 Numbers = NDArray[np.int32]
 Mask = NDArray[np.bool_]

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from policylens.patches import Grid, Pixels
+from policylens_common.patches import Grid, Pixels
 from policylens_server.concepts.blobs import unpack
 from policylens_server.concepts.fitting import fit_rules
 from policylens_server.concepts.footage import spread

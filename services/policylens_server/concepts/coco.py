@@ -13,7 +13,7 @@ from urllib.parse import unquote
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.concepts.annotations import Box, Boxes
 from policylens_server.envs.png import decode_png
 from policylens_server.errors import InvalidInputError, LimitError

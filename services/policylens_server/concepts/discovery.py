@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from policylens.patches import Grid, Pixels
+from policylens_common.patches import Grid, Pixels
 from policylens_server.concepts.blobs import pack
 from policylens_server.concepts.checks import enough_slots
 from policylens_server.concepts.fitting import fit_rules, without_slivers

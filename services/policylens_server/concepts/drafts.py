@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from policylens.env_packages import is_atari
+from policylens_common.env_packages import is_atari
 from policylens_server.concepts.discovery import discover
 from policylens_server.concepts.footage import RandomPlay
 from policylens_server.concepts.naming import starter_groups

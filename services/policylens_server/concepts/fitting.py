@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.concepts.blobs import Blobs, Mask, unpack
 from policylens_server.concepts.movers import Mover
 from policylens_server.concepts.parts import MOVES, Motion, distinct

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from policylens.patches import Grid, Indices, Pixels
 from policylens.v1.models_pb2 import Environment
+from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.concepts.blobs import pack
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.spec import EnvironmentSpec

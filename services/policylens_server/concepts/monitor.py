@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from policylens.patches import Grid, Indices, Pixels
+from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.concepts.checks import Marks, overflow, uncovered_movers
 from policylens_server.concepts.footage import Footage
 from policylens_server.concepts.parts import Motion

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse.csgraph import connected_components
 
-from policylens.patches import Indices
+from policylens_common.patches import Indices
 from policylens_server.concepts.blobs import Blobs, unpack
 from policylens_server.concepts.footage import spread
 from policylens_server.concepts.parts import Motion, MovingPart, distinct, find_parts

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from policylens.patches import Indices
+from policylens_common.patches import Indices
 from policylens_server.concepts.blobs import Blobs, Mask, Numbers, find_blobs, pack
 from policylens_server.concepts.footage import Footage
 

@@ -17,7 +17,7 @@ DRAFT_STEPS = 1_500_000  # of a run whose concepts are found
 
 def built_in_name(game: str) -> str | None:
     """Takes `space-invaders`, `SpaceInvaders` and `ALE/SpaceInvaders-v5` alike."""
-    from policylens.environments import game_key  # slow to import
+    from policylens_common.environments import game_key  # slow to import
 
     return next((name for name in GAMES if game_key(name) == game_key(game)), None)
 

@@ -17,10 +17,10 @@ from pydantic import (
     model_validator,
 )
 
-from policylens.env_packages import is_atari
-from policylens.frames import MAX_HISTORY
-from policylens.patches import SIDE, Grid
 from policylens.v1 import models_pb2
+from policylens_common.constants import MAX_HISTORY
+from policylens_common.env_packages import is_atari
+from policylens_common.patches import SIDE, Grid
 from policylens_server.envs.spec import MAX_ACTIONS, EnvironmentSpec
 from policylens_server.explain.features import feature_stem
 from policylens_server.models.contract import MAX_CONCEPTS

@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.envs.spec import MAX_SIDE
 from policylens_server.errors import InvalidInputError
 

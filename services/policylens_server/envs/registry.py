@@ -8,11 +8,11 @@ from functools import partial
 
 import gymnasium
 
-from policylens.env_packages import is_atari
-from policylens.environments import find_game, make_environment
-from policylens.errors import PolicyLensError
-from policylens.frame_env import FrameEnv
 from policylens.v1.models_pb2 import Environment
+from policylens_common.env_packages import is_atari
+from policylens_common.environments import find_game, make_environment
+from policylens_common.errors import PolicyLensError
+from policylens_common.frame_env import FrameEnv
 from policylens_server.child import ChildError, call_in_child
 from policylens_server.envs import atari
 from policylens_server.envs.spec import MAX_ACTIONS, MAX_SIDE, EnvironmentSpec

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from policylens.patches import SIDE, Grid
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import SIDE, Grid
 
 MAX_SIDE = 512  # of any frame
 MAX_ACTIONS = 64

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Grid, Pixels
+from policylens_common.patches import Grid, Pixels
 
 # It gives RGB frames, takes discrete actions, and resets a game in the step that ends it.
 AnyVectorEnv: TypeAlias = gymnasium.vector.VectorEnv[Any, Any, Any]

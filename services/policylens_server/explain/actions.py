@@ -5,8 +5,8 @@ from itertools import accumulate, pairwise
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Indices
 from policylens_server.models.contract import Decision, Floats
 
 Mask = NDArray[np.bool_]  # [actions]: those that are allowed

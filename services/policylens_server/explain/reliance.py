@@ -5,9 +5,9 @@ from itertools import islice
 
 import numpy as np
 
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
 from policylens.v1.reliance_pb2 import RelianceReport
+from policylens_common.patches import Pixels
 from policylens_server.explain.actions import centred
 from policylens_server.models.contract import reads_frames
 from policylens_server.policies.frame_masker import kept_places, paint_out, places_of

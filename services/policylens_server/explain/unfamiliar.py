@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Grid, Indices, Pixels
 from policylens.v1.models_pb2 import Landmarks, Model
+from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.envs.vector import MakeVector, VectorEnv, random_play
 from policylens_server.models.contract import Floats, Patches
 

@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from policylens.frames import MAX_HISTORY
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation, Frame
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import MAX_HISTORY
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.behaviour import LiveReplier

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.explanation import Explanation
+from policylens._explanation import Explanation
 from policylens.kserve import open_inference_pb2 as api
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceServicer
 from policylens.v1.inference_pb2 import ExplainOptions

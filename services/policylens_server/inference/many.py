@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.explanation import OPTIONAL
 from policylens.v1.inference_pb2 import Explanation, Explanations, StreamManyRequest
+from policylens_common.constants import OPTIONAL
 from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.inference.batcher import Batcher, Pace
 from policylens_server.inference.behaviour import LiveReplier

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from policylens.connection import CHUNK_BYTES
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import CHUNK_BYTES
 from policylens_server.models.contract import reads_frames
 from policylens_server.render.episode import EpisodeRenderer
 from policylens_server.render.state_page import StatePage

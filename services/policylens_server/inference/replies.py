@@ -4,9 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
-from policylens.explanation import OPTIONAL
-from policylens.patches import Indices
 from policylens.v1.inference_pb2 import ExplainOptions, Explanation
+from policylens_common.constants import OPTIONAL
+from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain import actions
 from policylens_server.explain.features import feature_names, feature_values

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypeVar
 
-from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Grid
 from policylens_server.errors import InvalidInputError
 
 Floats = NDArray[np.float32]

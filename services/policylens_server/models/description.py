@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 from google.protobuf import json_format
 
-from policylens.frames import MAX_HISTORY
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import MAX_HISTORY
 from policylens_server.configs.schema import PATCH_SIZES, GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import InvalidInputError

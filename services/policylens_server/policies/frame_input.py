@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Pixels
 from policylens_server.models.contract import Floats
 from policylens_server.policies.network import OnnxPolicy
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.patches import Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Region
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.models.contract import Patches
 

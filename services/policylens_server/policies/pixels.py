@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Pixels
 from policylens_server.explain.objects import find_objects
 from policylens_server.models.contract import Decision, Floats, Patches
 from policylens_server.policies.frame_input import FrameInput

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.cancellation import check_cancelled
 from policylens_server.explain.actions import draw
 from policylens_server.models.contract import Decision
@@ -25,7 +25,7 @@ def play_game(
     engine: Engine, seed: int, alter: Callable[[Pixels], Pixels] | None = None
 ) -> Iterator[PlayedStep]:
     """One whole game. `alter` changes each frame before the model sees it."""
-    from policylens.environments import make_environment  # slow to import
+    from policylens_common.environments import make_environment  # slow to import
 
     model, rng = engine.model, np.random.default_rng(seed)
     with make_environment(model.environment) as game:

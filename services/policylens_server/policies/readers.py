@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Frame, FrameStack, StreamManyRequest
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.errors import InvalidInputError
 from policylens_server.policies.screens import Changes, check_size, read_pixels
 from policylens_server.policies.states import (

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import SIDE, Grid, Indices, Pixels
 from policylens.v1.inference_pb2 import Frame, FrameDelta
+from policylens_common.patches import SIDE, Grid, Indices, Pixels
 from policylens_server.envs.png import decode_png
 from policylens_server.errors import InvalidInputError
 

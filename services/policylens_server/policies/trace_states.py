@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
 from policylens_server.policies.shapley import Doubles
 from policylens_server.traces.table import plain

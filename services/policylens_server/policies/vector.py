@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model, PolicyFeature
+from policylens_common.patches import Indices
 from policylens_server.explain.actions import choose
 from policylens_server.models.contract import Decision
 from policylens_server.policies.imported import Decided, ImportedEngine

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from PIL import Image, ImageDraw
 
-from policylens.display import colour_key
-from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import colour_key
+from policylens_common.patches import Pixels
 from policylens_server.models.contract import Floats, grid_of
 from policylens_server.render.overlay import INK, PAPER, as_png, draw_screen, font
 

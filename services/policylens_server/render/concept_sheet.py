@@ -7,10 +7,10 @@ import numpy as np
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from policylens.display import COLOURS
-from policylens.environments import most_varied
-from policylens.patches import Pixels
 from policylens.v1.training_pb2 import ConceptReport
+from policylens_common.display import COLOURS
+from policylens_common.environments import most_varied
+from policylens_common.patches import Pixels
 from policylens_server.concepts.checks import Marks
 from policylens_server.render.overlay import DIMMED, INK, PAPER, QUIET, RULE, as_png, font
 

@@ -6,9 +6,9 @@ import re
 import textwrap
 from collections.abc import Mapping
 
-from policylens.display import percent
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding, Moment, StepView
 from policylens.v1.summary_pb2 import TraceStep
+from policylens_common.display import percent
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import printable

@@ -4,10 +4,10 @@ from pathlib import Path
 
 import numpy as np
 
-from policylens.display import RATE, colour_key, decision_data
-from policylens.summary import typical_rows
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import RATE, colour_key, decision_data
+from policylens_common.graphs import typical_rows
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import grid_of
 from policylens_server.policies.screens import Screen, read_screen

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from policylens.display import RATE, screen_data
-from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import RATE, screen_data
+from policylens_common.patches import Pixels
 from policylens_server.analysis.caps.locate import check_summary
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.models.contract import reads_frames

@@ -6,7 +6,7 @@ Unlike a video this is exact, needs no codec in the browser, and cannot drift fr
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 
 
 class FrameRuns:

@@ -12,8 +12,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 
-from policylens.display import percent
 from policylens.v1 import summary_pb2 as pb
+from policylens_common.display import percent
 from policylens_server.render.graph_view import START, GraphView
 
 INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"

@@ -3,9 +3,9 @@
 import re
 import textwrap
 
-from policylens.display import percent
-from policylens.networks import to_networkx
 from policylens.v1 import summary_pb2 as pb
+from policylens_common.display import percent
+from policylens_common.graphs import to_networkx
 from policylens_server.render.graph_view import METHODS, START, GraphView, printable
 
 EXITS_TOLD = 3

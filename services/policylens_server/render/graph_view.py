@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from policylens.display import percent
 from policylens.v1 import summary_pb2 as pb
+from policylens_common.display import percent
 from policylens_server.analysis.caps.fidelity import beats_guessing
 
 # Tints of Okabe and Ito's colours. Nothing is told by colour alone.

@@ -7,10 +7,10 @@ from functools import cache, lru_cache
 
 from PIL import Image, ImageDraw, ImageFont
 
-from policylens.display import colour_key, marked_patches, name_pair
-from policylens.patches import Pixels
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import colour_key, marked_patches, name_pair
+from policylens_common.patches import Pixels
 
 HEIGHT, PANEL = 630, 340  # a frame is enlarged by the whole number that comes nearest
 PAPER, INK, QUIET, RULE = "#141922", "#f2f4f8", "#9aa4b5", "#394354"

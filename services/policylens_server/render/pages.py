@@ -4,7 +4,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from policylens.display import STATIC, percent
+from policylens_common.display import STATIC, percent
 from policylens_server.render.graph_view import printable
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from policylens.display import RATE
 from policylens.v1.inference_pb2 import EpisodeStep
+from policylens_common.display import RATE
 
 JUMPS = 5  # of each kind
 APART = 2 * RATE  # steps between two jumps

@@ -7,8 +7,8 @@ from dataclasses import asdict
 
 import numpy as np
 
-from policylens.patches import Grid
 from policylens.v1.training_pb2 import AnnotationSet
+from policylens_common.patches import Grid
 from policylens_server.concepts.annotations import Box, Boxes, label_boxes, match_categories
 from policylens_server.errors import InvalidInputError
 from policylens_server.storage.collection import Collection

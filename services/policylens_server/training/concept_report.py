@@ -5,8 +5,8 @@ import os
 
 import numpy as np
 
-from policylens.env_packages import is_atari
 from policylens.v1.training_pb2 import ConceptTask
+from policylens_common.env_packages import is_atari
 from policylens_server.child import report_progress
 from policylens_server.concepts import checks
 from policylens_server.concepts.drafts import complete

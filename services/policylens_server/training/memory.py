@@ -3,8 +3,8 @@
 The estimate counts only the large arrays, so a real run needs somewhat more.
 """
 
-from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Grid
 from policylens_server.configs.schema import GameConfig
 from policylens_server.errors import LimitError
 from policylens_server.machine import container_bytes, machine_bytes

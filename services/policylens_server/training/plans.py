@@ -5,10 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from policylens.env_packages import is_atari
-from policylens.patches import Grid
 from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
+from policylens_common.env_packages import is_atari
+from policylens_common.patches import Grid
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import read_spec
 from policylens_server.configs.library import (

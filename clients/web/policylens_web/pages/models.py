@@ -8,11 +8,11 @@ from pathlib import Path
 from flask import Blueprint, Response, render_template
 
 from policylens import PolicyLensError
-from policylens.display import colour_key
+from policylens._models import pinned
 from policylens.environments import make_environment
-from policylens.models import pinned
 from policylens.v1.models_pb2 import Environment
 from policylens.v1.summarizer_pb2 import Trace
+from policylens_common.display import colour_key
 from policylens_web.curves import curve_lines, score_of
 from policylens_web.forms import (
     FieldError,

@@ -6,10 +6,10 @@ from itertools import cycle
 from flask import Blueprint, abort, render_template
 
 from policylens import PolicyLensError
-from policylens.display import COLOURS
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summarizer_pb2 import Trace
 from policylens.v1.summary_pb2 import Comparison
+from policylens_common.display import COLOURS
 from policylens_web.forms import (
     FieldError,
     Go,

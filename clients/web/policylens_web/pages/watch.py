@@ -4,7 +4,7 @@ from typing import Any
 
 from flask import Blueprint, abort, render_template, request
 
-from policylens.display import RATE, screen_data
+from policylens_common.display import RATE, screen_data
 from policylens_web.forms import text, whole_number
 from policylens_web.state import console
 

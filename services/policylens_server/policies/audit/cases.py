@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.cancellation import check_cancelled
 from policylens_server.models.contract import Decision
 from policylens_server.policies.play import play_games

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policylens.patches import Indices, Pixels
 from policylens.v1.audit_pb2 import ConceptAudit
+from policylens_common.patches import Indices, Pixels
 from policylens_server.explain.actions import probabilities
 from policylens_server.models.contract import Floats, Patches
 from policylens_server.policies.audit.cases import Case, decide

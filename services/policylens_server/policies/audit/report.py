@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policylens.patches import Indices
 from policylens.v1.audit_pb2 import AuditReport
+from policylens_common.patches import Indices
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.policies.audit import measures, saliency
 from policylens_server.policies.audit.cases import Case

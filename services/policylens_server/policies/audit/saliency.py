@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from PIL import Image, ImageFilter
 
-from policylens.patches import Pixels
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Pixels
 from policylens_server.child import call_in_child
 from policylens_server.explain.actions import probabilities
 from policylens_server.models.contract import Decision, Floats

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Indices
 from policylens.v1.models_pb2 import FeatureGroup, ImportSettings, Model, PolicyFeature
+from policylens_common.patches import Indices
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import MAX_TEXT, read_spec, write_spec
 from policylens_server.errors import InvalidInputError, LimitError

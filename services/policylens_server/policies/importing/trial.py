@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.frames import MAX_HISTORY
 from policylens.v1.models_pb2 import ImportedPolicy, Model
+from policylens_common.constants import MAX_HISTORY
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.explain.actions import choose, parts_of
 from policylens_server.models.contract import reads_frames

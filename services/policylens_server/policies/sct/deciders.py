@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.patches import Indices
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Indices
 from policylens_server.models.contract import Decision, Floats, Patches, from_outputs, grid_of
 from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
 

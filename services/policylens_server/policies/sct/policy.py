@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from policylens.patches import Indices, Pixels
 from policylens.v1.inference_pb2 import Source
 from policylens.v1.models_pb2 import Model
+from policylens_common.patches import Indices, Pixels
 from policylens_server.models.contract import (
     SPLITTING,
     Decision,

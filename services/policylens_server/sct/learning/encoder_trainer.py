@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from policylens.patches import Indices, Pixels, first_concept
+from policylens_common.patches import Indices, Pixels, first_concept
 from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.learning.optimiser import Optimiser
 from policylens_server.sct.networks.encoder import Encoder, Token

@@ -9,7 +9,7 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.envs.vector import MakeVector, VectorEnv
 from policylens_server.errors import PreconditionError
 from policylens_server.models.contract import OUTPUTS, Decision, to_outputs

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from policylens.patches import Grid, Indices, Pixels, first_concept
+from policylens_common.patches import Grid, Indices, Pixels, first_concept
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.sct.learning.optimiser import Optimiser

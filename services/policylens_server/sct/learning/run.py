@@ -8,7 +8,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, distributed
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.concepts.monitor import TrainingMonitor
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import GameConfig

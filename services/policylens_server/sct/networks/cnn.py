@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.models.contract import Decision, Patches

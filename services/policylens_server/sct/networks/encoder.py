@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.configs.schema import Network
 
 CHANNELS = 5

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Grid, Indices, Pixels
+from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.sct.networks.encoder import CHANNELS, contrast
 from policylens_server.sct.networks.precision import mixed_precision
 

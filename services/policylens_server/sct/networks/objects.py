@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Grid
+from policylens_common.patches import Grid
 from policylens_server.sct.networks.encoder import Token
 
 FACING_FEATURES = 9

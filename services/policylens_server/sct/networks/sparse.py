@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from policylens.patches import Indices, Pixels
+from policylens_common.patches import Indices, Pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.models.contract import Decision, Patches

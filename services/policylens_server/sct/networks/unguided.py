@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from policylens.patches import Pixels
+from policylens_common.patches import Pixels
 from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Agent, Observer, Stack
 from policylens_server.sct.networks.encoder import Token

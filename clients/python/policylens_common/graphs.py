@@ -1,4 +1,4 @@
-"""A summary as a networkx graph."""
+"""Reads a summary's message: its typical rows, and its graph for networkx."""
 
 from typing import Any
 
@@ -43,3 +43,9 @@ def to_networkx(summary: summary_pb2.Summary) -> Any:
             probability=edge.probability,
         )
     return graph
+
+
+def typical_rows(summary: summary_pb2.Summary) -> list[int]:
+    """The trace's rows, in order, that stand for the nodes of the graph at any of its sizes."""
+    nodes = [*summary.nodes, *(node for size in summary.sizes for node in size.nodes)]
+    return sorted({step.row for node in nodes for step in node.typical_steps})

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import grpc
 
-from policylens.connection import Connection, all_pages
-from policylens.errors import PolicyLensError
+from policylens._connection import Connection, all_pages
 from policylens.v1 import jobs_pb2 as api
 from policylens.v1.jobs_pb2_grpc import JobServiceStub
+from policylens_common.errors import PolicyLensError
 
 OnProgress = Callable[[api.Job], None]
 PATIENCE_SECONDS = 120  # for a server that was lost during a wait

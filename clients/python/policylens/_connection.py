@@ -10,11 +10,11 @@ from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
 
 import grpc
 
-from policylens.errors import PolicyLensError
-from policylens.patience import PATIENCE, TIMEOUT_SECONDS, Watchdog, is_quick
+from policylens._timeouts import PATIENCE, TIMEOUT_SECONDS, Watchdog, is_quick
+from policylens_common.constants import CHUNK_BYTES
+from policylens_common.errors import PolicyLensError
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
-CHUNK_BYTES = 2**20
 OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a DNS name

@@ -45,3 +45,8 @@ class PolicyLensError(Exception):
         elif code == grpc.StatusCode.INTERNAL and request_id:
             message += f" (request {request_id})"
         return cls(code, message, request_id)
+
+
+def invalid(cause: str) -> PolicyLensError:
+    """What the server would have answered, for input that cannot even be sent."""
+    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)

@@ -5,7 +5,7 @@ import os
 import sys
 from pathlib import Path
 
-from policylens.summary import invalid
+from policylens_common.errors import invalid
 
 VARIABLE = "POLICYLENS_ENV_PACKAGES"  # child processes inherit it
 

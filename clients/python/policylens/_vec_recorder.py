@@ -8,8 +8,8 @@ from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
-from policylens.last_save import save_after
-from policylens.step_log import RecorderOptions, StepLog
+from policylens._exit_hooks import save_after
+from policylens._step_log import RecorderOptions, StepLog
 
 
 class VecRecorder(VecEnvWrapper):

@@ -8,7 +8,7 @@ import socket
 import threading
 import weakref
 
-from policylens.step_log import StepLog
+from policylens._step_log import StepLog
 
 _logs: weakref.WeakKeyDictionary[StepLog, int] = weakref.WeakKeyDictionary()  # with their process
 

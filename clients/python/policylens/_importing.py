@@ -10,15 +10,14 @@ from typing import Any
 import grpc
 import numpy as np
 
-from policylens.connection import FilePath, upload_parts
-from policylens.errors import PolicyLensError
-from policylens.jobs import JobCalls, OnProgress
-from policylens.models import ModelCalls
-from policylens.summarizer import AnyTrace, Columns, predicate_source
-from policylens.summary import invalid
-from policylens.trace_input import trace_input
-from policylens.training import TrainingCalls
+from policylens._connection import FilePath, upload_parts
+from policylens._jobs import JobCalls, OnProgress
+from policylens._models import ModelCalls
+from policylens._summarizer import AnyTrace, Columns, predicate_source
+from policylens._trace_input import trace_input
+from policylens._training import TrainingCalls
 from policylens.v1.models_pb2 import FeatureGroup, ImportPolicyRequest, ImportSettings, Model
+from policylens_common.errors import PolicyLensError, invalid
 
 PICKLES = (".zip", ".pt", ".pth", ".pkl", ".pickle")
 

@@ -10,15 +10,16 @@ from typing import Any, Self, TypedDict, Unpack
 import grpc
 from numpy.typing import ArrayLike
 
-from policylens.errors import PolicyLensError
-from policylens.explanation import OPTIONAL, Explanation
-from policylens.frames import DeltaEncoder, Frame, history, masked
-from policylens.many import ManyStream
-from policylens.models import ModelCalls, pinned
+from policylens._explanation import Explanation
+from policylens._frames import DeltaEncoder, Frame, history, masked
+from policylens._many import ManyStream
+from policylens._models import ModelCalls, pinned
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.audit_pb2 import AuditReport, AuditRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens.v1.jobs_pb2 import Progress
+from policylens_common.constants import OPTIONAL
+from policylens_common.errors import PolicyLensError
 
 BATCH = 256  # frames a call
 

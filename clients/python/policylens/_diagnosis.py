@@ -5,15 +5,15 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from policylens.connection import FilePath, all_pages
-from policylens.jobs import OnProgress
-from policylens.summarizer import AnySpec, AnyTrace, Columns, SummarizerCalls, predicate_source
-from policylens.summary import invalid
+from policylens._connection import FilePath, all_pages
+from policylens._jobs import OnProgress
+from policylens._summarizer import AnySpec, AnyTrace, Columns, SummarizerCalls, predicate_source
 from policylens.v1 import diagnosis_pb2
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import StepView
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import TraceStep
+from policylens_common.errors import invalid
 
 ReportFormat = Literal["text", "json", "html"]
 StepViews = Mapping[int, StepView]  # by row of the trace

@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 import grpc
 from numpy.typing import ArrayLike
 
-from policylens.connection import (
+from policylens._connection import (
     OPTIONS,
     Tls,
     call_metadata,
@@ -15,14 +15,14 @@ from policylens.connection import (
     channel_credentials,
     server_address,
 )
-from policylens.errors import PolicyLensError
-from policylens.explanation import Explanation
-from policylens.explanations import Explanations
-from policylens.frames import Frame, history
-from policylens.inference import Options, Record, StreamState, asked_for, options_message
-from policylens.many import ManyState, Observations
+from policylens._explanation import Explanation
+from policylens._explanations import Explanations
+from policylens._frames import Frame, history
+from policylens._inference import Options, Record, StreamState, asked_for, options_message
+from policylens._many import ManyState, Observations
 from policylens.v1.inference_pb2 import ExplainRequest, StreamManyRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens_common.errors import PolicyLensError
 
 
 class AsyncClient:

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from policylens.connection import Connection, FilePath, all_pages, upload_parts
+from policylens._connection import Connection, FilePath, all_pages, upload_parts
 from policylens.v1 import models_pb2 as api
 from policylens.v1.models_pb2_grpc import ModelServiceStub
 

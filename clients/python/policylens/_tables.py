@@ -15,9 +15,9 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from policylens_common.constants import SPACES
+
 SUFFIXES = (".csv", ".tsv", ".npz")
-# Holds JSON about the observation space, in its first cell. Any reader leaves `info` columns out.
-SPACES = "info.spaces"
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 
 _Columns = Mapping[str, NDArray[Any]]  # `episode` comes first, and counts up from 0

@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.tables import TraceFile
+from policylens._tables import TraceFile
 
 _MAX_FEATURES = 1_000
 _SAVING = threading.RLock()  # a worker that is terminated saves from a second thread

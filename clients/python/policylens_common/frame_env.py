@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from policylens.patches import Pixels
-from policylens.summary import invalid
 from policylens.v1.models_pb2 import Environment
+from policylens_common.errors import invalid
+from policylens_common.patches import Pixels
 
 MIN_SIDE = 16  # a smaller array is a grid of symbols, not a picture
 TIME_LIMIT = 27_000  # steps, as in ALE, for an environment that has no limit of its own

@@ -8,13 +8,13 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.errors import PolicyLensError
-from policylens.patches import Grid, Indices, Pixels
 from policylens.v1 import inference_pb2 as api
+from policylens_common.constants import MAX_HISTORY
+from policylens_common.errors import PolicyLensError
+from policylens_common.patches import Grid, Indices, Pixels
 
 # uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or a dictionary.
 Frame = ArrayLike | bytes | Mapping[str, ArrayLike]
-MAX_HISTORY = 16  # no model reads more frames, except through recurrent state
 
 
 def whole(frame: Frame) -> api.Frame:

@@ -7,17 +7,17 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.connection import FilePath
-from policylens.explanation import Explanation
-from policylens.inference import InferenceCalls, Options
-from policylens.models import pinned
-from policylens.summarizer import AnyTrace, Columns, SummarizerCalls
-from policylens.summary import invalid
-from policylens.trace_input import with_trace
+from policylens._connection import FilePath
+from policylens._explanation import Explanation
+from policylens._inference import InferenceCalls, Options
+from policylens._models import pinned
+from policylens._summarizer import AnyTrace, Columns, SummarizerCalls
+from policylens._trace_input import with_trace
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
 from policylens.v1.reliance_pb2 import RelianceReport, RelianceRequest, RenderRelianceRequest
+from policylens_common.errors import invalid
 
 EPISODES = 5  # in the user's environment, for each hidden feature
 SCORED = 24  # features, with the largest shares, that are hidden there

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from policylens.connection import Connection, FilePath, all_pages, upload_parts
+from policylens._connection import Connection, FilePath, all_pages, upload_parts
 from policylens.v1 import training_pb2 as api
 from policylens.v1.jobs_pb2 import Job, Progress
 from policylens.v1.training_pb2_grpc import TrainingServiceStub

@@ -8,11 +8,10 @@ import grpc
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.errors import PolicyLensError
 from policylens.v1 import inference_pb2 as api
+from policylens_common.errors import PolicyLensError
 
 Floats = NDArray[np.float32]
-OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")  # on request
 
 
 def check_asked_for(name: str, fields: Collection[str]) -> None:

@@ -9,11 +9,11 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from policylens.errors import PolicyLensError
-from policylens.explanations import Explanations
-from policylens.frames import Deltas, Frame, whole
+from policylens._explanations import Explanations
+from policylens._frames import Deltas, Frame, whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens_common.errors import PolicyLensError
 
 Observations = ArrayLike | Sequence[Frame | None] | Mapping[str, ArrayLike]
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from policylens.connection import upload_parts
-from policylens.summarizer import AnyTrace, Columns, as_file, stored_name
+from policylens._connection import upload_parts
+from policylens._summarizer import AnyTrace, Columns, as_file, stored_name
 from policylens.v1.models_pb2 import TraceInput
 from policylens.v1.summarizer_pb2 import Trace, TraceColumns
 

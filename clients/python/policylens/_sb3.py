@@ -16,8 +16,8 @@ from stable_baselines3.sac.policies import SACPolicy
 from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
-from policylens.summary import invalid
 from policylens.v1.models_pb2 import ImportSettings
+from policylens_common.errors import invalid
 
 KINDS = (ActorCriticPolicy, DQNPolicy, SACPolicy, TD3Policy)
 GREY_STACK = (4, 84, 84)

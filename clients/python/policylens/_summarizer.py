@@ -13,15 +13,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policylens.connection import FilePath, all_pages, upload_parts
-from policylens.errors import PolicyLensError
-from policylens.jobs import JobCalls, OnProgress
-from policylens.summary import Format, Pictures, Summary, invalid, read_summary
+from policylens._connection import FilePath, all_pages, upload_parts
+from policylens._jobs import JobCalls, OnProgress
+from policylens._summary import Format, Pictures, Summary, read_summary
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summary_pb2
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport
+from policylens_common.errors import PolicyLensError, invalid
 
 AnyTrace = FilePath | api.Trace
 AnySpec = FilePath | bytes | PredicateSpec

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
-import grpc
 from google.protobuf import json_format
 
-from policylens.connection import FilePath
-from policylens.errors import PolicyLensError
-from policylens.networks import to_networkx
+from policylens._connection import FilePath
 from policylens.v1 import summary_pb2
+from policylens_common.errors import invalid
+from policylens_common.graphs import to_networkx, typical_rows
 
 Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
 Pictures = Mapping[int, bytes]  # PNG frames, by row of the trace
@@ -79,17 +78,6 @@ class Summary:
             return self.render("svg").decode()
         except ValueError:
             return None
-
-
-def typical_rows(summary: summary_pb2.Summary) -> list[int]:
-    """The trace's rows, in order, that stand for the nodes of the graph at any of its sizes."""
-    nodes = [*summary.nodes, *(node for size in summary.sizes for node in size.nodes)]
-    return sorted({step.row for node in nodes for step in node.typical_steps})
-
-
-def invalid(cause: str) -> PolicyLensError:
-    """What the server would have answered, for input that cannot even be sent."""
-    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
 
 
 def format_of(path: FilePath) -> Format:

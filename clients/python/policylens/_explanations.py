@@ -7,9 +7,9 @@ from typing import Any, NoReturn, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.errors import PolicyLensError
-from policylens.explanation import Explanation, Floats, check_asked_for
+from policylens._explanation import Explanation, Floats, check_asked_for
 from policylens.v1 import inference_pb2 as api
+from policylens_common.errors import PolicyLensError
 
 
 class Explanations(Sequence[Explanation]):

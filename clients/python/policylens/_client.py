@@ -1,8 +1,8 @@
 """One client for the whole API."""
 
-from policylens.diagnosis import DiagnosisCalls
-from policylens.importing import ImportCalls
-from policylens.reliance import RelianceCalls
+from policylens._diagnosis import DiagnosisCalls
+from policylens._importing import ImportCalls
+from policylens._reliance import RelianceCalls
 
 
 class Client(RelianceCalls, DiagnosisCalls, ImportCalls):

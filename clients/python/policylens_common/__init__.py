@@ -1,0 +1,1 @@
+"""What the SDK and the server share. It is not a public API."""
