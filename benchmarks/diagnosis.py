@@ -20,8 +20,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 from policylens.episodes import record_episodes
 from policylens_cli.connect import connect
+from policylens_server.analysis.arrays import firsts
 from policylens_server.analysis.diagnosis.diagnose import diagnose
-from policylens_server.analysis.diagnosis.segments import firsts, spells_of
+from policylens_server.analysis.diagnosis.segments import segments_of
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import find_failures
 
@@ -33,16 +34,16 @@ def ours(trace):
 
 
 def labelled_steps(trace):
-    """The baselines get our own choice of failures: each step, marked by how its spell ends."""
-    spells = spells_of(Episodes(trace), find_failures(trace))
+    """The baselines get our own choice of failures: each step, marked by how its segment ends."""
+    segments = segments_of(Episodes(trace), find_failures(trace))
     table = pd.DataFrame(trace.states, columns=[feature.name for feature in trace.features])
-    return spells, table.assign(action=trace.actions)
+    return segments, table.assign(action=trace.actions)
 
 
 def subgroups(trace):
     """Beam search to depth 4, by the binomial score, over deciles and every action."""
-    spells, table = labelled_steps(trace)
-    steps = table.iloc[spells.rows].assign(failed=spells.failed[spells.of_step])
+    segments, table = labelled_steps(trace)
+    steps = table.iloc[segments.rows].assign(failed=segments.failed[segments.of_step])
     selectors = pysubgroup.create_selectors(steps, nbins=10, ignore=["failed"])
     selectors += pysubgroup.create_numeric_selectors(
         steps, nbins=10, intervals_only=False, ignore=["failed", "action"]
@@ -60,13 +61,13 @@ def subgroups(trace):
 
 
 def tree(trace):
-    """The three leaves of 32 with the best binomial score. Each spell weighs the same."""
-    spells, table = labelled_steps(trace)
-    failed, weights = spells.failed[spells.of_step], 1 / spells.lengths[spells.of_step]
+    """The three leaves of 32 with the best binomial score. Each segment weighs the same."""
+    segments, table = labelled_steps(trace)
+    failed, weights = segments.failed[segments.of_step], 1 / segments.lengths[segments.of_step]
     model = DecisionTreeClassifier(max_leaf_nodes=32, random_state=0)
-    leaves = model.fit(table.iloc[spells.rows], failed, weights).apply(table)
-    sizes = np.bincount(leaves[spells.rows], weights)
-    excess = np.bincount(leaves[spells.rows], weights * (failed - spells.failed.mean()))
+    leaves = model.fit(table.iloc[segments.rows], failed, weights).apply(table)
+    sizes = np.bincount(leaves[segments.rows], weights)
+    excess = np.bincount(leaves[segments.rows], weights * (failed - segments.failed.mean()))
     best = np.argsort(-excess / np.sqrt(sizes + 1e-9))[:3]
     return [first_rows(trace, leaves == leaf) for leaf in best]
 

@@ -104,8 +104,10 @@ def test_numbered_categories_are_told_in_runs_under_their_label():
         ("ball_dy", (0, math.inf), "ball not above the player"),
         ("ball_dy", (2, math.inf), "ball over 1 px below the player"),  # 2 itself is inside
         ("ball_dx", (JUST_OVER_2, 5.5), "ball 2 to 5 px right of the player"),
-        ("ball_vx", (0, JUST_OVER_2), "ball neither moving left nor moving right faster than 2"),
-        ("ball_approach", (0.5, math.inf), "ball moving closer"),
+        ("ball_vx", (-0.5, JUST_OVER_2), "ball neither moving left nor moving right faster than 2"),
+        ("ball_approach", (math.nextafter(0.5, 1), math.inf), "ball approaching"),
+        ("ball_vy", (-math.inf, -0.5), "ball moving up"),
+        ("ball_vy", (-math.inf, 0), "ball moving up at any speed"),
         ("player_y", (JUST_OVER_2, math.inf), "player over 2 px from the top"),
         ("player_x", (-math.inf, 0.5), "no player in view"),
         ("ball_count", (-math.inf, 0.5), "no ball in view"),

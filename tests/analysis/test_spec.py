@@ -1,3 +1,5 @@
+import textwrap
+
 import numpy as np
 import pytest
 from analysis.made_up import corner_trace, make_spec, make_trace
@@ -5,7 +7,8 @@ from analysis.made_up import corner_trace, make_spec, make_trace
 from policylens_server.analysis.caps.suggest_spec import suggest_spec
 from policylens_server.analysis.caps.summarize import summarize
 from policylens_server.analysis.predicates import check_spec, compile_groups
-from policylens_server.analysis.spec import read_spec, write_spec
+from policylens_server.analysis.spec import MAX_GROUPS, read_spec, write_spec
+from policylens_server.configs.library import config_text, parse_config
 from policylens_server.errors import InvalidInputError, LimitError
 
 TEXT = """\
@@ -55,6 +58,23 @@ def test_reads_every_scalar_as_text(data):
 def test_refuses_with_the_line(old, new, cause):
     with pytest.raises(InvalidInputError, match=cause):
         read_spec(TEXT.replace(old, new).encode())
+
+
+def config_with(spec):
+    head = "environment: {id: ALE/Pong-v5}\nconcepts: [{name: Ball}]\npredicates:\n"
+    return parse_config(head + textwrap.indent(spec, "  "))
+
+
+def test_a_config_holds_a_spec_by_the_same_rules():
+    config = config_with(TEXT)
+    assert config.predicates == read_spec(TEXT.encode())
+    assert parse_config(config_text(config)) == config
+    groups = [f"- predicates: [{{text: t{n}, when: x}}]\n" for n in range(MAX_GROUPS + 1)]
+    assert len(config_with("groups:\n" + "".join(groups[1:])).predicates.groups) == MAX_GROUPS
+    with pytest.raises(InvalidInputError, match="line 5: this list has more than 64"):
+        config_with("groups:\n" + "".join(groups))
+    with pytest.raises(InvalidInputError, match="line 8: 'when' is missing"):
+        config_with(TEXT.replace(", when: x < 0", ""))
 
 
 def test_aliases_cannot_multiply_a_spec():

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from policylens.v1.summary_pb2 import PredicateSpec
 from policylens.v1.training_pb2 import ConceptEdit
 from policylens_common.patches import Grid
 from policylens_server.concepts import checks
@@ -16,7 +17,6 @@ from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import check_config, parse_config, short_text
-from policylens_server.configs.schema import Predicates
 from policylens_server.envs.vector import Transition
 from policylens_server.errors import InvalidInputError, PreconditionError
 
@@ -65,7 +65,7 @@ def motion():
 @pytest.fixture(scope="module")
 def found(motion):
     config = check_config({"environment": {"id": "Drawn-v0"}} | discover(motion, GRID.side))
-    return config.model_copy(update={"predicates": Predicates(groups=starter_groups(config))})
+    return config.model_copy(update={"predicates": PredicateSpec(groups=starter_groups(config))})
 
 
 def marks_of(config, footage):

@@ -11,6 +11,7 @@ from footage import BUNDLE, footage
 from pytest import approx
 
 from policylens_server.analysis.expressions import parse
+from policylens_server.analysis.spec import read_spec
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config
 from policylens_server.envs.spec import EnvironmentSpec
@@ -189,7 +190,7 @@ def test_a_gauges_level_is_what_the_frame_shows(game):
 @pytest.mark.parametrize("key", BUNDLE.ids())
 def test_what_is_not_seen_satisfies_no_predicate_about_its_place(key):
     model, names = BUNDLE.get(key), np.array(feature_names(BUNDLE.get(key)))
-    assert model.predicates == built_in(key.partition("@")[0]).predicates.text()
+    assert read_spec(model.predicates.encode()) == built_in(key.partition("@")[0]).predicates
     rng, anchor = np.random.default_rng(0), feature_stem(model.anchor)
     for stem in map(feature_stem, model.concepts):
         # Every offset is measured from the anchor, so those go with it.

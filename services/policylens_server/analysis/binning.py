@@ -10,12 +10,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.analysis.concept_features import gauge_places, scene_measures
-from policylens_server.analysis.expressions import Condition, Mask, States
-from policylens_server.analysis.tree import Among, Below, Fork, Holds, Question, Rows, Tree
+from policylens_server.analysis.arrays import Floats, Mask, Rows, States, is_whole
+from policylens_server.analysis.concept_features import concept_features, gauge_offsets
+from policylens_server.analysis.expressions import Condition
+from policylens_server.analysis.tree import Among, Below, Fork, Holds, Question, Tree
 from policylens_server.traces.trace import Feature
 
-Floats = NDArray[np.float64]
 Bins = NDArray[np.integer[Any]]
 
 CUTS_PER_FEATURE = 128
@@ -24,7 +24,7 @@ CATEGORIES_PER_CUT = 5  # or runs of numbered ones; more would not fit in a labe
 # This feature counts failures. As a cut it would only stand in for how late in the episode it is.
 LIVES = "lives"
 
-# What a cut must gain to be preferred, as a share of all steps.
+# A cut that is harder to read must gain more. These prices are shares of all the steps.
 PRICE_PER_DIGIT = 0.0003
 PRICE_OUTSIDE_SPEC = 0.004
 PRICE_OF_PROXY = 0.006
@@ -59,8 +59,7 @@ class BinnedSteps:
 
     def answers(self, cut: int) -> Mask:
         column = self.column[cut]
-        result: Mask = self.bins[column] <= int(cut - self.first_cuts[column])
-        return result
+        return self.bins[column] <= int(cut - self.first_cuts[column])
 
     def sums(self, rows: Rows, weights: Floats) -> Floats:
         """For every cut, the sum of `weights` [k, rows] over the rows that answer yes."""
@@ -68,20 +67,17 @@ class BinnedSteps:
         columns, cuts = len(self.bins), len(self.column)
         by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
         running = np.cumsum(by_bin, axis=1)  # each earlier column adds the whole total
-        result: Floats = running - weights.sum(axis=1)[:, None] * self.column
-        return result
+        return running - weights.sum(axis=1)[:, None] * self.column
 
     def counts(self, rows: Rows, kinds: Rows, width: int) -> Floats:
         """As `sums`, for weights that are 1 at each row's kind and 0 elsewhere, but far quicker."""
         cuts = len(self.column)
         by_bin = np.bincount((self._cuts_of(rows) + kinds * cuts).ravel(), minlength=width * cuts)
         running = by_bin.reshape(width, cuts).cumsum(axis=1, dtype=np.float64)
-        result: Floats = running - np.bincount(kinds, minlength=width)[:, None] * self.column
-        return result
+        return running - np.bincount(kinds, minlength=width)[:, None] * self.column
 
     def _cuts_of(self, rows: Rows) -> Rows:
-        result: Rows = self.bins.take(rows, axis=1) + self.first_cuts[:, None]
-        return result
+        return self.bins.take(rows, axis=1) + self.first_cuts[:, None]
 
     def resolve(self, tree: Fork[int] | None) -> Tree:
         if tree is None:
@@ -99,9 +95,9 @@ def bin_steps(
     predicates_only: bool = False,
 ) -> BinnedSteps:
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
-    measures = scene_measures(features)
-    misleading = gauge_places(features) | ({LIVES} if len(features) > 1 else set())
-    spoken: dict[int, set[float]] = {index: set() for index in range(len(features))}
+    measures = concept_features(features)
+    only_if_in_spec = gauge_offsets(features) | ({LIVES} if len(features) > 1 else set())
+    spec_cuts: dict[int, set[float]] = {index: set() for index in range(len(features))}
     columns: list[tuple[dict[Question, float], Bins]] = []
 
     def add_yes_or_no(question: Question, price: float) -> None:
@@ -110,35 +106,33 @@ def bin_steps(
     for predicate in predicates:
         edges = edges_of(predicate.condition, features)
         for edge in edges:
-            spoken[edge.feature].add(edge.threshold)
-        if len(edges) != 1:  # with one edge, the predicate is that cut
-            # With more, one side is in several pieces, which takes more words.
+            spec_cuts[edge.feature].add(edge.threshold)
+        # A predicate with one threshold is an ordinary cut. With several, one of its sides is in
+        # pieces, which takes more words.
+        if len(edges) != 1:
             add_yes_or_no(predicate, PRICE_OUTSIDE_SPEC if edges else PRICE_PER_DIGIT / 2)
     for index, feature in enumerate(features):
         values = states[:, index]
         if feature.categories:
-            sets = (
-                () if predicates_only else _category_sets(feature, values.astype(np.intp), actions)
-            )
-            for categories in sets:
+            codes = values.astype(np.intp)
+            for categories in () if predicates_only else _category_sets(feature, codes, actions):
                 price = surcharge + PRICE_PER_DIGIT * len(runs(feature, categories))
                 add_yes_or_no(Among(index, categories), price)
             continue
-        spoken_only = predicates_only or feature.name in misleading
-        free = () if spoken_only else round_cuts(values)
+        spec_only = predicates_only or feature.name in only_if_in_spec
+        free = () if spec_only else round_cuts(values)
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         if measure := measures.get(index):  # these read well without a spec
             price = PRICE_PER_DIGIT * (1 if measure.kind == "count" else 3)
             price += PRICE_OF_PROXY * (measure.is_obscure or measure.is_indirect(states))
             cuts = measure.rounded(prices)
-            prices = {cut: price * (0.5 if abs(cut) < 1e-9 else 1) for cut in sorted(cuts)}
-        prices |= dict.fromkeys(spoken[index], 0.0)
-        if spoken_only and not prices:
+            prices = {cut: price / 2 if measure.needs_no_number(cut) else price for cut in cuts}
+        prices |= dict.fromkeys(spec_cuts[index], 0.0)
+        if spec_only and not prices:
             continue
         thresholds = sorted(prices)
-        bins = np.searchsorted(thresholds, values, side="right").astype(
-            np.min_scalar_type(len(thresholds))
-        )
+        smallest_type = np.min_scalar_type(len(thresholds))
+        bins = np.searchsorted(thresholds, values, side="right").astype(smallest_type)
         columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
 
     sizes = [len(cuts) + 1 for cuts, _ in columns]
@@ -148,10 +142,6 @@ def bin_steps(
         column=np.repeat(np.arange(len(columns)), sizes),
         price=np.array([price for cuts, _ in columns for price in (*cuts.values(), math.inf)]),
     )
-
-
-def is_whole(values: Floats) -> bool:
-    return bool((values == np.round(values)).all() and np.abs(values).max() < 2**50)
 
 
 def round_cuts(values: Floats, count: int = CUTS_PER_FEATURE) -> Iterator[tuple[float, int]]:
@@ -179,7 +169,7 @@ def roundest(low: float, high: float) -> tuple[float, int]:
 
 
 def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
-    """Where a predicate on one numeric feature changes its answer, if at numbers it names."""
+    """The thresholds of a predicate on one numeric feature, among the numbers that it names."""
     if len(condition.features) != 1:
         return []
     (index,) = condition.features
@@ -198,7 +188,7 @@ def edges_of(condition: Condition, features: Sequence[Feature]) -> list[Below]:
 
 
 def runs(feature: Feature, codes: Iterable[int]) -> list[list[int]]:
-    """The categories in order, with those together that are consecutive numbers."""
+    """The categories in order, in runs of consecutive numbers. Named ones stand alone."""
     numbers, found = feature.numbers, list[list[int]]()
     for code in sorted(codes, key=None if numbers is None else numbers.item):
         if found and numbers is not None and numbers[code] == numbers[found[-1][-1]] + 1:
@@ -209,7 +199,7 @@ def runs(feature: Feature, codes: Iterable[int]) -> list[list[int]]:
 
 
 def _category_sets(feature: Feature, codes: Rows, actions: Rows) -> list[tuple[int, ...]]:
-    """The common categories one by one, and in batches those that lead to the same action."""
+    """Sets to ask about: each common category, and batches that lead to the same action."""
     counts = np.zeros((len(feature.categories), actions.max() + 1), np.intp)
     np.add.at(counts, (codes, actions), 1)
     visits, usual = counts.sum(axis=1), counts.argmax(axis=1)

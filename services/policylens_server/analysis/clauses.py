@@ -1,4 +1,4 @@
-"""The things that can truly be said of a node: from its path, and in the user's predicates."""
+"""The true clauses that a node's label may use: from its path, and from the user's predicates."""
 
 import functools
 import re
@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policylens_server.analysis.arrays import Mask, States
 from policylens_server.analysis.binning import edges_of
-from policylens_server.analysis.concept_features import scene_measures
+from policylens_server.analysis.concept_features import concept_features
 from policylens_server.analysis.condense import frequent
-from policylens_server.analysis.expressions import Mask, States, quote
+from policylens_server.analysis.expressions import quote
 from policylens_server.analysis.predicates import Group
 from policylens_server.analysis.tree import Among, Below, Holds, Path, Question
 from policylens_server.analysis.wording import (
     EXCEPT,
+    ConceptScale,
     Range,
     Scale,
-    SceneScale,
     categories_in_words,
     either,
     is_compound,
@@ -28,9 +29,9 @@ from policylens_server.analysis.wording import (
 )
 from policylens_server.traces.trace import Feature
 
-# Costs are in steps of other nodes that a label would let in, as a share of the node's own.
+# A cost of 0.03 is as bad as a label that also fits other nodes' steps, 3% as many as its own.
 AWKWARD_COST = 0.03  # for a negation, a third option, or a feature that the tree never asked about
-NUMBER_COST = 0.08  # for leaving the user's words, if there are any
+NUMBER_COST = 0.08  # for a number, where the user has given words
 TANGLED_COST = 0.1  # for a "not" and an "or" in one clause
 MOST_OPTIONS = 3  # in one "or"
 
@@ -47,7 +48,7 @@ class Clause:
     test: Test
     cost: float = 0.0
     topic: int = -1  # the feature it speaks of
-    narrows: bool = False  # it reads well with a range after it: "fast (speed above 90)"
+    takes_range: bool = False  # it reads well with a range after it: "fast (speed above 90)"
 
 
 class Vocabulary:
@@ -55,7 +56,7 @@ class Vocabulary:
         self.features, self.states, self.groups = features, states, groups
         self.truth = [np.array([p(states) for p in group.predicates]) for group in groups]
         self.scale = functools.cache(self._scale)
-        self.measures = scene_measures(features)
+        self.measures = concept_features(features)
         # A word names a thing if a feature's name has it, or if several predicates start with it.
         starts = Counter(p.text.split()[0] for group in groups for p in group.predicates)
         self.subjects = {word for feature in features for word in spoken(feature).split()[:-1]}
@@ -73,7 +74,7 @@ class Vocabulary:
                     if side != Range(index):
                         clauses.append(Clause(scale.words(side), side, price, index))
             elif isinstance(question := part[0], Holds):
-                clauses.append(_some([question]) if part[1] else self._absent(question))
+                clauses.append(_any_of([question]) if part[1] else self._absent(question))
             else:
                 test = question if part[1] else opposite(question)
                 feature, values = self.features[question.feature], self.states[:, question.feature]
@@ -88,7 +89,7 @@ class Vocabulary:
             counts = within.sum(axis=1)
             ranked = [int(index) for index in np.argsort(-counts, kind="stable") if counts[index]]
             for count in range(max(1, len(frequent(within))), min(len(ranked), MOST_OPTIONS) + 1):
-                yield _some([group.predicates[index] for index in sorted(ranked[:count])])
+                yield _any_of([group.predicates[index] for index in sorted(ranked[:count])])
             for index in np.flatnonzero(counts < 0.02 * within.shape[1]):
                 yield self._absent(group.predicates[index])
 
@@ -104,13 +105,13 @@ class Vocabulary:
         for feature, span in ranges.items():
             scale = self.scale(feature)
             clause = Clause(scale.words(span), scale.as_worded(span), topic=feature)
-            words = next((c for c in joined if c.topic == feature and c.narrows), None)
+            words = next((c for c in joined if c.topic == feature and c.takes_range), None)
             if words and not scale.plain:
                 joined.remove(words)
                 both = every([words.test, clause.test])
                 clause = Clause(f"{words.text} ({clause.text})", both, topic=feature)
             joined.append(clause)
-        # An exception comes last, or it would seem to take in the clauses after it.
+        # "Anything but" comes last, or it would seem to cover the clauses after it.
         return tuple(
             sorted(joined, key=lambda c: (c.text.startswith(EXCEPT), c.topic < 0, c.topic))
         )
@@ -140,7 +141,7 @@ class Vocabulary:
     def _scale(self, index: int) -> Scale:
         feature, values = self.features[index], self.states[:, index]
         if measure := self.measures.get(index):
-            return SceneScale(feature, values, measure)
+            return ConceptScale(feature, values, measure)
         return Scale(feature, values)
 
     def _absent(self, predicate: Holds) -> Clause:
@@ -160,7 +161,7 @@ def opposite(test: Test) -> Test:
     return lambda states: ~test(states)
 
 
-def _some(options: list[Holds]) -> Clause:
+def _any_of(options: list[Holds]) -> Clause:
     texts = [option.text for option in options]
     # In "not drifting or drifting right", it is unclear how far the "not" reaches.
     tangled = len(texts) > 1 and any(is_negative(text) or is_compound(text) for text in texts)
@@ -169,7 +170,7 @@ def _some(options: list[Holds]) -> Clause:
     cost = AWKWARD_COST * (len(options) > 2) + NUMBER_COST * (numbered and len(options) > 1)
     cost += TANGLED_COST * tangled
     test = opposite(every([opposite(option) for option in options]))
-    return Clause(text, test, cost, _topic(options[0]), narrows=not cost and not numbered)
+    return Clause(text, test, cost, _topic(options[0]), takes_range=not cost and not numbered)
 
 
 def _has_numbers(text: str) -> bool:

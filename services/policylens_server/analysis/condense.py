@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policylens_server.analysis.expressions import Mask
+from policylens_server.analysis.arrays import Mask
 
 FREQUENCY = 0.2  # beta
 CORRELATION = 0.7  # delta
@@ -22,12 +22,8 @@ def condense(groups: Sequence[tuple[Sequence[str], Mask]]) -> str:
     for texts, truth in groups:
         if chosen := frequent(truth):
             words = " or ".join(texts[index] for index in chosen)
-            parts.append(
-                (
-                    f"either {words}" if len(chosen) > 1 else words,
-                    np.logical_or.reduce(truth[chosen]),
-                )
-            )
+            words = f"either {words}" if len(chosen) > 1 else words
+            parts.append((words, np.logical_or.reduce(truth[chosen])))
     sentence = parts[0][0] if parts else ""
     for (_, before), (words, truth) in itertools.pairwise(parts):
         sentence += f"{' and' if _together(before, truth) else ', or'} {words}"

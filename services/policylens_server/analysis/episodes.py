@@ -5,11 +5,10 @@ import itertools
 import numpy as np
 
 from policylens.v1.summary_pb2 import EpisodeOutcome, TraceStep
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.arrays import Floats, Mask, Rows
 from policylens_server.traces.trace import Ending, Trace
 
-MOST_LAST_REWARDS = 3  # win, draw and lose; past that, only their signs are told apart
+MOST_LAST_REWARDS = 3  # such as win, draw and lose; if there are more, only their signs count
 
 
 class Episodes:
@@ -19,6 +18,11 @@ class Episodes:
         self.lengths = np.diff(self.last_rows, prepend=-1)
         self.first_rows = self.last_rows - self.lengths + 1
         self.of_row = np.repeat(np.arange(len(self.lengths)), self.lengths)
+        self.terminated = trace.endings[self.last_rows] == Ending.TERMINATED
+
+    def totals(self, values: Floats | Mask) -> Floats:
+        """The sum of `values` [steps] over each episode."""
+        return np.add.reduceat(values, self.first_rows, dtype=np.float64)
 
     def step(self, row: int) -> TraceStep:
         episode = int(self.of_row[row])
@@ -42,8 +46,7 @@ class Episodes:
 
     def outcomes(self) -> tuple[list[EpisodeOutcome], Rows]:
         """The ways that episodes end, and which one each episode met."""
-        terminated = self.trace.endings[self.last_rows] == Ending.TERMINATED
-        rewards = self.trace.rewards
+        terminated, rewards = self.terminated, self.trace.rewards
         last = np.zeros(len(terminated)) if rewards is None else rewards[self.last_rows] + 0.0
         seen = np.unique(last[terminated]).tolist()
         exact = len(seen) <= MOST_LAST_REWARDS and len({f"{r:g}" for r in seen}) == len(seen)

@@ -12,8 +12,8 @@ from keyword import iskeyword
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from policylens_server.analysis.arrays import Mask, States
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.table import composed, plain
 from policylens_server.traces.trace import Feature
@@ -21,8 +21,6 @@ from policylens_server.traces.trace import Feature
 MAX_LENGTH = 1000
 MAX_DEPTH = 40
 
-States = NDArray[np.float64]  # [steps, features]
-Mask = NDArray[np.bool_]
 Term = Callable[[States], Any]  # gives a column or a constant
 
 _ARITHMETIC: dict[type, np.ufunc] = {

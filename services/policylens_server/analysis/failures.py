@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policylens_server.analysis.binning import LIVES, Floats, roundest
+from policylens_server.analysis.arrays import Floats, Mask
+from policylens_server.analysis.binning import LIVES, roundest
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.expressions import Condition, Mask, parse
+from policylens_server.analysis.expressions import Condition, parse
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.trace import Ending, Feature, Trace
 
@@ -35,18 +36,18 @@ class FailedSteps:
 
 def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedSteps:
     """`source` is a predicate over OF_EPISODE, or over OF_STEP."""
+    episodes, rewards = Episodes(trace), _rewards(trace)
     if source:
-        return _as_defined(trace, source)
+        return _as_defined(episodes, source)
     lost_lives = _lost_lives(trace)
     if lost_lives.any():
         return FailedSteps(lost_lives, "A failure is a lost life.")
-    episodes, rewards = Episodes(trace), _rewards(trace)
     # A penalty is a negative reward that is not just the cost of a step.
     penalties = rewards < min(0, 3 * np.quantile(rewards, 0.25))
-    counts = np.add.reduceat(penalties, episodes.first_rows, dtype=np.intp)
+    counts = episodes.totals(penalties)
     sparse = np.mean(rewards == np.median(rewards)) > 0.5
-    bad = failed_episodes(trace)
-    # Episodes are compared if there are enough, and the penalties are theirs alone.
+    bad = _failed_episodes(episodes)
+    # Whole episodes are compared if there are enough, and good ones seldom meet a penalty.
     unclear = len(counts) < FEW_EPISODES or np.mean((counts > 0) & ~bad.failed) > 0.2
     if sparse and counts.max() > 1 and unclear:
         bound = roundest(rewards[penalties].max(), rewards[~penalties].min())[0]
@@ -54,12 +55,10 @@ def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedStep
     return bad
 
 
-def failed_episodes(trace: Trace) -> FailedEpisodes:
+def _failed_episodes(episodes: Episodes) -> FailedEpisodes:
     """The bad episodes, picked by their endings and returns."""
-    episodes = Episodes(trace)
-    returns = np.add.reduceat(_rewards(trace), episodes.first_rows)
-    terminated = trace.endings[episodes.last_rows] == Ending.TERMINATED
-    # Truncation short of the time limit is the recording's doing, unless it is the usual kind.
+    returns, terminated = episodes.totals(_rewards(episodes.trace)), episodes.terminated
+    # An episode truncated before the time limit was cut off by the recording, unless many are.
     cut_off = ~terminated & (episodes.lengths < episodes.lengths.max())
     if (
         cut_off.sum() > max(1, 0.25 * len(returns))
@@ -74,7 +73,7 @@ def failed_episodes(trace: Trace) -> FailedEpisodes:
 def parse_failed(source: str, features: Sequence[Feature], has_rewards: bool) -> Condition:
     """Refuses a definition that a trace with these features cannot answer."""
     names = (*OF_EPISODE, *OF_STEP)
-    quoted = re.sub(r"(?<![\w`])return(?![\w`])", "`return`", source)  # it is a word of Python's
+    quoted = re.sub(r"(?<![\w`])return(?![\w`])", "`return`", source)  # a Python keyword
     try:
         condition = parse(quoted, [Feature(name) for name in names])
         used = {names[index] for index in condition.features}
@@ -95,15 +94,14 @@ def lives_column(features: Sequence[Feature]) -> int | None:
     return next(found, None)
 
 
-def _as_defined(trace: Trace, source: str) -> FailedEpisodes | FailedSteps:
+def _as_defined(episodes: Episodes, source: str) -> FailedEpisodes | FailedSteps:
+    trace, rewards = episodes.trace, _rewards(episodes.trace)
     condition = parse_failed(source, trace.features, trace.rewards is not None)
-    episodes, rewards = Episodes(trace), _rewards(trace)
     if min(condition.features, default=0) >= len(OF_EPISODE):
         unused = np.zeros((len(rewards), len(OF_EPISODE)))
         steps = np.column_stack([unused, rewards, _lost_lives(trace)])
         return FailedSteps(np.array(condition(steps)), f"A failure is a step where {source}.")
-    terminated = trace.endings[episodes.last_rows] == Ending.TERMINATED
-    returns = np.add.reduceat(rewards, episodes.first_rows)
+    returns, terminated = episodes.totals(rewards), episodes.terminated
     failed = condition(np.column_stack([returns, episodes.lengths, terminated, ~terminated]))
     return FailedEpisodes(np.array(failed), np.ones_like(failed), f"An episode failed if {source}.")
 
@@ -135,7 +133,7 @@ def _bad(returns: Floats, terminated: Mask) -> tuple[Mask, str]:
                 failed, reasons = ending, [f"it {words}, since such episodes earn less"]
     if (bound := _gap(returns[~failed])) is not None:
         low, high = ~failed & (returns < bound), ~failed & (returns >= bound)
-        # Beside a bad ending, only returns that are about as bad count.
+        # If one ending counts as failure, a low return counts only if it is about as bad.
         if not reasons or 2 * returns[low].mean() < returns[failed].mean() + returns[high].mean():
             failed = failed | low
             reasons.append(f"its return is below {bound:g}, which sets it apart from the rest")
@@ -153,7 +151,7 @@ def _bad(returns: Floats, terminated: Mask) -> tuple[Mask, str]:
 
 
 def _gap(returns: Floats) -> float | None:
-    """A return that parts a low group from the rest by far more than the rest differ."""
+    """A return in a gap that sets a low group apart, by far more than the rest's spread."""
     ordered = np.sort(returns)
     below = np.flatnonzero(np.diff(ordered)) + 1  # for each possible split, how many are below it
     if not len(below):
@@ -163,7 +161,7 @@ def _gap(returns: Floats) -> float | None:
     highs = np.cumsum(centred[::-1])[above - 1] / above
     spreads = np.sqrt(np.maximum(np.cumsum(centred[::-1] ** 2)[above - 1] / above - highs**2, 0))
     apart = (highs - lows > 5 * spreads) & (highs - centred[below - 1] > 3 * spreads) & (above > 2)
-    # Otsu's split will do. So will a higher one, at a wide gap with most episodes above it.
+    # Accept Otsu's split, or a split at a wide gap that has most episodes above it.
     otsu = below == below[np.argmax(below * above * (highs - lows) ** 2)]
     wide = (above > 0.6 * len(ordered)) & (ordered[below] - ordered[below - 1] > spreads)
     splits = below[apart & (otsu | wide)]

@@ -12,10 +12,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from policylens_server.analysis.binning import Floats
+from policylens_server.analysis.arrays import Floats, Mask, States
 from policylens_server.analysis.clauses import AWKWARD_COST, Clause, Vocabulary, every
 from policylens_server.analysis.condense import condense
-from policylens_server.analysis.expressions import Mask, States
 from policylens_server.analysis.predicates import Group
 from policylens_server.analysis.tree import Path, Tree, follows, paths
 from policylens_server.analysis.wording import Range
@@ -25,7 +24,7 @@ CLAUSE_COST = 0.01
 WORD_COST = 0.005
 CLASH_COST = 0.15  # for a range beside a predicate of the same feature, unless they read as one
 FALSEHOOD_COST = 3.0  # for the node's own steps that the label leaves out
-LEAK_COST = 5.0  # what a large node's label lets in is much of the trace, and costs more
+LEAK_COST = 5.0  # for other nodes' steps that fit the label, times the node's share of steps
 MOST_CANDIDATES = 12
 
 
@@ -69,7 +68,7 @@ class Labeller:
         )
 
     def strict(self, path: Path) -> Label:
-        """The short label if it lets in hardly any other step, else the exact one."""
+        """The short label if it is wrong of hardly any step, else the exact one."""
         label, members = self.label(path), follows(path, self.states)
         wrong = (label(self.states) != members).sum()
         return label if wrong <= 0.01 * members.sum() else self.exact(path)
@@ -83,14 +82,15 @@ class Labeller:
     def _label(self, path: Path) -> Label:
         members = follows(path, self.states)
         exact = self.vocabulary.of_path(path)
-        said, asked = {clause.text for clause in exact}, {-1, *(clause.topic for clause in exact)}
+        exact_texts = {clause.text for clause in exact}
+        asked = {-1, *(clause.topic for clause in exact)}
         offers = [
             replace(clause, cost=clause.cost + AWKWARD_COST * (clause.topic not in asked))
             for clause in self.vocabulary.of_spec(members)
-            if path and clause.text not in said
+            if path and clause.text not in exact_texts
         ]
         offers.sort(key=lambda clause: self._costs([clause], members)[1])
-        # If there is no room for all, each feature's best offer comes before any one's second.
+        # Only so many are tried, so every feature's best clause goes before any second best.
         ranks = [sum(c.topic == offer.topic for c in offers[:i]) for i, offer in enumerate(offers)]
         turns = sorted(range(len(offers)), key=lambda i: ranks[i] + (offers[i].topic not in asked))
         candidates = [*exact, *(offers[i] for i in turns)][:MOST_CANDIDATES]
@@ -100,12 +100,12 @@ class Labeller:
         if all(isinstance(c.test, Range) and not scale(c.topic).plain for c in chosen):
             # A user who wrote predicates expects their words, not bare numbers.
             topics = {clause.topic for clause in chosen}
-            fitting = (c for c in offers if c.narrows and c.topic in topics)
+            fitting = (c for c in offers if c.takes_range and c.topic in topics)
             chosen = [*chosen, *[c for c in fitting if c.test(self.states)[members].all()][:1]]
         return Label(self.vocabulary.join(chosen), self.vocabulary.rule(path))
 
     def _costs(self, clauses: list[Clause], members: Mask) -> Floats:
-        """The cost of every subset, indexed by its bits. Each step is looked at only once."""
+        """The cost of every subset of `clauses`. Bit i of a subset's index stands for clause i."""
         subsets = np.arange(2 ** len(clauses))
         patterns, costs = members * len(subsets), np.zeros(len(subsets))
         for bit, clause in enumerate(clauses):
@@ -115,7 +115,7 @@ class Labeller:
         for (i, a), (j, b) in itertools.permutations(enumerate(clauses), 2):
             if not isinstance(a.test, Range) or isinstance(b.test, Range) or a.topic != b.topic:
                 continue
-            if not b.narrows or self.vocabulary.scale(a.topic).plain:
+            if not b.takes_range or self.vocabulary.scale(a.topic).plain:
                 costs += (subsets >> i & subsets >> j & 1) * CLASH_COST
         met = np.bincount(patterns, minlength=2 * len(subsets))
         for bit in range(len(clauses)):  # a step that meets a set of clauses meets its subsets
@@ -123,8 +123,7 @@ class Labeller:
             pairs[:, 0] += pairs[:, 1]
         others, own = met.reshape(2, -1) / members.sum()
         leak = 1 + LEAK_COST * members.mean()
-        result: Floats = costs + leak * others + FALSEHOOD_COST * (1 - own)
-        return result
+        return costs + leak * others + FALSEHOOD_COST * (1 - own)
 
 
 def _alike(labels: list[Label]) -> list[int]:

@@ -12,21 +12,21 @@ from typing import TypeAlias
 
 import numpy as np
 
-from policylens_server.analysis.binning import BinnedSteps, Floats
-from policylens_server.analysis.expressions import Mask
-from policylens_server.analysis.tree import Fork, Rows, Tree, graft, paths
+from policylens_server.analysis.arrays import Floats, Mask, Rows
+from policylens_server.analysis.binning import BinnedSteps
+from policylens_server.analysis.tree import Fork, Tree, graft, paths
 
 Cuts: TypeAlias = Fork[int] | None
 Route: TypeAlias = tuple[tuple[int, bool], ...]
 
-# A leaf earns 1 for each action it guesses rightly, less these weights times its squared errors.
+# A leaf scores 1 for each action it guesses rightly, less these weights times its squared errors.
 ACTION_WEIGHT = 0.5
 VALUE_WEIGHT = 0.02  # values have a variance of 1 here
 AMOUNT_WEIGHT = 0.5  # shared by the parts of a continuous action, also of variance 1
-RIVALS = 6  # first cuts that are tried, each on its own column
-SCOUTING_STEPS, SCOUTED_NODES = 4000, 10
-RIVAL_MARGIN, RIVAL_STEPS = 0.002, 20  # a rival must lead by this share, and by this many steps
-NOTHING = 1e-6  # a gain this small is rounding error
+RESTARTS = 6  # other first cuts that are tried, each on its own column
+PREVIEW_STEPS, PREVIEW_NODES = 4000, 10
+RESTART_MARGIN, RESTART_STEPS = 0.002, 20  # the lead that a restart needs: a share, and steps
+TOLERANCE = 1e-6  # a gain this small is rounding error
 
 
 @dataclass(frozen=True)
@@ -47,19 +47,19 @@ def grow_policy_trees(
     """A tree of each size from one leaf up."""
     search = _Search(binned, targets, min_steps, max_height)
     trees = search.grow([None], max_nodes)
-    margin = max(RIVAL_MARGIN * len(targets.values), RIVAL_STEPS)
-    if len(trees) > 2 and len(targets.values) >= RIVAL_STEPS / RIVAL_MARGIN / 2:
-        # No later move undoes a poor first cut, so try others, on a few of the steps.
-        every = len(targets.values) // SCOUTING_STEPS or 1
+    margin = max(RESTART_MARGIN * len(targets.values), RESTART_STEPS)
+    if len(trees) > 2 and len(targets.values) >= RESTART_STEPS / RESTART_MARGIN / 2:
+        # Refining never undoes a poor first cut, so preview others on a sample of the steps.
+        every = len(targets.values) // PREVIEW_STEPS or 1
         few = np.arange(0, len(targets.values), every)
-        scout = _Search(binned.take(few), targets.take(few), max(min_steps // every, 1), max_height)
-        ends = [
-            scout.grow([None, Fork(cut)], min(max_nodes, SCOUTED_NODES)) for cut in scout.rivals()
-        ]
-        best = max(ends, key=lambda grown: scout.merit(grown[-1]), default=[None])[-1]
-        for index, rival in enumerate(search.regrow(best, len(trees))):
-            if search.merit(rival) > search.merit(trees[index]) + margin:
-                trees[index] = rival
+        least = max(min_steps // every, 1)
+        preview = _Search(binned.take(few), targets.take(few), least, max_height)
+        nodes = min(max_nodes, PREVIEW_NODES)
+        ends = [preview.grow([None, Fork(cut)], nodes) for cut in preview.first_cuts()]
+        best = max(ends, key=lambda grown: preview.score(grown[-1]), default=[None])[-1]
+        for index, restarted in enumerate(search.regrow(best, len(trees))):
+            if search.score(restarted) > search.score(trees[index]) + margin:
+                trees[index] = restarted
     return [binned.resolve(tree) for tree in trees]
 
 
@@ -83,7 +83,7 @@ def _sides(route: Route, cut: int) -> tuple[Route, Route]:
 
 def _best(gains: Floats) -> int:
     """Of equally good cuts, the middle one leaves the widest margin for unseen states."""
-    ties = np.flatnonzero(gains >= gains.max() - NOTHING)
+    ties = np.flatnonzero(gains >= gains.max() - TOLERANCE)
     return int(ties[len(ties) // 2])
 
 
@@ -128,18 +128,18 @@ class _Search:
             trees.append(self.refine(larger))
         return trees
 
-    def rivals(self) -> list[int]:
+    def first_cuts(self) -> list[int]:
         """The best first cut of each of the best columns."""
         gains = self.gains(())
         ranked = np.argsort(-gains, kind="stable")[: np.isfinite(gains).sum()]
         firsts = np.unique(self.binned.column[ranked], return_index=True)[1]
-        return [int(cut) for cut in ranked[np.sort(firsts)[:RIVALS]]]
+        return [int(cut) for cut in ranked[np.sort(firsts)[:RESTARTS]]]
 
     def regrow(self, tree: Cuts, max_nodes: int) -> list[Cuts]:
         """A tree of each size, by pruning and growing one that was found on other steps."""
         trees = [self.refine(self.refine(tree))]
         while trees[0] is not None:
-            trees.insert(0, self.refine(max(_pruned(trees[0]), key=self.merit)))
+            trees.insert(0, self.refine(max(_pruned(trees[0]), key=self.score)))
         return self.grow(trees, max_nodes)[:max_nodes]
 
     def extend(self, tree: Cuts) -> Cuts:
@@ -149,22 +149,23 @@ class _Search:
         return graft(tree, route, Fork(cut)) if gain > -np.inf else None
 
     def refine(self, tree: Cuts, route: Route = ()) -> Cuts:
+        """Moves each cut, from the top down, to where it does best given the cuts below it."""
         if tree is None:
             return None
         yes, no = _sides(route, tree.question)
         if tree.yes is None and tree.no is None:
             moved = _best(self.gains(route))
         else:
-            lead = self._earnings(tree.yes, yes) - self._earnings(tree.no, no)
+            lead = self._step_scores(tree.yes, yes) - self._step_scores(tree.no, no)
             rows = np.flatnonzero(self.mask(route))
             moved = _best(self.binned.sums(rows, lead[None, rows])[0] - self.price)
         if moved != tree.question:
-            tree = max(tree, Fork(moved, tree.yes, tree.no), key=lambda t: self.merit(t, route))
+            tree = max(tree, Fork(moved, tree.yes, tree.no), key=lambda t: self.score(t, route))
             yes, no = _sides(route, tree.question)
         return Fork(tree.question, self.refine(tree.yes, yes), self.refine(tree.no, no))
 
     def _plan(self, route: Route) -> tuple[float, int]:
-        """The best cut, and its gain per new leaf, alone or with the two that would follow it."""
+        """The best cut's gain per new leaf, alone or with the next on each side; and the cut."""
         gains = self.gains(route)
         cut = _best(gains)
         gain = float(gains[cut])
@@ -178,7 +179,7 @@ class _Search:
         yes = self._sums(rows)
         no = total - yes
         gains = self._fit(yes) + self._fit(no) - self._fit(total)
-        allowed = (np.minimum(yes[0], no[0]) >= self.min_steps) & (gains > NOTHING)
+        allowed = (np.minimum(yes[0], no[0]) >= self.min_steps) & (gains > TOLERANCE)
         return np.where(allowed & (len(route) < self.max_height), gains - self.price, -np.inf)
 
     def _sums(self, rows: Rows) -> Floats:
@@ -194,36 +195,33 @@ class _Search:
         if not route:
             return np.ones(self.targets.shape[1], bool)
         cut, answer = route[-1]
-        result: Mask = self.mask(route[:-1]) & (self.binned.answers(cut) == answer)
-        return result
+        return self.mask(route[:-1]) & (self.binned.answers(cut) == answer)
 
     def _total(self, route: Route) -> Floats:
         return self.targets @ self.mask(route)
 
     def _fit(self, sums: Floats) -> Floats:
-        """What a leaf with these sums of `targets` earns, up to a constant for each step."""
+        """The score of a leaf with these sums of `targets`, up to a constant for each step."""
         right = sums[self.first_action :].max(axis=0)
-        result: Floats = right + self.weights @ sums**2 / np.maximum(sums[0], 1)
-        return result
+        return right + self.weights @ sums**2 / np.maximum(sums[0], 1)
 
-    def merit(self, tree: Cuts, route: Route = ()) -> float:
+    def score(self, tree: Cuts, route: Route = ()) -> float:
         if tree is None:
             total = self.total(route)
             return float(self._fit(total)) if total[0] >= self.min_steps else -np.inf
         yes, no = _sides(route, tree.question)
         price = float(self.price[tree.question])
-        return self.merit(tree.yes, yes) + self.merit(tree.no, no) - price
+        return self.score(tree.yes, yes) + self.score(tree.no, no) - price
 
-    def _earnings(self, tree: Cuts, route: Route) -> Floats:
-        """What every step would earn if it were sent down this branch, with its leaves fixed."""
+    def _step_scores(self, tree: Cuts, route: Route) -> Floats:
+        """What every step would score if it were sent down this branch, with its leaves fixed."""
         if tree is not None:
             yes, no = _sides(route, tree.question)
-            answers = self.binned.answers(tree.question)
-            return np.where(answers, self._earnings(tree.yes, yes), self._earnings(tree.no, no))
+            sides = self._step_scores(tree.yes, yes), self._step_scores(tree.no, no)
+            return np.where(self.binned.answers(tree.question), *sides)
         total = self.total(route)
         mean = total / max(total[0], 1)
         rates = 2 * self.weights * mean
         rates[0] = -self.weights @ mean**2
         rates[self.first_action + mean[self.first_action :].argmax()] += 1
-        result: Floats = rates @ self.targets
-        return result
+        return rates @ self.targets

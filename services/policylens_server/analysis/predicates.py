@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
-from policylens_server.analysis.binning import Floats
+from policylens_server.analysis.arrays import Floats
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.expressions import parse
 from policylens_server.analysis.messages import feature_messages
@@ -50,9 +50,9 @@ def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Hold
 def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
     """Name the actions that the trace only numbers, and make one of those that share a name.
 
-    The trace's own names stay: it numbers them in no order that the spec's author could know.
+    Names from the trace are kept, since a spec's author cannot know how those were numbered.
     """
-    names = [_name(action, spec) for action in trace.action_table]
+    names = [action_name(action, spec) for action in trace.action_table]
     named = merge_actions(trace, names)
     if shared := [repr(name) for name, count in Counter(names).items() if count > 1]:
         note = f"Actions that share a name count as one: {', '.join(shared)}."
@@ -82,7 +82,7 @@ def merge_actions(trace: Trace, names: list[str]) -> Trace:
     )
 
 
-def _name(action: Action, spec: PredicateSpec) -> str:
+def action_name(action: Action, spec: PredicateSpec) -> str:
     if action.name != str(action.number):
         return action.name
     return spec.actions.get(action.number, f"action {action.number}")
@@ -93,15 +93,15 @@ def check_spec(spec: PredicateSpec, trace: Trace) -> SpecReport:
     episodes = Episodes(trace)
     for group in compile_groups(spec, trace.features, len(trace.actions)):
         entry = report.groups.add(name=group.name)
-        true = np.zeros(len(trace.actions), np.int16)
+        true_counts = np.zeros(len(trace.actions), np.int16)
         for predicate in group.predicates:
             holds = predicate(trace.states)
-            true += holds
+            true_counts += holds
             entry.predicates.add(text=predicate.text, step_count=int(holds.sum()))
-        uncovered = np.flatnonzero(true == 0)
+        uncovered = np.flatnonzero(true_counts == 0)
         entry.uncovered_count = len(uncovered)
         entry.uncovered_steps.extend(map(episodes.step, uncovered[:EXAMPLES].tolist()))
-        entry.overlap_count = int((true > 1).sum())
+        entry.overlap_count = int((true_counts > 1).sum())
     return report
 
 

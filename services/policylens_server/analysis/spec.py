@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import yaml
 
@@ -20,6 +21,11 @@ MAX_TEXT = 200
 def read_spec(data: bytes) -> PredicateSpec:
     if len(data) > MAX_BYTES:
         raise LimitError(f"the predicate spec is over {MAX_BYTES // 1024} KiB, which is the limit")
+    return spec_in_yaml(data)
+
+
+def spec_in_yaml(data: bytes | str, key: str = "") -> PredicateSpec:
+    """The spec that is the whole document or, as in a training config, is under `key`."""
     try:
         root = yaml.compose(data, yaml.BaseLoader)
         tags = [token for token in yaml.scan(data) if isinstance(token, yaml.TagToken)]
@@ -35,7 +41,11 @@ def read_spec(data: bytes) -> PredicateSpec:
         raise InvalidInputError("the predicate spec is nested too deeply") from None
     if root is None:
         raise InvalidInputError("the predicate spec is empty")
-    if tags:  # `when: ! done` would silently mean `done`
+    if key:
+        root = next(value for name, value in root.value if name.value == key)
+    span = range(root.start_mark.index, root.end_mark.index)
+    if tags := [tag for tag in tags if tag.start_mark.index in span]:
+        # `when: ! done` would silently mean `done`.
         raise _refuse(tags[0], "YAML reads ! as a tag; write 'not', or put the text in quotes")
 
     spec = PredicateSpec()
@@ -52,19 +62,19 @@ def read_spec(data: bytes) -> PredicateSpec:
     return spec
 
 
+def spec_document(spec: PredicateSpec) -> dict[str, Any]:
+    """As plain values, for YAML."""
+    groups = [
+        {"name": g.name, "predicates": [{"text": p.text, "when": p.when} for p in g.predicates]}
+        for g in spec.groups
+    ]
+    return {"actions": dict(sorted(spec.actions.items())), "groups": groups}
+
+
 def write_spec(spec: PredicateSpec) -> str:
-    document = {
-        "actions": dict(sorted(spec.actions.items())),
-        "groups": [
-            {
-                "name": group.name,
-                "predicates": [{"text": p.text, "when": p.when} for p in group.predicates],
-            }
-            for group in spec.groups
-        ],
-    }
+    document = spec_document(spec)
     return yaml.safe_dump(
-        document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100
+        document, sort_keys=False, allow_unicode=True, default_flow_style=None, width=200
     )
 
 

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from typing import Generic, TypeAlias, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from policylens_server.analysis.expressions import Condition, Mask, States
-
-Rows = NDArray[np.intp]
+from policylens_server.analysis.arrays import Mask, Rows, States
+from policylens_server.analysis.expressions import Condition
 
 
 @dataclass(frozen=True)
@@ -94,10 +92,9 @@ def graft(
     return Fork(tree.question, tree.yes, graft(tree.no, path[1:], branch))
 
 
-def place(tree: Tree, states: States) -> Rows:
+def leaves_of(tree: Tree, states: States) -> Rows:
     """The leaf of each state."""
     if tree is None:
         return np.zeros(len(states), np.intp)
-    return np.where(
-        tree.question(states), place(tree.yes, states), size(tree.yes) + place(tree.no, states)
-    )
+    yes, no = leaves_of(tree.yes, states), leaves_of(tree.no, states)
+    return np.where(tree.question(states), yes, size(tree.yes) + no)

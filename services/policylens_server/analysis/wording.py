@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policylens_server.analysis.binning import Floats, is_whole, runs
-from policylens_server.analysis.concept_features import SceneMeasure
-from policylens_server.analysis.expressions import Mask, States, quote
+from policylens_server.analysis.arrays import Floats, Mask, States, is_whole
+from policylens_server.analysis.binning import runs
+from policylens_server.analysis.concept_features import ConceptFeature
+from policylens_server.analysis.expressions import quote
 from policylens_server.traces.trace import Feature
 
 EXCEPT = "anything but"
@@ -25,7 +26,7 @@ _NEGATIONS = (
     # "ball rising", but not "slowly rising" or "in training"
     (r"^(?!(?:almost|still|just|very|\w+ly|\w+ing) )(\w{4,}) (?=\w{3,}ing\b)", r"\1 not "),
 )
-_PLACE = r"(?:to|in|on|at|off|near|above|below|behind|ahead|under|over|straight|dead|out)\b"
+_PREPOSITION = r"(?:to|in|on|at|off|near|above|below|behind|ahead|under|over|straight|dead|out)\b"
 _FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 # A position, a count or a nameless value may happen to be only ever 0 or 1.
 _NUMBERS = re.compile(
@@ -50,7 +51,7 @@ class Range:
 class Scale:
     """Words for ranges of one numeric feature, as short as its values allow."""
 
-    plain = False  # whether its words need no predicate beside them
+    plain = False  # whether its words are clear without one of the user's predicates beside them
 
     def __init__(self, feature: Feature, values: Floats) -> None:
         self.name, self.symbol = spoken(feature), quote(feature.name)
@@ -95,7 +96,7 @@ class Scale:
         return int(first), int(last)
 
     def as_worded(self, span: Range) -> Range:
-        """The words "row is 3" say more than "row at least 3", though the trace has no row 4."""
+        """The range that the words state: "row is 3" leaves out a row 4 that the trace lacks."""
         if self.whole:
             first, last = self.whole_ends(span)
             if first == last:
@@ -112,12 +113,12 @@ class Scale:
         return f"{low} {'<' if low_open else '<='} {upper}"
 
 
-class SceneScale(Scale):
+class ConceptScale(Scale):
     """Words for a concept feature: "ball over 4 px above the player"."""
 
     plain = True
 
-    def __init__(self, feature: Feature, values: Floats, measure: SceneMeasure) -> None:
+    def __init__(self, feature: Feature, values: Floats, measure: ConceptFeature) -> None:
         super().__init__(feature, values)
         self.measure = measure
 
@@ -131,7 +132,7 @@ class SceneScale(Scale):
         return super().words(span)
 
     def _bound(self, cut: float) -> float:
-        """A number that parts the values as `cut` does, when "over" is said of its size."""
+        """The number n for which "over n", either way from 0, splits the values as `cut` does."""
         if math.isinf(cut) or cut == 0:
             return cut or -0.0
         stated, just_above = _stated(cut)
@@ -163,11 +164,9 @@ def yes_or_no(name: str, value: str) -> str | None:
     verb, _, rest = name.partition(" ")
     denials = {"is": "not", "has": "no", "can": "cannot", "in": "not in", "on": "not on"}
     if rest and verb.lower() in denials:
-        return (
-            (rest if verb.lower() == "is" else name)
-            if answer
-            else f"{denials[verb.lower()]} {rest}"
-        )
+        if answer:
+            return rest if verb.lower() == "is" else name
+        return f"{denials[verb.lower()]} {rest}"
     return f"{name}: {'yes' if answer else 'no'}"
 
 
@@ -228,8 +227,8 @@ def negate(text: str, subjects: Collection[str] = ()) -> str:
     for pattern, replacement in _NEGATIONS:
         if re.search(pattern, text):
             return re.sub(pattern, replacement, text, count=1)
-    placed = re.match(rf"(.*?(\w+)) ({_PLACE}.*)", text)
-    if placed and placed[2] in subjects:
-        return f"{placed[1]} not {placed[3]}"
+    located = re.match(rf"(.*?(\w+)) ({_PREPOSITION}.*)", text)
+    if located and located[2] in subjects:
+        return f"{located[1]} not {located[3]}"
     # "Not high on the slope" could be read as "low on the slope".
     return f"not {text}" if len(text.split()) <= 3 else f"{EXCEPT} {text}"

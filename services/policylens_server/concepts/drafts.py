@@ -4,13 +4,14 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_common.env_packages import is_atari
 from policylens_server.concepts.discovery import discover
 from policylens_server.concepts.footage import RandomPlay
 from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
 from policylens_server.configs.library import check_config, check_draft
-from policylens_server.configs.schema import GameConfig, Predicates
+from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import describe
 
 STEPS, SAMPLES = 12_000, 900  # of random play. A game's later colours take this long to show.
@@ -59,7 +60,7 @@ def complete(
         found[name] = found.get(name, {}) | setting if isinstance(setting, dict) else setting
     config = check_config({"environment": found.pop("environment")} | found)
     if "predicates" not in draft and (groups := starter_groups(config)):
-        config = config.model_copy(update={"predicates": Predicates(groups=groups)})
+        config = config.model_copy(update={"predicates": PredicateSpec(groups=groups)})
     return config, motion, warnings
 
 

@@ -1,9 +1,11 @@
 """Renames, merges and drops a config's concepts, for clients that would rather not edit YAML."""
 
+import copy
 import re
 from collections.abc import Iterable
 from typing import Any
 
+from policylens.v1.summary_pb2 import PredicateSpec
 from policylens.v1.training_pb2 import ConceptEdit
 from policylens_server.concepts.naming import starter_groups
 from policylens_server.configs.library import check_config
@@ -57,28 +59,20 @@ def _with_predicates(before: GameConfig, after: GameConfig, edit: ConceptEdit) -
     """A starter spec is written afresh. Any other loses only the groups that no longer hold."""
     if before.predicates is None:
         return after
-    groups = before.predicates.groups
+    groups = list(copy.deepcopy(before.predicates).groups)
     if groups == starter_groups(before):
         groups = starter_groups(after)
     elif edit.HasField("rename"):
         old, new = _features_of([edit.concept]), feature_stem(edit.rename)
-        groups = [
-            group.model_copy(
-                update={
-                    "predicates": [
-                        one.model_copy(update={"when": old.sub(rf"{new}_\1", one.when)})
-                        for one in group.predicates
-                    ]
-                }
-            )
-            for group in groups
-        ]
+        for group in groups:
+            for predicate in group.predicates:
+                predicate.when = old.sub(rf"{new}_\1", predicate.when)
     else:  # offsets are from the anchor, so a new one outdates them all
         gone = _features_of(
             [edit.concept] if before.anchor == after.anchor else before.concept_names
         )
         groups = [one for one in groups if not any(gone.search(p.when) for p in one.predicates)]
-    predicates = before.predicates.model_copy(update={"groups": groups})
+    predicates = PredicateSpec(actions=before.predicates.actions, groups=groups)
     return after.model_copy(
         update={"predicates": predicates if groups or predicates.actions else None}
     )

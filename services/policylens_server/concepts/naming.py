@@ -4,9 +4,10 @@ import colorsys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from policylens.v1.summary_pb2 import Predicate, PredicateGroup
 from policylens_server.concepts.blobs import unpack
 from policylens_server.concepts.movers import Mover
-from policylens_server.configs.schema import Concept, GameConfig, Predicate, PredicateGroup
+from policylens_server.configs.schema import Concept, GameConfig
 from policylens_server.explain.features import feature_stem
 
 # Each name's last hue, in degrees.

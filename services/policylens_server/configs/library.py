@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
+from policylens_server.analysis.spec import spec_document, spec_in_yaml
 from policylens_server.configs.schema import GameConfig, Rule
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 
@@ -60,6 +61,8 @@ def read_settings(text: str) -> dict[str, Any]:
         raise InvalidInputError("config: it is not YAML text, or is nested too deeply") from None
     if not isinstance(settings, dict):
         raise InvalidInputError("config: expected settings such as `environment:` and `concepts:`")
+    if settings.get("predicates"):  # read from the text, so that an error names the right line
+        settings["predicates"] = spec_document(spec_in_yaml(text, "predicates"))
     return settings
 
 

@@ -9,6 +9,8 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
+    PlainSerializer,
+    PlainValidator,
     StrictBool,
     StrictFloat,
     StrictInt,
@@ -18,9 +20,11 @@ from pydantic import (
 )
 
 from policylens.v1 import models_pb2
+from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_common.constants import MAX_HISTORY
 from policylens_common.env_packages import is_atari
 from policylens_common.patches import SIDE, Grid
+from policylens_server.analysis.spec import spec_document, spec_in_yaml
 from policylens_server.envs.spec import MAX_ACTIONS, EnvironmentSpec
 from policylens_server.explain.features import feature_stem
 from policylens_server.models.contract import MAX_CONCEPTS
@@ -44,6 +48,13 @@ Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,40}$")]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
 Width = Annotated[int, Field(ge=4, le=512)]
+
+
+def _as_spec(given: Any) -> PredicateSpec:
+    return given if isinstance(given, PredicateSpec) else spec_in_yaml(yaml.safe_dump(given))
+
+
+Predicates = Annotated[PredicateSpec, PlainValidator(_as_spec), PlainSerializer(spec_document)]
 
 
 class Section(BaseModel):
@@ -168,30 +179,6 @@ class Ppo(Section):
     reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
 
 
-class Predicate(Section):
-    text: str
-    when: str
-
-
-class PredicateGroup(Section):
-    name: str = ""
-    predicates: list[Predicate] = Field(max_length=64)
-
-
-class Predicates(Section):
-    """A predicate spec over the concept features, for `policylens play`."""
-
-    actions: list[Name] = Field(default=[], max_length=MAX_ACTIONS)  # what a player would call each
-    groups: list[PredicateGroup] = Field(default=[], max_length=32)
-
-    def text(self) -> str:
-        """As a spec's YAML."""
-        spec = self.model_dump(exclude_defaults=True)
-        return yaml.safe_dump(
-            spec, sort_keys=False, default_flow_style=None, allow_unicode=True, width=200
-        )
-
-
 class GameConfig(Section):
     environment: Environment
     # An earlier concept wins a patch that two share, and is kept first.
@@ -204,7 +191,7 @@ class GameConfig(Section):
     network: Network = Network()
     guidance: Guidance = Guidance()
     ppo: Ppo = Ppo()
-    predicates: Predicates | None = None
+    predicates: Predicates | None = None  # over the concept features, for `policylens play`
 
     @property
     def concept_names(self) -> list[str]:

@@ -1,10 +1,10 @@
-"""The one meaning of each word for a place, a motion or a level. docs/inference.md lists them."""
+"""The one meaning of each word for a place, a motion or a level. docs/sentences.md lists them."""
 
 from policylens.v1.models_pb2 import Model
+from policylens_server.analysis.concept_features import MOTIONS, OFFSETS, STILL
 from policylens_server.explain.scene import Anchor, Bearing
 
 LEVEL = 2  # pixels of offset that do not count as above or beside
-STILL = 0.5  # pixels a step that do not count as motion
 SLANT = 0.4  # of the motion along one axis, that does not count along the other
 FULLNESS = ((0.25, "nearly empty"), (0.5, "under half full"), (0.75, "over half full"))
 
@@ -17,19 +17,19 @@ def fullness(level: float) -> str:
 def heading(thing: Anchor | Bearing) -> str:
     # A sprite's centre shifts when something covers part of it, so a slight slant is left out.
     least = max(STILL, SLANT * abs(thing.vx), SLANT * abs(thing.vy))
-    ways = _beyond(thing.vy, least, "up", "down") + _beyond(thing.vx, least, "left", "right")
-    return f"moving {' and '.join(ways)}" if ways else "standing still"
+    ways = _beyond(thing.vy, least, *MOTIONS["vy"]) + _beyond(thing.vx, least, *MOTIONS["vx"])
+    return " and ".join(ways).replace("and moving", "and") or "standing still"
 
 
 def trend(bearing: Bearing) -> list[str]:
-    return _beyond(bearing.approach, STILL, "leaving", "approaching")
+    return _beyond(bearing.approach, STILL, *MOTIONS["approach"])
 
 
 def side(model: Model, bearing: Bearing) -> str:
     """Such as "above and left of", to be followed by the anchor."""
     steers, climbs = _axes(model)
-    sides = _beyond(bearing.dy * climbs, LEVEL, "above", "below")
-    sides += _beyond(bearing.dx * steers, LEVEL, "left of", "right of")
+    sides = _beyond(bearing.dy * climbs, LEVEL, *OFFSETS["dy"])
+    sides += _beyond(bearing.dx * steers, LEVEL, *OFFSETS["dx"])
     return " and ".join(sides) or ("in line with" if steers and not climbs else "level with")
 
 

@@ -6,6 +6,7 @@ from google.protobuf import json_format
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.constants import MAX_HISTORY
+from policylens_server.analysis.spec import write_spec
 from policylens_server.configs.schema import PATCH_SIZES, GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.errors import InvalidInputError
@@ -17,6 +18,7 @@ METADATA = "policylens"  # the key of the Model, as JSON
 def describe_model(config: GameConfig, spec: EnvironmentSpec) -> Model:
     """All that is known before training, which adds `history`, `keep`, `background` and `steps`."""
     grid = config.grid(spec)
+    labels = config.predicates.actions.items() if config.predicates else ()
     return Model(
         environment=config.environment.message(),
         architecture=config.network.architecture,
@@ -30,8 +32,8 @@ def describe_model(config: GameConfig, spec: EnvironmentSpec) -> Model:
         patch_size=grid.side,
         rows=grid.rows,
         columns=grid.columns,
-        predicates=config.predicates.text() if config.predicates else "",
-        action_labels=config.predicates.actions if config.predicates else [],
+        predicates=write_spec(config.predicates) if config.predicates else "",
+        action_labels=[name for _, name in sorted(labels)],
     )
 
 

@@ -1,6 +1,5 @@
 """A diagnosis as plain text, and as one HTML page that needs no network."""
 
-import base64
 import math
 import re
 import textwrap
@@ -9,9 +8,8 @@ from collections.abc import Mapping
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding, Moment, StepView
 from policylens.v1.summary_pb2 import TraceStep
 from policylens_common.display import percent
-from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
-from policylens_server.render.graph_view import printable
+from policylens_server.render.graph_view import png_in_base64, printable, state_in_words
 from policylens_server.render.pages import render_template
 
 ROLES = {
@@ -45,22 +43,18 @@ class DiagnosisView:
         )
 
     def values(self, finding: Finding, moment: Moment) -> list[tuple[str, str, str, bool]]:
-        """A few features, the finding's own first: the name, both values, and whether it is."""
+        """A few features, the finding's own first: the name, both values, and if it is its own."""
         features = self.diagnosis.features
         words = set(re.findall(r"\w+", " ".join(bound.predicate for bound in finding.bounds)))
         own = words | {bound.feature for bound in finding.bounds}
         order = sorted(range(len(features)), key=lambda index: features[index].name not in own)
         shown = len(order) if len(order) <= FEATURES_SHOWN else min(len(own), FEATURES_SHOWN)
-
-        def value(step: TraceStep, index: int) -> str:
-            categories, number = features[index].categories, step.state[index]
-            return printable(categories[int(number)]) if categories else f"{number:.4g}"
-
+        failed, good = (state_in_words(features, s) for s in (moment.step, moment.good_step))
         return [
             (
                 printable(features[index].label or features[index].name),
-                value(moment.step, index),
-                value(moment.good_step, index),
+                failed[index],
+                good[index],
                 features[index].name in own,
             )
             for index in order[:shown]
@@ -70,9 +64,7 @@ class DiagnosisView:
     def picture(self, step: TraceStep) -> str:
         """In base 64, or empty."""
         png = self.steps[step.row].picture if step.row in self.steps else b""
-        if png and not png.startswith(b"\x89PNG\r\n\x1a\n"):
-            raise InvalidInputError(f"the picture for row {step.row} is not a PNG")
-        return base64.b64encode(png).decode()
+        return png_in_base64(png, step.row) if png else ""
 
     def votes(self, step: TraceStep) -> list[tuple[str, float, float]]:
         """The largest: each one's name, vote, and size as a share of the first."""

@@ -14,7 +14,7 @@ from types import ModuleType
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_common.display import percent
-from policylens_server.render.graph_view import START, GraphView
+from policylens_server.render.graph_view import GraphView
 
 INK, QUIET, LINE, CRITICAL = "#1c2330", "#566070", "#7c8696", "#b8330a"
 ON_TINT = "#10151f"  # not INK, which a dark page replaces
@@ -92,9 +92,7 @@ def to_dot(
             f'n{node.id} [id="{prefix}-node-{node.id}" class="{prefix}-node" {outline} '
             f'margin="0.1,0.05" style="rounded,filled" fillcolor=white label=<{box}>]'
         )
-    names: dict[int | str, str] = {START: "start", **{n.id: f"n{n.id}" for n in view.nodes}}
-    for index, (outcome, label) in enumerate(view.outcomes.items()):
-        names[outcome] = f"end{index}"
+    for index, label in enumerate(view.outcomes.values()):
         words = f"<b>{_escape(label[:1].upper() + label[1:]) or ' '}</b>"
         lines.append(
             f'end{index} [id="{prefix}-end-{index}" label=<{words}> {pill} fillcolor="{INK}"]'
@@ -104,7 +102,7 @@ def to_dot(
         width = 0.8 + 2 * math.sqrt(arrow.count / busiest)
         words = _padded(_phrases(view.caption(arrow), 18))
         lines.append(
-            f"{names[arrow.source]} -> {names[arrow.target]} "
+            f"{view.ids[arrow.source]} -> {view.ids[arrow.target]} "
             f"[label=<{words}> penwidth={width:.1f} weight={1 + round(4 * arrow.count / busiest)}]"
         )
     return "digraph policy {\n" + "".join(f"  {line};\n" for line in lines) + "}\n"
@@ -124,8 +122,8 @@ def _box(view: GraphView, node: pb.GraphNode, critical: bool, warnings: Sequence
         words = "<br/>".join(_phrases(clause + "," * (index < len(clauses)), LINE_LENGTH))
         rows.append(f'<td cellpadding="0"><font point-size="14">{words}</font></td>')
     rows.append('<td height="3" cellpadding="0"></td>')
-    for rank, (action, habit) in enumerate(view.habits(node)):
-        words = _padded(_wrap(habit, LINE_LENGTH))
+    for rank, (action, caption) in enumerate(view.main_actions(node)):
+        words = _padded(_wrap(caption, LINE_LENGTH))
         words = f'<font point-size="11">{words}</font>' if rank else f"<b>{words}</b>"
         words = f'<font color="{ON_TINT}">{words}</font>'
         rows.append(

@@ -1,15 +1,13 @@
 """A summary as one HTML page that needs no network."""
 
-import base64
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.analysis.caps.locate import locate
-from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_picture import inline_svg
-from policylens_server.render.graph_view import METHODS, SOURCES, GraphView
+from policylens_server.render.graph_view import METHODS, SOURCES, GraphView, png_in_base64
 from policylens_server.render.pages import render_template
 
 FEATURES_SHOWN = 40
@@ -22,9 +20,6 @@ def to_html(
 
     `key` names the colours that are drawn on them.
     """
-    for row, picture in pictures.items():
-        if not picture.startswith(b"\x89PNG\r\n\x1a\n"):
-            raise InvalidInputError(f"the picture for row {row} is not a PNG")
     sizes = {len(size.nodes): size for size in summary.sizes if size.nodes}
     graphs = [
         (GraphView(summary, size), inline_svg(summary, f"size{count}", size))
@@ -40,18 +35,19 @@ def to_html(
         by_gap=summary.criticality_measure == pb.CRITICALITY_MEASURE_Q_GAP,
         features=summary.features[:FEATURES_SHOWN],
         key=key,
-        pictures={row: base64.b64encode(png).decode() for row, png in pictures.items()},
-        homes=_homes(summary, list(sizes.values())),
+        pictures={row: png_in_base64(png, row) for row, png in pictures.items()},
+        nodes_by_row=_nodes_by_row(summary, list(sizes.values())),
     )
 
 
-def _homes(summary: pb.Summary, sizes: Sequence[pb.GraphSize]) -> dict[int, dict[int, int]]:
-    """By size, and then by the row of a typical step: its node. So a selection outlasts a size."""
+def _nodes_by_row(summary: pb.Summary, sizes: Sequence[pb.GraphSize]) -> dict[int, dict[int, int]]:
+    """By size, each typical step's node. The page keeps a selection as the slider moves."""
     graphs: list[pb.Summary | pb.GraphSize] = [*sizes, summary]
     steps = {s.row: s.state for g in graphs for node in g.nodes for s in node.typical_steps[:1]}
     states = np.reshape(list(steps.values()), (len(steps), len(summary.features)))
-    homes = {}
+    nodes_by_row = {}
     for graph in filter(lambda graph: graph.tree and steps, graphs):
         sized = pb.Summary(features=summary.features, nodes=graph.nodes, tree=graph.tree)
-        homes[len(graph.nodes)] = dict(zip(steps, locate(sized, states)[0].tolist(), strict=True))
-    return homes
+        nodes = locate(sized, states)[0].tolist()
+        nodes_by_row[len(graph.nodes)] = dict(zip(steps, nodes, strict=True))
+    return nodes_by_row

@@ -6,7 +6,7 @@ import textwrap
 from policylens.v1 import summary_pb2 as pb
 from policylens_common.display import percent
 from policylens_common.graphs import to_networkx
-from policylens_server.render.graph_view import METHODS, START, GraphView, printable
+from policylens_server.render.graph_view import METHODS, GraphView, printable
 
 EXITS_TOLD = 3
 
@@ -31,7 +31,7 @@ def to_text(summary: pb.Summary) -> str:
             facts.append("critical")
         does = (f"{view.actions[s.action]} ({percent(s.share)})" for s in node.action_shares[:3])
         exits = (
-            f"{view.brief(arrow.target)} ({percent(arrow.share)})"
+            f"{view.short_name(arrow.target)} ({percent(arrow.share)})"
             for arrow in view.exits(node)[:EXITS_TOLD]
         )
         ends = ", ".join(
@@ -54,20 +54,18 @@ def to_text(summary: pb.Summary) -> str:
 
 def to_mermaid(summary: pb.Summary) -> str:
     view = GraphView(summary)
-    names: dict[int | str, str] = {START: "start", **{n.id: f"n{n.id}" for n in view.nodes}}
     lines = [*(f"%% {line}" for line in view.legend()), 'start(["Start"])']
     for node in view.nodes:
-        words = [*view.clauses(node), *(habit for _, habit in view.habits(node))]
+        words = [*view.clauses(node), *(caption for _, caption in view.main_actions(node))]
         words += ["CRITICAL"] * node.critical
         outline = ",stroke:#b8330a,stroke-width:3px" if node.critical else ""
         lines.append(f'n{node.id}("{"<br/>".join(map(_mermaid, words))}")')
         lines.append(f"style n{node.id} fill:{view.colour(node.action)},color:#1c2330{outline}")
-    for index, (outcome, label) in enumerate(view.outcomes.items()):
-        names[outcome] = f"outcome{index}"
-        lines.append(f'outcome{index}(["{_mermaid(label)}"])')
+    for outcome, label in view.outcomes.items():
+        lines.append(f'{view.ids[outcome]}(["{_mermaid(label)}"])')
     for arrow in view.drawn:
         caption = _mermaid(view.caption(arrow))
-        lines.append(f'{names[arrow.source]} -->|"{caption}"| {names[arrow.target]}')
+        lines.append(f'{view.ids[arrow.source]} -->|"{caption}"| {view.ids[arrow.target]}')
     return "flowchart TD\n" + "".join(f"  {line}\n" for line in lines)
 
 

@@ -1,20 +1,22 @@
 """What every picture and account of a graph shows: its words, colours and main arrows."""
 
+import base64
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_common.display import percent
 from policylens_server.analysis.caps.fidelity import beats_guessing
+from policylens_server.errors import InvalidInputError
 
 # Tints of Okabe and Ito's colours. Nothing is told by colour alone.
 COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")
 OTHER_COLOUR = "#d9dde3"
 COMMON_EXIT = 0.2  # of a node's departures
-Place = int | str  # a node or an outcome
+Target = int | str  # a node or an outcome
 START = -1  # the source of an episode's first arrow
 METHODS = {pb.SUMMARY_METHOD_CLTREE: "cltree", pb.SUMMARY_METHOD_POLICY_TREE: "policy-tree"}
 SOURCES = {
@@ -29,7 +31,7 @@ class Arrow:
     """All the edges from one node to another, or to an outcome."""
 
     source: int
-    target: Place
+    target: Target
     count: int
     share: float  # of the steps that leave the source
     action: int  # the commonest on the way
@@ -50,6 +52,9 @@ class GraphView:
             for node in self.nodes
             if 0 < (chance := node.start_probability) <= 1
         ] + _arrows(list(self.edges))
+        # Identifiers that are safe in DOT and Mermaid.
+        self.ids: dict[Target, str] = {START: "start", **{n.id: f"n{n.id}" for n in self.nodes}}
+        self.ids |= {outcome: f"end{index}" for index, outcome in enumerate(self.outcomes)}
         self.drawn = _main_arrows(self.arrows)
 
         # From the whole summary, so that an action keeps its colour at every size.
@@ -69,7 +74,7 @@ class GraphView:
     def clauses(self, node: pb.GraphNode) -> list[str]:
         return [printable(clause) for clause in node.clauses or [node.label]]
 
-    def habits(self, node: pb.GraphNode) -> list[tuple[int, str]]:
+    def main_actions(self, node: pb.GraphNode) -> list[tuple[int, str]]:
         """The node's action and any close rival, as in "push left · 93%"."""
         shown = [*node.action_shares[:1], *(s for s in node.action_shares[1:2] if s.share >= 0.25)]
         return [(s.action, f"{self.actions[s.action]} · {percent(s.share)}") for s in shown]
@@ -83,9 +88,9 @@ class GraphView:
     def exits(self, node: pb.GraphNode) -> list[Arrow]:
         return [arrow for arrow in self.arrows if arrow.source == node.id]
 
-    def usual_way(self, node: pb.GraphNode) -> list[Place]:
+    def usual_way(self, node: pb.GraphNode) -> list[Target]:
         """The commonest exit of each node in turn, until the way ends or comes round again."""
-        way: list[Place] = [node.id]
+        way: list[Target] = [node.id]
         while isinstance(last := way[-1], int) and last not in way[:-1]:
             if not (exits := self.exits(self.nodes[last])):
                 break
@@ -96,19 +101,16 @@ class GraphView:
         """The mean length of a visit, in steps."""
         return node.step_count / max(1, sum(arrow.count for arrow in self.exits(node)))
 
-    def place(self, target: Place) -> str:
+    def full_name(self, target: Target) -> str:
         if isinstance(target, str):
             return self.outcomes[target]
         return f"{target}: {printable(self.nodes[target].label)}"
 
-    def brief(self, target: Place) -> str:
+    def short_name(self, target: Target) -> str:
         return self.outcomes[target] if isinstance(target, str) else f"node {target}"
 
     def state(self, step: pb.TraceStep) -> list[str]:
-        return [
-            printable(f.categories[int(x)]) if 0 <= x < len(f.categories) else f"{x:.4g}"
-            for f, x in zip(self.summary.features, step.state, strict=False)
-        ]
+        return state_in_words(self.summary.features, step)
 
     def extent(self) -> str:
         steps, episodes = self.summary.step_count, self.summary.episode_count
@@ -163,13 +165,27 @@ class GraphView:
         return sum(node.label_truth for node in self.nodes) / len(self.nodes)
 
 
+def png_in_base64(png: bytes, row: int) -> str:
+    """A picture that a client has sent for a row of the trace."""
+    if not png.startswith(b"\x89PNG\r\n\x1a\n"):
+        raise InvalidInputError(f"the picture for row {row} is not a PNG")
+    return base64.b64encode(png).decode()
+
+
+def state_in_words(features: Sequence[pb.StateFeature], step: pb.TraceStep) -> list[str]:
+    return [
+        printable(f.categories[int(x)]) if 0 <= x < len(f.categories) else f"{x:.4g}"
+        for f, x in zip(features, step.state, strict=False)
+    ]
+
+
 def printable(text: str) -> str:
     """Control characters would break XML, a terminal or a line of Mermaid."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\ufffe\uffff]", " ", text)
 
 
 def _arrows(edges: list[pb.GraphEdge]) -> list[Arrow]:
-    moves: dict[tuple[int, Place], Counter[int]] = defaultdict(Counter)
+    moves: dict[tuple[int, Target], Counter[int]] = defaultdict(Counter)
     leaving: Counter[int] = Counter()
     for edge in edges:
         target = edge.outcome if edge.HasField("outcome") else edge.target
@@ -184,21 +200,24 @@ def _arrows(edges: list[pb.GraphEdge]) -> list[Arrow]:
 
 
 def _main_arrows(arrows: list[Arrow]) -> list[Arrow]:
-    """A way from the start to everywhere, each node's busiest way out, and a way on to an end;
-    then the common arrows, while there is room.
+    """The arrows to draw: enough to reach every node from the start, and an end from every node;
+    each node's busiest exit; and then other common arrows, while there is room.
     """
     busiest = sorted(arrows, key=lambda arrow: -arrow.count)
     ways_out = {arrow.source: arrow for arrow in reversed(busiest)}
     ends = {arrow.target for arrow in arrows if isinstance(arrow.target, str)}
-    drawn = {*ways_out.values(), *_span({START}, [(a.source, a.target, a) for a in busiest])}
+    forwards = [(arrow.source, arrow.target, arrow) for arrow in busiest]
+    drawn = {*ways_out.values(), *_spanning({START}, forwards)}
     backwards = sorted(busiest, key=lambda arrow: arrow not in drawn)
-    drawn.update(_span({*ends}, [(a.target, a.source, a) for a in backwards]))
+    drawn.update(_spanning({*ends}, [(a.target, a.source, a) for a in backwards]))
     room = 3 * len({a.target for a in arrows}) // 2 + 2 - len(drawn)
     drawn.update([a for a in busiest if a.share >= COMMON_EXIT and a not in drawn][: max(room, 0)])
     return [arrow for arrow in arrows if arrow in drawn]
 
 
-def _span(reached: set[Place], links: list[tuple[Place, Place, Arrow]]) -> Iterator[Arrow]:
+def _spanning(
+    reached: set[Target], links: Sequence[tuple[Target, Target, Arrow]]
+) -> Iterator[Arrow]:
     """Takes the first link to somewhere new, for as long as there is one."""
     while link := next((x for x in links if x[0] in reached and x[1] not in reached), None):
         reached.add(link[1])

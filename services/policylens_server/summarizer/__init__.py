@@ -1,1 +1,1 @@
-"""The summarizer service: traces, predicate specs and summaries."""
+"""The summarizer service: traces, predicate specs, summaries, comparisons and diagnoses."""

@@ -3,10 +3,12 @@
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
+from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
 from policylens_server.analysis.caps.suggest_spec import suggest_spec
 from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
 from policylens_server.analysis.compare.compare import REGIONS, compare
+from policylens_server.analysis.diagnosis.diagnose import diagnose
 from policylens_server.analysis.predicates import check_spec
 from policylens_server.child import ProgressCallback
 from policylens_server.traces.align import align
@@ -31,6 +33,12 @@ def options_of(request: api.CreateSummaryRequest) -> SummaryOptions:
         request.predicates_only,
         request.action_part,
     )
+
+
+def diagnosis_of(
+    request: api.CreateDiagnosisRequest, traces: list[Trace], progress: ProgressCallback
+) -> Diagnosis:
+    return diagnose(traces[0], request.predicates.spec, request.failed, progress)
 
 
 def check_holdout(_: Empty, traces: list[Trace], progress: ProgressCallback) -> Empty:

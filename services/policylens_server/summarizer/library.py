@@ -7,7 +7,7 @@ from google.protobuf.message import Message
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import Diagnosis
-from policylens.v1.summary_pb2 import GraphNode, PredicateSpec, Summary
+from policylens.v1.summary_pb2 import PredicateSpec, Summary
 from policylens_server.analysis.caps.locate import check_summary
 from policylens_server.analysis.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
@@ -17,24 +17,20 @@ from policylens_server.storage.collection import Collection, checksum
 from policylens_server.storage.pages import MAX_PAGE_BYTES, page
 from policylens_server.storage.receipts import take_receipt
 from policylens_server.storage.store import Store
-from policylens_server.storage.traces import (
-    MAX_DISPLAY_NAME,
-    STEPS,
-    describe_trace,
-    trace_collection,
-)
+from policylens_server.storage.traces import STEPS, describe_trace, trace_collection
+from policylens_server.summarizer.reports import Reports
 from policylens_server.traces import stored
 from policylens_server.traces.read import convert_trace
 
-SUMMARY, REQUEST_ID = "summary.pb", "request_id"
+REQUEST_ID = "request_id"
 
 
 class Library:
     def __init__(self, store: Store) -> None:
         self.traces = trace_collection(store)
         self.specs = Collection(store, "predicateSpecs", "predicate spec", PredicateSpec)
-        self.summaries = Collection(store, "summaries", "summary", Summary)
-        self.diagnoses = Collection(store, "diagnoses", "diagnosis", Diagnosis)
+        self.summaries = Reports(store, "summaries", "summary", Summary)
+        self.diagnoses = Reports(store, "diagnoses", "diagnosis", Diagnosis)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         with needing_room("keep the trace"), scratch_folder() as folder:
@@ -114,25 +110,8 @@ class Library:
         check_spec_alone(source.spec)
         return source.spec
 
-    def add_summary(self, identifier: str, summary: Summary) -> str:
-        summary.name = self.summaries.name(identifier)
-        summary.create_time.GetCurrentTime()
-        brief = Summary()
-        brief.CopyFrom(summary)
-        del brief.features[:], brief.nodes[:], brief.edges[:], brief.tree[:], brief.sizes[:]
-        brief.nodes.extend(GraphNode(id=node.id, label=node.label) for node in summary.nodes)
-        self.summaries.create(identifier, brief, {SUMMARY: summary.SerializeToString()})
-        return summary.name
-
-    def summary(self, name: str) -> Summary:
-        return Summary.FromString(self.summaries.read(self.summaries.id(name), SUMMARY))
-
     def summary_in(self, request: api.RenderSummaryRequest | api.LocateRequest) -> Summary:
-        summary = request.summary if request.HasField("summary") else self.summary(request.name)
+        given = request.HasField("summary")
+        summary = request.summary if given else self.summaries.whole(request.name)
         check_summary(summary)
         return summary
-
-
-def check_display_name(name: str) -> None:
-    if len(name) > MAX_DISPLAY_NAME:
-        raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")

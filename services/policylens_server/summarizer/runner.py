@@ -1,44 +1,71 @@
-"""A summary as a job: what is checked when it is submitted, and the work itself."""
+"""Summaries and diagnoses as jobs. Submitting one refuses what running it would refuse."""
 
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
+from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.jobs_pb2 import Job
-from policylens.v1.summary_pb2 import Summary
+from policylens.v1.summary_pb2 import PredicateSpec, Summary
 from policylens_server.analysis.caps.summarize import check_request
+from policylens_server.analysis.diagnosis.diagnose import check_diagnosis
 from policylens_server.analysis.messages import features_of
+from policylens_server.errors import InvalidInputError
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
+from policylens_server.storage.traces import MAX_DISPLAY_NAME
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.library import check_display_name
+from policylens_server.summarizer.library import Library
 
 
 def submit_summary(jobs: Jobs, analyzer: Analyzer, request: api.CreateSummaryRequest) -> Job:
-    """Refuses what the job would refuse, and fills in what the request only names."""
-    check_display_name(request.display_name)
     library = analyzer.library
-    trace = library.trace(request.trace)
-    spec = library.spec(request.predicates)
+    trace, spec = library.trace(request.trace), library.spec(request.predicates)
     check_request(features_of(trace.features), trace.step_count, spec, analyses.options_of(request))
     if request.holdout:
         analyzer.run(analyses.check_holdout, Empty(), _traces(request), Empty)
     asked = library.fingerprint(request, "trace", "holdout")
-    request.trace = trace.name
-    request.display_name = request.display_name or trace.display_name
-    request.predicates.CopyFrom(api.PredicateSource(spec=spec))
-    description = f"summarize {request.display_name}"
+    description = f"summarize {_fill_in(request, trace, spec)}"
     return jobs.submit(Job.KIND_SUMMARY, description, request, request.request_id, asked)
 
 
+def submit_diagnosis(jobs: Jobs, library: Library, request: api.CreateDiagnosisRequest) -> Job:
+    trace, spec = library.trace(request.trace), library.spec(request.predicates)
+    features, rewarded = features_of(trace.features), "rewards" in trace.signals
+    check_diagnosis(features, trace.step_count, rewarded, spec, request.failed)
+    asked = library.fingerprint(request, "trace")
+    description = f"diagnose {_fill_in(request, trace, spec)}"
+    return jobs.submit(Job.KIND_DIAGNOSIS, description, request, request.request_id, asked)
+
+
+def _fill_in(
+    request: api.CreateSummaryRequest | api.CreateDiagnosisRequest,
+    trace: api.Trace,
+    spec: PredicateSpec,
+) -> str:
+    """Puts in the request what it only names, and gives its title."""
+    if len(request.display_name) > MAX_DISPLAY_NAME:
+        raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
+    request.trace = trace.name
+    request.display_name = request.display_name or trace.display_name
+    request.predicates.CopyFrom(api.PredicateSource(spec=spec))
+    return request.display_name
+
+
 def run_summary(analyzer: Analyzer, attempt: Attempt) -> str:
-    request = api.CreateSummaryRequest.FromString(attempt.request)
-    summary = analyzer.run(
-        analyses.summary_of, request, _traces(request), Summary, attempt.report_share
-    )
+    request, progress = api.CreateSummaryRequest.FromString(attempt.request), attempt.report_share
+    summary = analyzer.run(analyses.summary_of, request, _traces(request), Summary, progress)
     summary.trace, summary.display_name = request.trace, request.display_name
     attempt.check_current()
-    return analyzer.library.add_summary(attempt.id, summary)
+    return analyzer.library.summaries.keep(attempt.id, summary)
+
+
+def run_diagnosis(analyzer: Analyzer, attempt: Attempt) -> str:
+    request, progress = api.CreateDiagnosisRequest.FromString(attempt.request), attempt.report_share
+    diagnosis = analyzer.run(analyses.diagnosis_of, request, [request.trace], Diagnosis, progress)
+    diagnosis.trace, diagnosis.display_name = request.trace, request.display_name
+    attempt.check_current()
+    return analyzer.library.diagnoses.keep(attempt.id, diagnosis)
 
 
 def _traces(request: api.CreateSummaryRequest) -> list[str]:

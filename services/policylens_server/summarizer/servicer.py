@@ -7,6 +7,7 @@ from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summarizer_pb2_grpc as stubs
+from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
 from policylens_server.analysis.caps.locate import locate_read
@@ -14,12 +15,10 @@ from policylens_server.analysis.spec import write_spec
 from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
-from policylens_server.summarizer import analyses
+from policylens_server.summarizer import analyses, runner
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.diagnoses import DiagnosisMethods, run_diagnosis
-from policylens_server.summarizer.formats import render
+from policylens_server.summarizer.formats import render, render_diagnosis
 from policylens_server.summarizer.library import Library
-from policylens_server.summarizer.runner import run_summary, submit_summary
 from policylens_server.threads import ThreadPool
 from policylens_server.traces.read import read_states
 
@@ -32,11 +31,12 @@ def mount(host: Host) -> None:
     servicer = SummarizerServicer(analyzer, host)
     host.mount(stubs.add_SummarizerServiceServicer_to_server, servicer, api.DESCRIPTOR)
     workers = host.settings.summary_workers
-    for kind, run in ((Job.KIND_SUMMARY, run_summary), (Job.KIND_DIAGNOSIS, run_diagnosis)):
+    runners = {Job.KIND_SUMMARY: runner.run_summary, Job.KIND_DIAGNOSIS: runner.run_diagnosis}
+    for kind, run in runners.items():
         host.add_workers(kind, in_threads(partial(run, analyzer), workers), workers)
 
 
-class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
+class SummarizerServicer(stubs.SummarizerServiceServicer):
     def __init__(self, analyzer: Analyzer, host: Host) -> None:
         self.analyzer, self.library, self.jobs = analyzer, analyzer.library, host.jobs
         self.max_bytes = host.settings.max_upload_bytes
@@ -73,10 +73,10 @@ class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
         return await self.threads.run(work)
 
     async def CreateSummary(self, request: api.CreateSummaryRequest, context: object) -> Job:
-        return await self.threads.run(submit_summary, self.jobs, self.analyzer, request)
+        return await self.threads.run(runner.submit_summary, self.jobs, self.analyzer, request)
 
     def GetSummary(self, request: api.GetSummaryRequest, context: object) -> Summary:
-        return self.library.summary(request.name)
+        return self.library.summaries.whole(request.name)
 
     def ListSummaries(
         self, request: api.ListSummariesRequest, context: object
@@ -91,11 +91,34 @@ class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
     async def RenderSummary(
         self, request: api.RenderSummaryRequest, context: object
     ) -> AsyncIterator[api.RenderSummaryResponse]:
-        content = await self.threads.run(
-            lambda: render(self.library.summary_in(request), request.format, request.pictures)
-        )
+        summary = await self.threads.run(self.library.summary_in, request)
+        content = await self.threads.run(render, summary, request.format, request.pictures)
         for chunk in chunks(content):
             yield api.RenderSummaryResponse(chunk=chunk)
+
+    async def CreateDiagnosis(self, request: api.CreateDiagnosisRequest, context: object) -> Job:
+        return await self.threads.run(runner.submit_diagnosis, self.jobs, self.library, request)
+
+    def GetDiagnosis(self, request: api.GetDiagnosisRequest, context: object) -> Diagnosis:
+        return self.library.diagnoses.whole(request.name)
+
+    def ListDiagnoses(
+        self, request: api.ListDiagnosesRequest, context: object
+    ) -> api.ListDiagnosesResponse:
+        found, token = self.library.diagnoses.page(request.page_size, request.page_token)
+        return api.ListDiagnosesResponse(diagnoses=found, next_page_token=token)
+
+    def DeleteDiagnosis(self, request: api.DeleteDiagnosisRequest, context: object) -> Empty:
+        self.library.diagnoses.delete(self.library.diagnoses.id(request.name))
+        return Empty()
+
+    async def RenderDiagnosis(
+        self, request: api.RenderDiagnosisRequest, context: object
+    ) -> AsyncIterator[api.RenderDiagnosisResponse]:
+        diagnosis = await self.threads.run(self.library.diagnoses.whole, request.name)
+        content = await self.threads.run(render_diagnosis, diagnosis, request.format, request.steps)
+        for chunk in chunks(content):
+            yield api.RenderDiagnosisResponse(chunk=chunk)
 
     async def Locate(
         self, request_iterator: AsyncIterator[api.LocateRequest], context: object
@@ -133,11 +156,8 @@ class SummarizerServicer(DiagnosisMethods, stubs.SummarizerServiceServicer):
     async def SuggestPredicateSpec(
         self, request: api.SuggestPredicateSpecRequest, context: object
     ) -> api.SuggestPredicateSpecResponse:
-        spec = await self.threads.run(
-            lambda: self.analyzer.run(
-                analyses.suggested_spec, Empty(), [request.trace], PredicateSpec
-            )
-        )
+        work = partial(self.analyzer.run, analyses.suggested_spec, Empty(), [request.trace])
+        spec = await self.threads.run(work, PredicateSpec)
         return api.SuggestPredicateSpecResponse(spec=spec, yaml=write_spec(spec))
 
     async def CheckPredicateSpec(

@@ -10,7 +10,6 @@ from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_common.env_packages import is_atari
 from policylens_common.patches import Grid
 from policylens_server.analysis.predicates import compile_groups
-from policylens_server.analysis.spec import read_spec
 from policylens_server.configs.library import (
     built_in,
     built_in_name,
@@ -152,7 +151,7 @@ def _check_actions(config: GameConfig, actions: Sequence[str]) -> None:
         raise InvalidInputError(
             f"config: network.initial_bias: {min(unknown)!r} is not one of {listed}"
         )
-    if config.predicates and len(config.predicates.actions) not in (0, len(actions)):
+    if config.predicates and set(config.predicates.actions) not in (set(), {*range(len(actions))}):
         raise InvalidInputError(f"config: predicates.actions must name each of {listed}")
 
 
@@ -160,7 +159,7 @@ def _check_predicates(config: GameConfig, model: Model) -> None:
     if config.predicates is None:
         return
     features = [Feature(name) for name in feature_names(model)]
-    compile_groups(read_spec(config.predicates.text().encode()), features)
+    compile_groups(config.predicates, features)
 
 
 def _check_same_network(config: GameConfig, base: GameConfig) -> None:

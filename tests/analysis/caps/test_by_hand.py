@@ -10,7 +10,6 @@ from policylens_server.analysis.caps.cltree import look_ahead
 from policylens_server.analysis.caps.graph import GraphMaker, likeliest_moves
 from policylens_server.analysis.condense import condense
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.labels import Labeller
 from policylens_server.analysis.tree import Below, Fork
 
 # Three episodes:  A A B (wins)   A B B (loses)   A A (cut short),   where A is x = 0.
@@ -23,7 +22,7 @@ VALUES = [2, 2, 0, 2, 0, 0, 2, 2]
 
 def graph(**signals):
     trace = make_trace(COLUMNS, ACTIONS, endings=ENDINGS, rewards=REWARDS, values=VALUES, **signals)
-    maker = GraphMaker(trace, Labeller(trace.features, trace.states, ()), discount=0.5)
+    maker = GraphMaker(trace, (), discount=0.5)
     return maker.graph(Fork(Below(0, 0.5)))
 
 

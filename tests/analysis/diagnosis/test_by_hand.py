@@ -1,4 +1,4 @@
-"""Failures, spells and evidence, against answers worked out by hand."""
+"""Failures, segments and evidence, against answers worked out by hand."""
 
 import math
 
@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from policylens_server.analysis.diagnosis.loops import Loops
-from policylens_server.analysis.diagnosis.rules import Language, Span
+from policylens_server.analysis.diagnosis.rules import RuleSpace, Span
 from policylens_server.analysis.diagnosis.scores import SIGNS
-from policylens_server.analysis.diagnosis.search import Search
-from policylens_server.analysis.diagnosis.segments import Spells, spells_of
+from policylens_server.analysis.diagnosis.search import BeamSearch
+from policylens_server.analysis.diagnosis.segments import Segments, segments_of
 from policylens_server.analysis.diagnosis.significance import Chance, separation
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import FailedSteps, find_failures
@@ -29,9 +29,9 @@ def trace_of(episodes, name="x", states=None):
     return Trace((Feature(name),), states[:, None], table, actions, endings.astype("i1"), rewards)
 
 
-def spells_with(lengths, failed):
+def segments_with(lengths, failed):
     lengths = np.array(lengths)
-    return Spells(np.cumsum(lengths) - lengths, lengths, np.array(failed, bool))
+    return Segments(np.cumsum(lengths) - lengths, lengths, np.array(failed, bool))
 
 
 @pytest.mark.parametrize(
@@ -86,9 +86,9 @@ def test_stretches_count_back_from_each_lost_life():
     trace = trace_of([([0] * 13, ENDS)], "lives", [2] * 7 + [1] * 6)
     failures = find_failures(trace)
     assert np.flatnonzero(failures.failed).tolist() == [6, 12]
-    spells = spells_of(Episodes(trace), failures)  # 13 steps, 2 failures, 3 stretches to each
-    assert spells.first_rows.tolist() == [0, 1, 3, 5, 7, 9, 11]
-    assert np.flatnonzero(spells.failed).tolist() == [3, 6]
+    segments = segments_of(Episodes(trace), failures)  # 13 steps, 2 failures, 3 stretches to each
+    assert segments.first_rows.tolist() == [0, 1, 3, 5, 7, 9, 11]
+    assert np.flatnonzero(segments.failed).tolist() == [3, 6]
 
 
 def test_rare_penalties_in_a_few_games_are_failures_within_them():
@@ -99,19 +99,19 @@ def test_rare_penalties_in_a_few_games_are_failures_within_them():
 
 def test_a_failed_episode_stops_at_its_heavy_penalty():
     trace = trace_of([([-1, -100, -1, -1], ENDS)] + [([-1, -1, -1], ENDS)] * 4)
-    assert spells_of(Episodes(trace), find_failures(trace)).lengths.tolist() == [2, 3, 3, 3, 3]
+    assert segments_of(Episodes(trace), find_failures(trace)).lengths.tolist() == [2, 3, 3, 3, 3]
 
 
 def test_risk_is_among_those_that_got_as_far():
-    chance = Chance(spells_with([1, 2, 3, 3], [0, 0, 0, 1]))
+    chance = Chance(segments_with([1, 2, 3, 3], [0, 0, 0, 1]))
     assert chance.risk[-3:] == pytest.approx([1 / 4, 1 / 3, 1 / 2])
 
 
 def test_what_only_long_failures_live_to_see_is_no_evidence():
-    spells = spells_with([5] * 50 + [20] * 10, [0] * 50 + [1] * 10)
-    chance = Chance(spells)
-    assert chance.evidence(spells.entries(spells.ages == 10)) == 0
-    assert chance.evidence(spells.entries(spells.failed[spells.of_step])) > 15
+    segments = segments_with([5] * 50 + [20] * 10, [0] * 50 + [1] * 10)
+    chance = Chance(segments)
+    assert chance.evidence(segments.entries(segments.ages == 10)) == 0
+    assert chance.evidence(segments.entries(segments.failed[segments.of_step])) > 15
 
 
 def test_separation():
@@ -122,21 +122,21 @@ def test_separation():
 
 def test_a_loop_is_blamed_and_the_way_to_it_is_not():
     states = np.array([[0, 1, 2, 3, 0, 1, *[5, 6] * 5]], float).T
-    loops = Loops(spells_with([4, 12], [0, 1]), states)
+    loops = Loops(segments_with([4, 12], [0, 1]), states)
     assert loops.blame(np.zeros(16)).tolist() == [0] * 6 + [0.75] * 10
 
 
 def test_the_search_scores_every_span_as_it_would_be_scored_alone():
     rng = np.random.default_rng(0)
     lengths = rng.integers(1, 9, 40)
-    spells = spells_with(lengths, rng.random(40) < 0.3)
+    segments = segments_with(lengths, rng.random(40) < 0.3)
     trace = trace_of([([0] * n, ENDS) for n in lengths], states=rng.normal(size=lengths.sum()))
-    language = Language(trace, spells, (), [0])
-    search = Search(language, Chance(spells), rng.random(lengths.sum()), np.ones(40))
-    offers = search._best(frozenset(), search.everywhere, 0, language.axes[0].coarse, SIGNS, 3)
+    space = RuleSpace(trace, segments, (), [0])
+    search = BeamSearch(space, Chance(segments), rng.random(lengths.sum()), np.ones(40))
+    offers = search._best(frozenset(), search.everywhere, 0, space.axes[0].coarse, SIGNS, 3)
     alone = {
-        (rule := frozenset({Span(0, low, high)})): SIGNS.merit(search.tally(rule))
-        for low, high in language.axes[0].coarse.T.tolist()
+        (rule := frozenset({Span(0, low, high)})): SIGNS.score(search.stats(rule))
+        for low, high in space.axes[0].coarse.T.tolist()
     }
     assert offers[0][0] == pytest.approx(max(alone.values()), rel=1e-3)
     assert [score for score, _ in offers] == pytest.approx([alone[r] for _, r in offers], rel=1e-3)

@@ -1,4 +1,4 @@
-"""CLTree (Liu, Xia and Yu, 2000): cuts that part the steps from the empty space between them.
+"""CLTree (Liu, Xia and Yu, 2000): cuts that separate the steps from the empty space between them.
 
 Each node imagines points spread evenly over its box, and cuts so as to tell real points from
 those. The imagined points are only ever counted.
@@ -10,11 +10,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from policylens_server.analysis.binning import BinnedSteps, Floats, is_whole
-from policylens_server.analysis.expressions import States
-from policylens_server.analysis.tree import Below, Fork, Rows, Tree, graft
+from policylens_server.analysis.arrays import Floats, Rows, States, information, is_whole
+from policylens_server.analysis.binning import BinnedSteps
+from policylens_server.analysis.tree import Below, Fork, Tree, graft
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,7 @@ def _geometry(binned: BinnedSteps, states: States) -> tuple[Floats, Floats]:
             features[binned.column[cut]] = question.feature
     for column, feature in features.items():
         values = states[:, feature]
-        margin = 0.5 if is_whole(values) else 0.0  # each whole number has a cell of its own
+        margin = 0.5 if is_whole(values) else 0.0  # each whole number is one unit wide
         bounds[column] = values.min() - margin, values.max() + margin
     return positions, bounds
 
@@ -92,6 +91,7 @@ def look_ahead(real: Floats, imagined: Floats) -> tuple[float, int]:
 
     The arguments count the points up to each mark. The first and last marks are the box's sides.
     """
+    points = np.column_stack([real, imagined])
 
     def density(a: int, b: int) -> float:
         return float(abs(real[b] - real[a]) / max(abs(imagined[b] - imagined[a]), 1e-12))
@@ -101,8 +101,8 @@ def look_ahead(real: Floats, imagined: Floats) -> tuple[float, int]:
         if b - a < 2:
             return None
         inner = slice(a + 1, b)
-        before = _information(real[inner] - real[a], imagined[inner] - imagined[a])
-        after = _information(real[b] - real[inner], imagined[b] - imagined[inner])
+        before = information(points[inner] - points[a])
+        after = information(points[b] - points[inner])
         return a + 1 + int((before + after).argmin())
 
     last = len(real) - 1
@@ -118,12 +118,3 @@ def look_ahead(real: Floats, imagined: Floats) -> tuple[float, int]:
     if third is None:
         return density(first, second), second
     return min(density(first, third), density(third, second)), third
-
-
-def _information(real: Floats, imagined: Floats) -> NDArray[np.float64]:
-    """The entropy of a region's mix, times its number of points."""
-
-    def weigh(counts: Floats) -> Floats:
-        return counts * np.log(np.maximum(counts, 1e-300))
-
-    return weigh(real + imagined) - weigh(real) - weigh(imagined)

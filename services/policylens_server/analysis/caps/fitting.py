@@ -7,13 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.analysis.binning import BinnedSteps, Floats, bin_steps
+from policylens_server.analysis.arrays import Floats, Rows, States, subsample
+from policylens_server.analysis.binning import BinnedSteps, bin_steps
 from policylens_server.analysis.caps.cltree import grow_cltrees
 from policylens_server.analysis.caps.subset import subset
-from policylens_server.analysis.expressions import States
 from policylens_server.analysis.policy_tree import Targets, best_gains, grow_policy_trees
 from policylens_server.analysis.predicates import Group
-from policylens_server.analysis.tree import Rows, Tree
+from policylens_server.analysis.tree import Tree
 from policylens_server.traces.trace import Trace
 
 Method: TypeAlias = pb.SummaryMethod.ValueType
@@ -42,24 +42,17 @@ class Sample:
         return grow_policy_trees(self.binned, self.targets, *limits)
 
 
-def thin(rows: Rows, most: int = MOST_STEPS) -> Rows:
-    """A seeded random sample, since every n-th step could be the same step of each episode."""
-    if len(rows) <= most:
-        return rows
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
-
-
-def draw(
+def make_sample(
     trace: Trace, rows: Rows, groups: Sequence[Group], predicates_only: bool = False
 ) -> Sample:
-    rows = thin(rows)
+    rows = subsample(rows, MOST_STEPS)
     states, actions = subset(trace.states, rows), trace.actions[rows]
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
     targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows])
     predicates = [predicate for group in groups for predicate in group.predicates]
     binned = bin_steps(trace.features, states, actions, predicates, predicates_only)
     if len(binned.bins) > MOST_COLUMNS:
-        few = thin(np.arange(len(rows)), MOST_STEPS // 10)
+        few = subsample(np.arange(len(rows)), MOST_STEPS // 10)
         gains = best_gains(binned.take(few), targets.take(few), routes=6)
         binned = binned.keep(np.sort(np.argsort(-gains, kind="stable")[:MOST_COLUMNS]))
     return Sample(states, actions, targets, binned)
@@ -79,7 +72,7 @@ def _policy(trace: Trace, rows: Rows) -> Floats:
     if trace.probabilities is not None:
         chances = trace.probabilities[rows]
         given = chances[np.arange(len(rows)), actions].mean()
-        if abs(given - (chances**2).sum(axis=1).mean()) < 0.03:  # equal on average, if sampled
+        expected = (chances**2).sum(axis=1).mean()  # if the actions were sampled
+        if abs(given - expected) < 0.03:
             return chances[:, common]
-    result: Floats = (actions[:, None] == common).astype(np.float64)
-    return result
+    return (actions[:, None] == common).astype(np.float64)

@@ -1,24 +1,28 @@
 """A tree and a trace, as nodes and edges."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.caps.fitting import amounts_of, thin
-from policylens_server.analysis.caps.locate import write_tree
-from policylens_server.analysis.caps.scores import (
-    NODE_PRICE,
-    action_entropy,
-    entropy,
+from policylens_server.analysis.arrays import (
+    Floats,
+    Rows,
+    information,
+    ranked_shares,
+    subsample,
     tally,
-    value_score,
 )
+from policylens_server.analysis.caps.fitting import Method, amounts_of
+from policylens_server.analysis.caps.locate import FORMAT_VERSION, write_tree
+from policylens_server.analysis.caps.scores import graph_score
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.labels import Labeller
-from policylens_server.analysis.tree import Rows, Tree, height, place, size
-from policylens_server.traces.trace import Action, Ending, Trace, masked
+from policylens_server.analysis.messages import action_messages, action_shares, feature_messages
+from policylens_server.analysis.predicates import Group
+from policylens_server.analysis.tree import Tree, height, leaves_of, size
+from policylens_server.traces.trace import Ending, Trace, masked
 
 CRITICAL_SHARE = 0.1  # of the nodes
 SMALLEST_CRITICAL = 0.02  # of the steps; a tiny node's mean is too easily extreme
@@ -28,22 +32,40 @@ TYPICAL_STEPS = 3
 class GraphMaker:
     """Holds what the graphs of one trace have in common."""
 
-    def __init__(self, trace: Trace, labeller: Labeller, discount: float) -> None:
-        self.trace, self.labeller, self.discount = trace, labeller, discount
+    def __init__(self, trace: Trace, groups: Sequence[Group], discount: float) -> None:
+        self.trace, self.discount = trace, discount
+        self.labeller = Labeller(trace.features, trace.states, groups)
         self.episodes = episodes = Episodes(trace)
         self.outcomes, outcome_of_episode = episodes.outcomes()
         self.outcome = outcome_of_episode[episodes.of_row]
-        self.to_come = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
+        self.reward_to_go = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
         self.measure, self.criticality = _criticality(trace)
         self.amounts = amounts_of(trace)
         self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
 
+    def summary(self, graph: pb.GraphSize, method: Method) -> pb.Summary:
+        """A summary that shows `graph`, without its fidelity or notes."""
+        return pb.Summary(
+            format_version=FORMAT_VERSION,
+            method=method,
+            step_count=len(self.trace.actions),
+            episode_count=len(self.episodes.lengths),
+            features=feature_messages(self.trace.features),
+            actions=action_messages(self.trace.action_table),
+            outcomes=self.outcomes,
+            nodes=graph.nodes,
+            edges=graph.edges,
+            tree=graph.tree,
+            criticality_measure=self.measure,
+        )
+
     def graph(self, tree: Tree) -> pb.GraphSize:
         trace, count = self.trace, size(tree)
-        leaves = place(tree, trace.states)
+        leaves = leaves_of(tree, trace.states)
         going = np.flatnonzero(trace.endings == Ending.CONTINUES)
         started = np.bincount(leaves[self.episodes.first_rows], minlength=count)
-        order = _walk(int(started.argmax()), tally(leaves[going], leaves[going + 1], count, count))
+        transitions = tally(leaves[going], leaves[going + 1], count, count)
+        order = _reading_order(int(started.argmax()), transitions)
         ids = np.argsort(order)
         nodes = ids[leaves]
         following = np.roll(nodes, -1)
@@ -52,22 +74,17 @@ class GraphMaker:
         moves = tally(nodes * actions + trace.actions, following, count * actions, width)
         moves = moves.reshape(count, actions, width)
 
-        graph = pb.GraphSize(
-            node_count=count,
-            height=height(tree),
-            value_score=value_score(nodes, trace, self.discount),
-            entropy=action_entropy(nodes, trace),
-            edges=self._edges(moves),
-            tree=write_tree(tree, trace.features, ids.tolist()),
-        )
-        graph.score = graph.value_score + graph.entropy + NODE_PRICE * count
+        graph = graph_score(nodes, count, trace, self.discount)
+        graph.height = height(tree)
+        graph.edges.extend(self._edges(moves))
+        graph.tree.extend(write_tree(tree, trace.features, ids.tolist()))
         labels = self.labeller.labels(tree)
         endings = tally(nodes, self.outcome, count, len(self.outcomes))
         onward = likeliest_moves(moves.sum(axis=1))
         for index, leaf in enumerate(order.tolist()):
             members, label = nodes == index, labels[leaf]
             fits, rows = label(trace.states), np.flatnonzero(members)
-            shares = action_shares(moves[index].sum(axis=1), trace.action_table)
+            shares = action_shares(trace.actions[rows], trace.action_table)
             node = graph.nodes.add(
                 id=index,
                 label=str(label),
@@ -82,12 +99,12 @@ class GraphMaker:
                 start_probability=started[leaf] / started.sum(),
                 criticality=_mean(self.criticality, rows),
                 value=_mean(trace.values, rows),
-                expected_return=_mean(self.to_come, rows),
+                expected_return=_mean(self.reward_to_go, rows),
                 likeliest_path=_path(onward, index, count + int(endings[index].argmax())),
                 amounts=np.median(self.amounts[rows], axis=0).tolist(),
                 typical_steps=self._typical(rows),
             )
-            for outcome, share in _ranked(endings[index]):
+            for outcome, share in ranked_shares(endings[index]):
                 node.outcome_shares.add(outcome=self.outcomes[outcome].id, share=share)
         self._mark_critical(list(graph.nodes))
         return graph
@@ -109,12 +126,12 @@ class GraphMaker:
         return edges
 
     def _typical(self, rows: Rows) -> list[pb.TraceStep]:
-        """Steps that take the node's action: the one nearest its middle, then unlike ones.
+        """Steps that take the node's action: the most central, then others far from those picked.
 
-        Those come from the nearer half of its steps, and from other episodes if they can.
+        All come from the more central half of the node, and from different episodes if possible.
         """
         actions = self.trace.actions[rows]
-        rows = thin(rows[actions == np.bincount(actions).argmax()], 1000)
+        rows = subsample(rows[actions == np.bincount(actions).argmax()], 1000)
         states = self.trace.states[rows] / self.spread
         middle = np.sort(states, axis=0)[len(states) // 2]
         near = np.argsort(np.abs(states - middle).sum(axis=1), kind="stable")
@@ -136,29 +153,25 @@ class GraphMaker:
             node.critical = not math.isclose(node.criticality, ranked[-1].criticality)
 
 
-def action_shares(counts: Rows, table: tuple[Action, ...]) -> list[pb.ActionShare]:
-    return [pb.ActionShare(action=table[i].number, share=share) for i, share in _ranked(counts)]
-
-
 def likeliest_moves(counts: Rows) -> Rows:
-    """For each place and goal, the next place on the likeliest way there (Floyd and Warshall).
+    """For each node and goal, the next node on the likeliest way there (Floyd and Warshall).
 
     `counts` is [nodes, nodes and outcomes]. Staying in a node costs nothing.
     """
-    places = counts.shape[1]
-    chance = np.zeros((places, places))
+    width = counts.shape[1]
+    chance = np.zeros((width, width))
     chance[: len(counts)] = counts
     np.fill_diagonal(chance, 0)
     chance /= np.maximum(chance.sum(axis=1, keepdims=True), 1)
-    onward = np.tile(np.arange(places), (places, 1))
-    for via in range(places):
+    onward = np.tile(np.arange(width), (width, 1))
+    for via in range(width):
         through = np.outer(chance[:, via], chance[via])
         onward = np.where(through > chance, onward[:, [via]], onward)
         chance = np.maximum(chance, through)
     return onward
 
 
-def _walk(start: int, counts: Rows) -> Rows:
+def _reading_order(start: int, counts: Rows) -> Rows:
     """The order in which to number the leaves: along the busiest moves, as a reader would go."""
     order = [start]
     while rest := [leaf for leaf in range(len(counts)) if leaf not in order]:
@@ -173,17 +186,12 @@ def _path(onward: Rows, start: int, goal: int) -> list[int]:
     return path
 
 
-def _ranked(counts: Rows) -> list[tuple[int, float]]:
-    order = np.argsort(-counts, kind="stable").tolist()
-    return [(index, counts[index] / counts.sum()) for index in order if counts[index]]
-
-
 def _mean(values: Floats | None, rows: Rows) -> float | None:
     return None if values is None else float(values[rows].mean())
 
 
 def _criticality(trace: Trace) -> tuple[pb.CriticalityMeasure.ValueType, Floats | None]:
-    entropies = None if trace.probabilities is None else entropy(trace.probabilities)
+    entropies = None if trace.probabilities is None else information(trace.probabilities)
     # A greedy agent's probabilities have the same entropy everywhere, so use its Q-values.
     if trace.q_values is not None and (entropies is None or np.ptp(entropies) < 1e-9):
         gaps = trace.q_values.max(axis=1, keepdims=True) - trace.q_values

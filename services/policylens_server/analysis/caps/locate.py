@@ -1,4 +1,4 @@
-"""The tree as a summary carries it, and placing states with nothing but that summary."""
+"""Writes a tree into a summary, and finds a state's node from the summary alone."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.arrays import Rows, States
 from policylens_server.analysis.binning import LIVES
-from policylens_server.analysis.expressions import States
 from policylens_server.analysis.messages import features_of
 from policylens_server.analysis.predicates import compile_predicate
-from policylens_server.analysis.tree import Among, Below, Fork, Holds, Question, Rows, Tree, place
+from policylens_server.analysis.tree import Among, Below, Fork, Holds, Question, Tree, leaves_of
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.traces.trace import Feature
 
@@ -49,7 +49,7 @@ def write_tree(tree: Tree, features: Sequence[Feature], ids: list[int]) -> list[
 def locate(summary: pb.Summary, states: States) -> tuple[Rows, Rows]:
     """Each state's node, and that node's action. The columns are the summary's features."""
     tree, ids = _read_tree(summary)
-    nodes = np.array(ids)[place(tree, states)]
+    nodes = np.array(ids)[leaves_of(tree, states)]
     return nodes, np.array([node.action for node in summary.nodes])[nodes]
 
 

@@ -2,32 +2,19 @@
 
 import numpy as np
 
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.tree import Rows
+from policylens.v1.summary_pb2 import GraphSize
+from policylens_server.analysis.arrays import Floats, Rows, information, means, tally
 from policylens_server.traces.trace import Ending, Trace
 
 NODE_PRICE = 0.015  # alpha
 
 
-def tally(rows: Rows, columns: Rows, height: int, width: int) -> Rows:
-    """How often each pair occurs."""
-    return np.bincount(rows * width + columns, minlength=height * width).reshape(height, width)
-
-
-def means(nodes: Rows, values: Floats | Rows) -> Floats:
-    return np.bincount(nodes, values) / np.maximum(np.bincount(nodes), 1)
-
-
-def entropy(weights: Floats | Rows) -> Floats:
-    """In bits, along the last axis."""
-    shares = weights / np.maximum(weights.sum(axis=-1, keepdims=True), 1e-300)
-    result: Floats = 0.0 - (shares * np.log2(np.maximum(shares, 1e-300))).sum(axis=-1)
-    return result
-
-
-def action_entropy(nodes: Rows, trace: Trace) -> float:
-    counts = tally(nodes, trace.actions, int(nodes.max()) + 1, len(trace.action_table))
-    return float(np.average(entropy(counts), weights=counts.sum(axis=1)))
+def graph_score(nodes: Rows, count: int, trace: Trace, discount: float) -> GraphSize:
+    """Only the scores of a graph of `count` nodes. `nodes` has each step's."""
+    counts = tally(nodes, trace.actions, count, len(trace.action_table))
+    entropy, value = information(counts).sum() / len(nodes), _value_score(nodes, trace, discount)
+    score = value + entropy + NODE_PRICE * count
+    return GraphSize(node_count=count, value_score=value, entropy=entropy, score=score)
 
 
 def unexplained(nodes: Rows, amounts: Floats) -> float:
@@ -36,7 +23,7 @@ def unexplained(nodes: Rows, amounts: Floats) -> float:
     return float(sum(shares) / max(len(shares), 1))
 
 
-def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
+def _value_score(nodes: Rows, trace: Trace, discount: float) -> float:
     """How far each node's value is from its reward plus the value of the nodes it leads to."""
     continues = trace.endings == Ending.CONTINUES
     known = continues if trace.rewards is None else trace.endings != Ending.TRUNCATED
@@ -46,8 +33,7 @@ def value_score(nodes: Rows, trace: Trace, discount: float) -> float:
     def errors(values: Floats) -> Floats:
         drop = (values - discount * np.roll(values, -1) * continues)[known]
         # Without rewards, they are taken to be the same on every step.
-        result: Floats = drop - (drop.mean() if trace.rewards is None else trace.rewards[known])
-        return result
+        return drop - (drop.mean() if trace.rewards is None else trace.rewards[known])
 
     by_node = means(nodes[known], errors(means(nodes, trace.values)[nodes]))
     # Values that hardly vary, or that ignore the rewards, must not drown the other terms.

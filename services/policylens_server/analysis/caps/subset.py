@@ -1,12 +1,11 @@
-"""Some rows of a trace's states. Each fold has its own, so those of a wide trace are not copied."""
+"""Some rows of a trace's states, without copying all of a wide trace once for each fold."""
 
 import functools
 from typing import Any, cast
 
 import numpy as np
 
-from policylens_server.analysis.expressions import States
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.arrays import Rows, States
 
 MOST_COLUMNS_COPIED = 64
 

@@ -8,8 +8,9 @@ import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.analysis.binning import CATEGORIES_PER_FEATURE, round_cuts
-from policylens_server.analysis.caps.fitting import draw
+from policylens_server.analysis.caps.fitting import make_sample
 from policylens_server.analysis.expressions import quote
+from policylens_server.analysis.predicates import action_name
 from policylens_server.analysis.spec import MAX_TEXT
 from policylens_server.analysis.tree import Among, Below, paths
 from policylens_server.analysis.wording import Range, Scale, spoken
@@ -21,7 +22,7 @@ MOST_FEATURES = 16
 
 def suggest_spec(trace: Trace) -> pb.PredicateSpec:
     """A group for each feature, cut where a small policy tree cuts it, or else in thirds."""
-    sample = draw(trace, np.arange(len(trace.actions)), ())
+    sample = make_sample(trace, np.arange(len(trace.actions)), ())
     tree = sample.grow(pb.SUMMARY_METHOD_POLICY_TREE, NODES, NODES)[-1]
     cuts: dict[int, set[float]] = defaultdict(set)
     for question, _ in itertools.chain.from_iterable(paths(tree)):
@@ -29,10 +30,8 @@ def suggest_spec(trace: Trace) -> pb.PredicateSpec:
             cuts[question.feature] |= {question.threshold} if isinstance(question, Below) else set()
 
     spec = pb.PredicateSpec()
-    for action in trace.action_table:
-        bare = action.name == str(action.number)
-        spec.actions[action.number] = f"action {action.number}" if bare else action.name
-    said: set[str] = set()
+    spec.actions.update({action.number: action_name(action, spec) for action in trace.action_table})
+    used_texts: set[str] = set()
     wanted = sorted(range(len(trace.features)), key=lambda index: index not in cuts)
     for index in sorted(wanted[:MOST_FEATURES]):
         if not (predicates := _predicates(trace, index, cuts[index])):
@@ -40,8 +39,8 @@ def suggest_spec(trace: Trace) -> pb.PredicateSpec:
         group = spec.groups.add(name=spoken(trace.features[index]))
         for text, when in predicates:
             text = text[: MAX_TEXT - 10]
-            text += f" ({len(said)})" if text.casefold() in said else ""
-            said.add(text.casefold())
+            text += f" ({len(used_texts)})" if text.casefold() in used_texts else ""
+            used_texts.add(text.casefold())
             group.predicates.add(text=text, when=when)
     return spec
 

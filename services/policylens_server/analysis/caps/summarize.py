@@ -1,35 +1,31 @@
 """From a trace to its summary: grow, cross-validate, choose a size, and build the graphs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.arrays import Rows
 from policylens_server.analysis.binning import LIVES
 from policylens_server.analysis.caps.action_parts import one_part
 from policylens_server.analysis.caps.fidelity import (
+    Steps,
     Trial,
-    amount_errors,
     beats_guessing,
+    fidelity_of,
     graph_fidelity,
-    label_fidelity,
+    steps_of,
 )
-from policylens_server.analysis.caps.fitting import Method, amounts_of, draw
+from policylens_server.analysis.caps.fitting import Method, amounts_of, make_sample
 from policylens_server.analysis.caps.graph import GraphMaker
-from policylens_server.analysis.caps.locate import FORMAT_VERSION, MAX_NODES
-from policylens_server.analysis.caps.scores import (
-    NODE_PRICE,
-    action_entropy,
-    unexplained,
-    value_score,
-)
-from policylens_server.analysis.concept_features import UNITS, scene_measures
+from policylens_server.analysis.caps.locate import MAX_NODES
+from policylens_server.analysis.caps.scores import graph_score, unexplained
+from policylens_server.analysis.concept_features import UNITS, concept_features
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.labels import Labeller
-from policylens_server.analysis.messages import action_messages, feature_messages
 from policylens_server.analysis.predicates import Group, compile_groups, name_actions, spec_notes
-from policylens_server.analysis.tree import Rows, height, place
+from policylens_server.analysis.tree import height, leaves_of
+from policylens_server.child import ProgressCallback
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
@@ -38,8 +34,6 @@ READABLE_NODES = 10  # the largest graph, unless the user asks for more
 OFFERED_NODES = 12  # the sizes that a report's slider covers
 FOLDS = 4
 FIDELITY_MARGIN = 0.005  # what Eq. 4 may give up for a smaller graph
-
-Progress = Callable[[float, str], None]
 
 
 @dataclass(frozen=True)
@@ -89,7 +83,7 @@ def summarize(
     spec: pb.PredicateSpec | None = None,
     holdout: Trace | None = None,
     options: SummaryOptions = SummaryOptions(),
-    progress: Progress = lambda done, stage: None,
+    progress: ProgressCallback = lambda done, stage: None,
 ) -> pb.Summary:
     spec = spec or pb.PredicateSpec()
     groups = check_request(trace.features, len(trace.actions), spec, options)
@@ -97,63 +91,49 @@ def summarize(
     tested = one_part(name_actions(align(holdout, trace), spec), options.part) if holdout else None
     holdout = one_part(name_actions(holdout, spec), options.part) if holdout else None
     trace = one_part(_prepare(trace, spec, options.discount), options.part)
-    if tested and tested.action_ranges != trace.action_ranges:  # the part was cut only now
+    if tested and tested.action_ranges != trace.action_ranges:  # `one_part` chose new ranges
         tested = align(tested, trace)
-    episodes = Episodes(trace)
-    folds, whole_episodes = episodes.folds(FOLDS)
+    folds, whole_episodes = Episodes(trace).folds(FOLDS)
 
-    def trial(rows: Rows, test: Trace, test_rows: Rows | slice) -> Trial:
-        sample = draw(trace, rows, groups, options.predicates_only)
+    def run(rows: Rows, test: Steps) -> dict[Method, Trial]:
+        sample = make_sample(trace, rows, groups, options.predicates_only)
+        train = Steps(sample.states, sample.actions, sample.targets.amounts)
         limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
-        trees = {method: sample.grow(method, *limits) for method in options.methods}
-        return Trial.of(sample, trees, test, test_rows)
+        return {m: Trial(sample.grow(m, *limits), train, test) for m in options.methods}
 
-    trials = []
+    runs = []
     for fold in np.unique(folds).tolist():
         progress(0.5 * fold / FOLDS, "cross-validating")
-        trials.append(trial(np.flatnonzero(folds != fold), trace, np.flatnonzero(folds == fold)))
+        held_out = steps_of(trace, np.flatnonzero(folds == fold))
+        runs.append(run(np.flatnonzero(folds != fold), held_out))
     progress(0.5, "cutting the states")
-    final = trial(np.arange(len(folds)), tested or trace, slice(None if tested else 0))
-    choices = {m: _choose(trace, final, trials, m, options) for m in options.methods}
-    held_out = {m: graph_fidelity(trials, m, nodes) for m, nodes in choices.items()}
-    method = next(m for m in choices if held_out[m] >= max(held_out.values()) - _luck(trace))
-    count = choices[method]
-    if not options.most_nodes and not beats_guessing(_fidelity(trials, method, count, trace)):
+    finals = run(np.arange(len(folds)), steps_of(tested or trace))
+    by_method = {m: [each[m] for each in runs] for m in finals}
+    counts = {m: _choose(trace, finals[m], by_method[m], m, options) for m in finals}
+    scores = {m: graph_fidelity(by_method[m], counts[m]) for m in finals}
+    method = next(m for m in finals if scores[m] >= max(scores.values()) - _noise_margin(trace))
+    final, trials, count = finals[method], by_method[method], counts[method]
+    if not options.most_nodes and not beats_guessing(fidelity_of(trials, count, trace)):
         count = 1
 
     source = pb.FIDELITY_SOURCE_EPISODES if whole_episodes else pb.FIDELITY_SOURCE_STRETCHES
     if tested:
-        source = pb.FIDELITY_SOURCE_HOLDOUT_TRACE
-        trials = [
-            replace(final, states=trace.states, actions=trace.actions, amounts=amounts_of(trace))
-        ]
-    maker = GraphMaker(trace, Labeller(trace.features, trace.states, groups), options.discount)
-    offered = sorted({count, *range(1, len(final.trees[method][:OFFERED_NODES]) + 1)})
+        source, trials = pb.FIDELITY_SOURCE_HOLDOUT_TRACE, [replace(final, train=steps_of(trace))]
+    maker = GraphMaker(trace, groups, options.discount)
+    offered = sorted({count, *range(1, len(final.trees[:OFFERED_NODES]) + 1)})
     sizes = []
     for index, nodes in enumerate(offered):
         progress(0.6 + 0.4 * index / len(offered), "labelling the graphs")
-        sizes.append(maker.graph(final.tree(method, nodes)))
-        sizes[-1].fidelity = graph_fidelity(trials, method, nodes)
-    chosen = sizes[offered.index(count)]
+        sizes.append(maker.graph(final.tree(nodes)))
+        sizes[-1].fidelity = graph_fidelity(trials, nodes)
 
-    summary = pb.Summary(
-        format_version=FORMAT_VERSION,
-        method=method,
-        step_count=len(trace.actions),
-        episode_count=len(episodes.lengths),
-        features=feature_messages(trace.features),
-        actions=action_messages(trace.action_table),
-        outcomes=maker.outcomes,
-        nodes=chosen.nodes,
-        edges=chosen.edges,
-        tree=chosen.tree,
-        fidelity=_fidelity(trials, method, count, tested or trace),
-        action_part=options.part,
-        sizes=sizes,
-        criticality_measure=maker.measure,
-    )
+    summary = maker.summary(sizes[offered.index(count)], method)
+    summary.action_part = options.part
+    summary.sizes.extend(sizes)
+    summary.fidelity.CopyFrom(fidelity_of(trials, count, tested or trace))
     summary.fidelity.source = source
-    summary.fidelity.labels = label_fidelity(trials, method, count, trace.features, groups)
+    by_label = [trial.hits_by_label(count, trace.features, groups) for trial in trials]
+    summary.fidelity.labels = np.concatenate(by_label).mean()
     guessed = holdout or trace
     if guessed.probabilities is not None:
         hits = guessed.probabilities.argmax(axis=1) == guessed.actions
@@ -189,47 +169,30 @@ def _choose(
     trace: Trace, final: Trial, trials: Sequence[Trial], method: Method, options: SummaryOptions
 ) -> int:
     """The number of nodes: as asked, or by Eq. 4."""
-    trees = final.trees[method]
+    trees = final.trees
     if options.most_nodes:
         return min(options.most_nodes, len(trees))
     counts = list(range(min(2, len(trees)), min(READABLE_NODES, len(trees)) + 1))
     if method == pb.SUMMARY_METHOD_CLTREE:  # the paper chooses among whole levels
         counts = [n for n in counts if n == len(trees) or height(trees[n]) > height(trees[n - 1])]
     else:
-        # The folds grew other trees, so average their fidelity with the final trees' own.
-        own = replace(final, test_states=final.states, test_actions=final.actions)
-        fidelity = {
-            n: (graph_fidelity(trials, method, n) + graph_fidelity([own], method, n)) / 2
-            for n in counts
-        }
-        enough = max(fidelity.values()) - max(FIDELITY_MARGIN, _luck(trace))
+        # Each fold grew its own trees, so the final trees' fit to their steps counts for half.
+        own = [replace(final, test=final.train)]
+        fidelity = {n: (graph_fidelity(trials, n) + graph_fidelity(own, n)) / 2 for n in counts}
+        enough = max(fidelity.values()) - max(FIDELITY_MARGIN, _noise_margin(trace))
         counts = [n for n in counts if fidelity[n] >= enough]
 
     def score(count: int) -> float:
-        nodes = place(trees[count - 1], trace.states)
-        accuracy = value_score(nodes, trace, options.discount) + action_entropy(nodes, trace)
-        return accuracy + unexplained(nodes, amounts_of(trace)) + NODE_PRICE * count
+        nodes = leaves_of(trees[count - 1], trace.states)
+        eq_4 = graph_score(nodes, count, trace, options.discount).score
+        return eq_4 + unexplained(nodes, amounts_of(trace))
 
     return min(counts, key=score)
 
 
-def _luck(trace: Trace) -> float:
+def _noise_margin(trace: Trace) -> float:
     """A lead in fidelity that is too small to count: three steps."""
     return 3 / len(trace.actions)
-
-
-def _fidelity(trials: Sequence[Trial], method: Method, count: int, guessed: Trace) -> pb.Fidelity:
-    fidelity = pb.Fidelity(
-        graph=graph_fidelity(trials, method, count),
-        commonest_action=graph_fidelity(trials, method, 1),
-        step_count=len(guessed.actions),
-    )
-    if ranges := guessed.action_ranges:
-        names = [name for name, cuts in zip(ranges.names, ranges.cuts, strict=True) if cuts]
-        errors = (amount_errors(trials, method, nodes) for nodes in (count, 1))
-        for name, graph, median in zip(names, *errors, strict=True):
-            fidelity.amount_errors.add(name=name, graph=graph, median=median)
-    return fidelity
 
 
 def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[str]:
@@ -243,7 +206,7 @@ def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[s
         )
     if LIVES in [f.name for f in trace.features] and not options.predicates_only:
         notes.append(f"States are not grouped by `{LIVES}`, unless a predicate names it.")
-    if scene_measures(trace.features):
+    if concept_features(trace.features):
         notes.append(UNITS)
     if summary.step_count < 200:
         notes.append(f"With only {summary.step_count} steps, every figure is rough.")

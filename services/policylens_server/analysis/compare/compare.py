@@ -12,20 +12,24 @@ import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
 from policylens.v1.summary_pb2 import ComparedRegion as Region
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.caps.fitting import Sample, draw, thin
-from policylens_server.analysis.caps.graph import action_shares
+from policylens_server.analysis.arrays import (
+    Floats,
+    Mask,
+    Rows,
+    States,
+    state_ids,
+    subsample,
+    tally,
+)
+from policylens_server.analysis.caps.fitting import Sample, make_sample
 from policylens_server.analysis.caps.locate import MAX_NODES
-from policylens_server.analysis.caps.scores import tally
-from policylens_server.analysis.compare.cells import state_ids
 from policylens_server.analysis.compare.performance import results_of
-from policylens_server.analysis.compare.small_regions import PooledSteps, find_pockets
-from policylens_server.analysis.expressions import Mask, States
+from policylens_server.analysis.compare.small_regions import PooledSteps, find_small_regions
 from policylens_server.analysis.failures import lives_column
 from policylens_server.analysis.labels import Labeller
-from policylens_server.analysis.messages import action_messages
+from policylens_server.analysis.messages import action_messages, action_shares
 from policylens_server.analysis.predicates import Group, compile_groups, name_actions
-from policylens_server.analysis.tree import Among, Below, Path, Rows, Tree, follows, place, size
+from policylens_server.analysis.tree import Among, Below, Path, Tree, follows, leaves_of, size
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
@@ -35,8 +39,8 @@ MOST_STEPS = 100_000  # of each agent
 MOST_VISITS = 100  # of each agent to one state
 FINE_NODES = 16
 LOPSIDED = 3  # times as much of one agent's steps as of the other's
-MOSTLY = 0.9  # a pocket is not listed if this much of it is in regions that differ
-EXCEPT_POCKETS = "except where they differ above"
+MOSTLY = 0.9  # a small region is not listed if this much of it is in broad ones that differ
+EXCEPT_ABOVE = "except where they differ above"
 FEWEST_VISITS = 3
 CLEAR_GAP = 0.3  # between the agents' shares of an action
 CLEAR_Z = 2.4  # that gap, in standard errors: the least that three steps each can reach
@@ -63,60 +67,62 @@ def compare(
     states = steps.states
 
     own = [_sample(second, steps, steps.actions, steps.agents == a, groups) for a in (0, 1)]
-    fine = [place(_grow(sample, FINE_NODES)[-1], states) for sample in own]
+    fine = [leaves_of(_grow(sample, FINE_NODES)[-1], states) for sample in own]
     cells = fine[0] * FINE_NODES + fine[1]
-    pockets = {path: follows(path, states) for path in find_pockets(steps, _features_cut(own))}
+    paths = find_small_regions(steps, _features_cut(own))
+    small_regions = {path: follows(path, states) for path in paths}
 
     # Where one agent gets stuck, its steps would outweigh all around, and the tree would blur them.
-    shown = np.ones(len(states), bool)
-    for inside in pockets.values():
+    kept = np.ones(len(states), bool)
+    for inside in small_regions.values():
         shares = [inside[steps.agents == agent].mean() for agent in (0, 1)]
         if max(shares) > LOPSIDED * min(shares):
-            shown &= ~inside
-    shown |= not shown.any()
-    kinds = _judge(steps, cells, shown)
-    room = regions - min(len(pockets), regions // 3)
-    trees = _grow(_sample(second, steps, kinds, shown, groups), room)
-    tree = min(trees, key=lambda tree: _cost(place(tree, states)[shown], kinds[shown]))
-    leaves = place(tree, states)
-    broad = _judge_regions(steps, cells, leaves, size(tree), shown)[0]
-    told = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
-    untold = [path for path, inside in pockets.items() if told[inside].mean() < MOSTLY]
-    listed = untold[: regions - size(tree)]
+            kept &= ~inside
+    kept |= not kept.any()
+    kinds = _judge(steps, cells, kept)
+    room = regions - min(len(small_regions), regions // 3)
+    trees = _grow(_sample(second, steps, kinds, kept, groups), room)
+    tree = min(trees, key=lambda tree: _cost(leaves_of(tree, states)[kept], kinds[kept]))
+    leaves = leaves_of(tree, states)
+    broad = _judge_regions(steps, cells, leaves, size(tree), kept)[0]
+    covered = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
+    unlisted = [path for path, inside in small_regions.items() if covered[inside].mean() < MOSTLY]
+    listed = unlisted[: regions - size(tree)]
 
     labeller = Labeller(first.features, states, groups)
     labels = [*labeller.labels(tree), *map(labeller.strict, listed)]
-    places = _place(tree, listed, states)
-    verdicts, by_step = _judge_regions(steps, cells, places, len(labels), np.ones_like(shown))
-    pocketed = _place(tree, untold, states) >= size(tree)
-    by_step[pocketed] = ALIKE + 1
+    region_ids = _regions_of(tree, listed, states)
+    verdicts, by_step = _judge_regions(steps, cells, region_ids, len(labels), np.ones_like(kept))
+    in_small_region = _regions_of(tree, unlisted, states) >= size(tree)
+    by_step[in_small_region] = ALIKE + 1
     if shared := weights[by_step != UNSHARED].sum():
         comparison.difference = weights[by_step > ALIKE].sum() / shared
-    whole = [(trace, _place(tree, listed, trace.states)) for trace in (first, second)]
-    for index in np.unique(places).tolist():
-        label, verdict, is_pocket = labels[index], verdicts[index], index >= size(tree)
-        if is_pocket:
+    whole = [(trace, _regions_of(tree, listed, trace.states)) for trace in (first, second)]
+    for index in np.unique(region_ids).tolist():
+        label, verdict, is_small = labels[index], verdicts[index], index >= size(tree)
+        if is_small:
             verdict = Region.VERDICT_DIFFERENT
-        elif pocketed[places == index].any():  # by one that found no room in the list
+        elif in_small_region[region_ids == index].any():  # one that found no room in the list
             verdict = min(verdict, Region.VERDICT_PARTLY_DIFFERENT)
-        cut_out = labels[size(tree) : index if is_pocket else None]
+        cut_out = labels[size(tree) : index if is_small else None]
         rules = [label.rule] * bool(label.clauses) + [f"not ({other.rule})" for other in cut_out]
         region = comparison.regions.add(
             label=str(label), rule=" and ".join(rules) or label.rule, verdict=verdict
         )
-        if (leaves[places >= size(tree)] == index).any() and verdict != Region.VERDICT_DIFFERENT:
-            region.label = f"{label}, {EXCEPT_POCKETS}" if label.clauses else "any other state"
+        has_holes = (leaves[region_ids >= size(tree)] == index).any()
+        if has_holes and verdict != Region.VERDICT_DIFFERENT:
+            region.label = f"{label}, {EXCEPT_ABOVE}" if label.clauses else "any other state"
         for visits, (trace, found) in zip((region.first, region.second), whole, strict=True):
             taken = trace.actions[found == index]
             visits.step_count, visits.share = len(taken), len(taken) / len(found)
-            visits.action_shares.extend(action_shares(np.bincount(taken), second.action_table))
+            visits.action_shares.extend(action_shares(taken, second.action_table))
     comparison.regions.sort(key=lambda r: (r.verdict, -r.first.share - r.second.share))
     if (unshared := np.average(by_step == UNSHARED, weights=weights)) >= 0.05:
         comparison.notes.append(
             f"{unshared:.0%} of the steps are in states that the other agent hardly visits, "
             "so nothing is claimed of them."
         )
-    if len(untold) > len(listed):
+    if len(unlisted) > len(listed):
         comparison.notes.append("They differ in other small regions too; ask for more regions.")
     return comparison
 
@@ -126,15 +132,15 @@ def _sample(
 ) -> Sample:
     # Only the fields that growing a tree reads describe these pooled steps.
     pooled = replace(like, states=steps.states, actions=actions, values=None, action_ranges=None)
-    return draw(pooled, np.flatnonzero(rows), groups)
+    return make_sample(pooled, np.flatnonzero(rows), groups)
 
 
-def _place(tree: Tree, pockets: Sequence[Path], states: States) -> Rows:
-    """Each state's region: the tree's leaves, and then the pockets that are cut out of them."""
-    places = place(tree, states)
-    for index, pocket in reversed(list(enumerate(pockets, size(tree)))):
-        places[follows(pocket, states)] = index
-    return places
+def _regions_of(tree: Tree, small_regions: Sequence[Path], states: States) -> Rows:
+    """Each state's region: the tree's leaves, then the small regions cut out of them."""
+    region_ids = leaves_of(tree, states)
+    for index, small_region in reversed(list(enumerate(small_regions, size(tree)))):
+        region_ids[follows(small_region, states)] = index
+    return region_ids
 
 
 def _judge(steps: PooledSteps, cells: Rows, rows: Mask) -> Rows:
@@ -144,12 +150,13 @@ def _judge(steps: PooledSteps, cells: Rows, rows: Mask) -> Rows:
 
 
 def _judge_regions(
-    steps: PooledSteps, cells: Rows, places: Rows, count: int, rows: Mask
+    steps: PooledSteps, cells: Rows, region_ids: Rows, count: int, rows: Mask
 ) -> tuple[list[Region.Verdict.ValueType], Rows]:
     """The verdict on each of `count` regions, and on each step's cell within its region."""
     # A cell may straddle regions, and what is said of a region must rest on its own steps.
-    by_step, overall = _judge(steps, cells * count + places, rows), _judge(steps, places, rows)
-    members = ((places == index) & rows for index in range(count))
+    by_step = _judge(steps, cells * count + region_ids, rows)
+    overall = _judge(steps, region_ids, rows)
+    members = ((region_ids == index) & rows for index in range(count))
     return [_region_verdict(by_step[here], overall[here]) for here in members], by_step
 
 
@@ -165,7 +172,7 @@ def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
         ids = state_ids(trace.states)[shuffled]
         visits, order = np.bincount(ids), np.argsort(ids, kind="stable")
         earlier_visits = np.arange(len(ids)) - (visits.cumsum() - visits)[ids[order]]
-        kept = thin(order[earlier_visits < MOST_VISITS], MOST_STEPS)
+        kept = subsample(order[earlier_visits < MOST_VISITS], MOST_STEPS)
         stands_for = np.maximum(visits / MOST_VISITS, 1)[ids[kept]]
         rows.append(shuffled[kept])
         weights.append(stands_for * len(ids) / stands_for.sum())

@@ -16,10 +16,10 @@ def results_of(first: Trace, second: Trace, failed: str = "") -> pb.Comparison:
     failures, episodes = find_failures(both, failed), Episodes(both)
     within = isinstance(failures, FailedSteps)
     if isinstance(failures, FailedSteps):
-        counts = np.add.reduceat(failures.failed, episodes.first_rows, dtype=np.intp)
+        counts = episodes.totals(failures.failed)
         judged = np.ones(len(counts), bool)
     else:
-        counts, judged = failures.failed.astype(np.intp), failures.judged
+        counts, judged = failures.failed.astype(np.float64), failures.judged
     known = bool(failed or both.rewards is not None or counts.any())
     comparison = pb.Comparison(
         failure_definition=failures.definition if known else "", failures_within_episodes=within
@@ -33,7 +33,7 @@ def results_of(first: Trace, second: Trace, failed: str = "") -> pb.Comparison:
         results.episode_count = int(whole.sum())
         results.mean_length = episodes.lengths[whole].mean()
         if trace.rewards is not None:
-            returns = np.add.reduceat(trace.rewards, Episodes(trace).first_rows)
+            returns = Episodes(trace).totals(trace.rewards)
             results.mean_return = returns[whole[own]].mean()
         if known and judged[whole].all():
             results.failure_rate = (counts[whole] > 0).mean()

@@ -1,4 +1,4 @@
-"""Pockets: regions, however small, in which two agents differ completely.
+"""Regions, however small, in which two agents differ completely.
 
 A tree of ten regions has no room for one state in five hundred. So start from a cell in which the
 agents differ, draw the tightest box around its steps, and widen it for as long as they still do.
@@ -10,17 +10,24 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from policylens_server.analysis.binning import Floats, is_whole, roundest
-from policylens_server.analysis.caps.scores import entropy, tally
+from policylens_server.analysis.arrays import (
+    Floats,
+    Mask,
+    Rows,
+    States,
+    information,
+    is_whole,
+    tally,
+)
+from policylens_server.analysis.binning import roundest
 from policylens_server.analysis.compare.cells import find_cells
-from policylens_server.analysis.expressions import Mask, States
-from policylens_server.analysis.tree import Among, Below, Path, Question, Rows, follows
+from policylens_server.analysis.tree import Among, Below, Path, Question, follows
 from policylens_server.traces.trace import Feature
 
 COMPLETE_GAP = 0.8  # the share of their actions that the two agents do not have in common
 LEAST_EVIDENCE = 22.0  # in bits
 ALIKE_COST = 4.0  # of a step where the agents agree, against 1 for a step where they differ
-WORTH_KEPT = 0.95  # a side is not worth its words if the box keeps this much without it
+NEARLY_AS_GOOD = 0.95  # a side of a box is dropped or rounded if this share of its score stays
 MIXED_CELL_TRUST = 0.6
 SWAP_GAIN = 1.1  # times the evidence, for a box of swapped actions to be preferred
 MOST_LOPSIDED = 10
@@ -47,19 +54,19 @@ class PooledSteps:
         )
 
 
-def find_pockets(steps: PooledSteps, columns: Rows) -> Iterator[Path]:
-    """The best attested first. Only the features `columns` are cut to make the cells."""
-    search, misses = _PocketSearch(steps, columns), 0
+def find_small_regions(steps: PooledSteps, columns: Rows) -> Iterator[Path]:
+    """Those with the most evidence first. Only the features `columns` are cut to make the cells."""
+    search, misses = _RegionSearch(steps, columns), 0
     for _ in range(MOST_SEEDS):
         if misses == MOST_MISSES or (seed := search.next_seed()) is None:
             return
-        pocket = search.grow(seed)
-        misses = 0 if pocket is not None else misses + 1
-        if pocket is not None:
-            yield pocket
+        region = search.grow(seed)
+        misses = 0 if region is not None else misses + 1
+        if region is not None:
+            yield region
 
 
-class _PocketSearch:
+class _RegionSearch:
     def __init__(self, steps: PooledSteps, columns: Rows) -> None:
         self.steps = steps
         cells, self.unexpected = find_cells(
@@ -69,7 +76,7 @@ class _PocketSearch:
         self.gaps, self.usual = _gaps(counts), counts.argmax(axis=2)
         self.shared, self.differs = counts.sum(axis=2).min(axis=1) > 0, self.gaps >= COMPLETE_GAP
         self.certain = _certain_differences(steps)
-        self.promise = self.differs * _evidence(counts) + np.bincount(cells, self.certain)
+        self.seed_scores = self.differs * _evidence(counts) + np.bincount(cells, self.certain)
         # A cell of several states may straddle a boundary, with one agent's steps on each side.
         some_id = np.zeros(len(counts), np.intp)
         some_id[cells] = steps.ids
@@ -79,11 +86,11 @@ class _PocketSearch:
 
     def next_seed(self) -> int | None:
         untried = np.bincount(self.cells, ~self.tried) > np.bincount(self.cells) / 2
-        seed = int((self.promise * untried).argmax())
-        return seed if self.promise[seed] * untried[seed] else None
+        seed = int((self.seed_scores * untried).argmax())
+        return seed if self.seed_scores[seed] * untried[seed] else None
 
     def grow(self, seed: int) -> Path | None:
-        """The pocket around a cell, if there is one. Its steps are then no longer free."""
+        """The region around a cell, if there is one. Its steps are then no longer free."""
         start = (self.cells == seed) & ~self.tried
         best, found = self._one_pair(seed, start)
         self.tried |= (self.cells == seed) | follows(found, self.steps.states)
@@ -101,16 +108,16 @@ class _PocketSearch:
     def _one_pair(self, seed: int, start: Mask) -> tuple[float, Path]:
         """A box in which each agent keeps to its action in the seed, and the evidence for it."""
         same = self.differs & (self.usual == self.usual[seed]).all(axis=1)
-        worth = np.where(same, 1.0, -ALIKE_COST * self.shared * (1 - self.gaps / 2))[self.cells]
-        path = _widen(self.steps, start, worth * self.free)
+        score = np.where(same, 1.0, -ALIKE_COST * self.shared * (1 - self.gaps / 2))[self.cells]
+        path = _widen(self.steps, start, score * self.free)
         inside = follows(path, self.steps.states) & self.free
         complete = _gaps(self.steps.counts(0 * self.cells, inside))[0] >= COMPLETE_GAP
         return self._evidence(inside) if complete else 0.0, path
 
     def _swapped(self, own: Mask, start: Mask) -> tuple[float, Path]:
-        """A box in which one agent's steps are unexpected, though its shares may be the other's."""
-        worth = np.where(self.unexpected, 1, -ALIKE_COST / 2) * (own & self.free)
-        path = _widen(self.steps, start, worth)
+        """A box in which one agent's actions are unexpected, even if the agents' shares match."""
+        score = np.where(self.unexpected, 1, -ALIKE_COST / 2) * (own & self.free)
+        path = _widen(self.steps, start, score)
         inside = follows(path, self.steps.states) & self.free
         complete = self.unexpected[inside & own].sum() >= COMPLETE_GAP * (inside & own).sum()
         # Far more of the other's steps mean that the box has spread to where only that one goes.
@@ -126,32 +133,27 @@ def _gaps(counts: Rows) -> Floats:
     """The total variation distance between the agents' actions, or 0 where one never goes."""
     visits = counts.sum(axis=2, keepdims=True)
     shares = counts / np.maximum(visits, 1)
-    result: Floats = np.abs(shares[:, 0] - shares[:, 1]).sum(axis=1) / 2 * visits.all(axis=(1, 2))
-    return result
+    return np.abs(shares[:, 0] - shares[:, 1]).sum(axis=1) / 2 * visits.all(axis=(1, 2))
 
 
 def _evidence(counts: Rows) -> Floats:
-    """The bits saved in telling a cell's actions by knowing whose they are."""
-    together = counts.sum(axis=1)
-    apart = (entropy(counts) * counts.sum(axis=2)).sum(axis=1)
-    result: Floats = entropy(together) * together.sum(axis=1) - apart
-    return result
+    """The bits saved in predicting a cell's actions by knowing whose they are."""
+    return information(counts.sum(axis=1)) - information(counts).sum(axis=1)
 
 
 def _certain_differences(steps: PooledSteps) -> Mask:
-    """If each agent always repeats itself in a state, one visit each is enough to tell."""
+    """The steps at which two deterministic agents differ: one visit by each proves it."""
     keys = steps.ids * 2 + steps.agents
     action = np.full(keys.max() + 2, -1)
     action[keys] = steps.actions
     repeats = [(steps.agents == side).sum() - (action[side::2] >= 0).sum() for side in (0, 1)]
     if min(repeats) < 100 or (action[keys] != steps.actions).any():
         return np.zeros(len(keys), bool)
-    result: Mask = (action[keys ^ 1] >= 0) & (action[keys ^ 1] != steps.actions)
-    return result
+    return (action[keys ^ 1] >= 0) & (action[keys ^ 1] != steps.actions)
 
 
-def _widen(steps: PooledSteps, seed: Mask, worth: Floats) -> Path:
-    """Moves each side of the box around `seed` in turn, to take in the most `worth`."""
+def _widen(steps: PooledSteps, seed: Mask, score: Floats) -> Path:
+    """Moves each side of the box around `seed` in turn, to maximise the sum of `score` in it."""
     states, sides = steps.states, list[Answer]()
     for index, feature in enumerate(steps.features):
         values = states[seed, index]
@@ -160,29 +162,29 @@ def _widen(steps: PooledSteps, seed: Mask, worth: Floats) -> Path:
         else:
             top = math.nextafter(values.max(), math.inf)
             sides += [(Below(index, values.min()), False), (Below(index, top), True)]
-    # Sides that keep out few steps go first, so that those that say most are the ones left.
+    # Sides that exclude few steps are tried first, so the most informative ones are kept.
     sides.sort(key=lambda side: int((~follows((side,), states)).sum()))
-    broken = sum((~follows((side,), states) for side in sides), np.zeros(len(states), np.intp))
+    violations = sum((~follows((side,), states) for side in sides), np.zeros(len(states), np.intp))
     placed: list[Answer | None] = [*sides]
     # A side that is dropped too soon can keep the others from moving, so some rounds drop none.
     for may_drop in (False, False, True, False, True):
         for index, side in enumerate(sides):
             if old := placed[index]:
-                broken -= ~follows((old,), states)
-            new = placed[index] = _best_side(side, states, broken == 0, worth, may_drop)
+                violations -= ~follows((old,), states)
+            new = placed[index] = _best_side(side, states, violations == 0, score, may_drop)
             if new:
-                broken += ~follows((new,), states)
+                violations += ~follows((new,), states)
     return tuple(filter(None, placed))
 
 
 def _best_side(
-    side: Answer, states: States, rows: Mask, worth: Floats, may_drop: bool
+    side: Answer, states: States, rows: Mask, score: Floats, may_drop: bool
 ) -> Answer | None:
-    """The best place for one side, among the `rows` that the others let in. None if not needed."""
+    """The best position for one side, among the `rows` inside the others. None if not needed."""
     question, answer = side
     assert isinstance(question, Below | Among)
     values, codes = np.unique(states[rows, question.feature], return_inverse=True)
-    gains = np.bincount(codes, worth[rows])
+    gains = np.bincount(codes, score[rows])
     moved: Question
     if len(values) < 2 or gains.max() <= 0:
         return None if may_drop and len(values) == 1 else side
@@ -199,7 +201,7 @@ def _best_side(
         if is_whole(values):
             cut = float(values[last]) + (0.5 if answer else -0.5)
         else:  # the roundest number that does nearly as well
-            near = totals >= best - abs(best) * (1 - WORTH_KEPT)
+            near = totals >= best - abs(best) * (1 - NEARLY_AS_GOOD)
             first, past = last, last + 1
             while first and near[first - 1]:
                 first -= 1
@@ -207,4 +209,4 @@ def _best_side(
                 past += 1
             cut = roundest(*sorted(values[[first, past]].tolist()))[0]
         moved = Below(question.feature, cut)
-    return None if may_drop and gains.sum() >= WORTH_KEPT * best > 0 else (moved, answer)
+    return None if may_drop and gains.sum() >= NEARLY_AS_GOOD * best > 0 else (moved, answer)

@@ -7,16 +7,16 @@ import numpy as np
 
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.summary_pb2 import PredicateSpec
-from policylens_server.analysis.caps.summarize import Progress
-from policylens_server.analysis.concept_features import UNITS, scene_measures
-from policylens_server.analysis.diagnosis.candidates import Inquiry
-from policylens_server.analysis.diagnosis.findings import Reporter
+from policylens_server.analysis.concept_features import UNITS, concept_features
+from policylens_server.analysis.diagnosis.candidates import CandidateFinder
+from policylens_server.analysis.diagnosis.findings import FindingWriter
 from policylens_server.analysis.diagnosis.risk_graph import add_graph
-from policylens_server.analysis.diagnosis.segments import Spells, spells_of
+from policylens_server.analysis.diagnosis.segments import Segments, segments_of
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import find_failures, parse_failed
 from policylens_server.analysis.messages import action_messages, feature_messages
 from policylens_server.analysis.predicates import Group, compile_groups, name_actions, spec_notes
+from policylens_server.child import ProgressCallback
 from policylens_server.traces.trace import Feature, Trace
 
 FEW_FAILURES = 10
@@ -39,7 +39,7 @@ def diagnose(
     trace: Trace,
     spec: PredicateSpec | None = None,
     failed: str = "",
-    progress: Progress = lambda done, stage: None,
+    progress: ProgressCallback = lambda done, stage: None,
 ) -> Diagnosis:
     spec = spec or PredicateSpec()
     rewarded = trace.rewards is not None
@@ -47,28 +47,28 @@ def diagnose(
     notes = spec_notes(spec, trace)
     named = name_actions(replace(trace, states=np.asfortranarray(trace.states)), spec)
     episodes, failures = Episodes(named), find_failures(named, failed)
-    spells = spells_of(episodes, failures)
+    segments = segments_of(episodes, failures)
     diagnosis = Diagnosis(
         step_count=len(trace.actions),
         episode_count=len(episodes.lengths),
         definition=failures.definition,
-        stretch_steps=spells.stretch,
-        failed_count=int(spells.failed.sum()),
-        good_count=int((~spells.failed).sum()),
+        stretch_steps=segments.stretch,
+        failed_count=int(segments.failed.sum()),
+        good_count=int((~segments.failed).sum()),
         features=feature_messages(trace.features),
         actions=action_messages(named.action_table),
         notes=[*named.notes, *notes],
     )
     if diagnosis.failed_count and diagnosis.good_count:
-        progress(0, "learning the agent's habits")
-        inquiry = Inquiry(named, spells, groups)
-        suspects = inquiry.suspects(lambda done: progress(0.1 + 0.8 * done, "searching"))
-        diagnosis.findings.extend(Reporter(episodes, inquiry, groups).findings(suspects))
-        if suspects:
+        progress(0, "learning the agent's usual actions")
+        finder = CandidateFinder(named, segments, groups)
+        candidates = finder.find(lambda done: progress(0.1 + 0.8 * done, "searching"))
+        diagnosis.findings.extend(FindingWriter(episodes, finder, groups).findings(candidates))
+        if candidates:
             progress(0.9, "making the policy graph")
-            add_graph(diagnosis, named, groups, inquiry, suspects)
+            add_graph(diagnosis, named, groups, finder, candidates)
     diagnosis.verdict = _verdict(diagnosis)
-    diagnosis.notes.extend(_notes(diagnosis, trace, spells))
+    diagnosis.notes.extend(_notes(diagnosis, trace, segments))
     return diagnosis
 
 
@@ -94,17 +94,17 @@ def _verdict(diagnosis: Diagnosis) -> str:
     return f"No one choice stands out as the cause. The best sign of failure: {first.label}."
 
 
-def _notes(diagnosis: Diagnosis, trace: Trace, spells: Spells) -> list[str]:
+def _notes(diagnosis: Diagnosis, trace: Trace, segments: Segments) -> list[str]:
     notes = []
-    if spells.stretch:
+    if segments.stretch:
         notes.append(
-            f"The {spells.stretch:,} steps before each failure are a failed stretch. They are "
+            f"The {segments.stretch:,} steps before each failure are a failed stretch. They are "
             "compared with the trace's other stretches of that length."
         )
-    elif left_out := diagnosis.episode_count - len(spells.lengths):
+    elif left_out := diagnosis.episode_count - len(segments.lengths):
         notes.append(f"{left_out:,} episode(s) that the recording cut short are left out.")
     if diagnosis.findings:
         if diagnosis.failed_count < FEW_FAILURES:
             notes.append(f"With only {diagnosis.failed_count} failures, every bound is rough.")
-        notes += [UNITS] * bool(scene_measures(trace.features)) + [ASSOCIATION]
+        notes += [UNITS] * bool(concept_features(trace.features)) + [ASSOCIATION]
     return notes

@@ -1,63 +1,57 @@
-"""Spells that are stuck, going round the same few states."""
+"""Segments that are stuck, going round the same few states."""
 
 import numpy as np
 
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.diagnosis.segments import Spells
-from policylens_server.analysis.expressions import Mask, States
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.arrays import Floats, Mask, Rows, States, state_ids
+from policylens_server.analysis.diagnosis.segments import Segments
 
 STUCK_VISITS = 4
-STUCK_SHARE = 0.4  # of a spell's steps, that are in states it has been in before
+STUCK_SHARE = 0.4  # of a segment's steps, that are in states it has been in before
 
 
 class Loops:
-    def __init__(self, spells: Spells, states: States) -> None:
-        """`states` [steps, features] has only the features that the agent heeds."""
-        self.spells = spells
-        mixing = np.random.default_rng(0).integers(2**63, size=states.shape[1] + 1, dtype=np.uint64)
-        bits = np.column_stack([states + 0.0, spells.of_step]).view(np.uint64)
-        hashes = ((bits ^ bits >> 32) * (mixing | 1)).sum(1)
-        _, first, state, visits = np.unique(hashes, True, True, True)
-        self.visits: Rows = visits[state]  # by each step's spell, to its state
+    def __init__(self, segments: Segments, states: States) -> None:
+        """`states` [steps, features] has only the features that the agent acts on."""
+        self.segments = segments
+        ids = state_ids(np.column_stack([states, segments.of_step]))
+        _, first, state, visits = np.unique(ids, True, True, True)
+        self.visits: Rows = visits[state]  # by each step's segment, to its state
         self.last_visit = np.zeros(len(first), np.intp)
         np.maximum.at(self.last_visit, state, np.arange(len(state)))
         self.last_visit = self.last_visit[state]
-        starts = np.cumsum(spells.lengths) - spells.lengths
+        starts = np.cumsum(segments.lengths) - segments.lengths
         self.most_visits = np.maximum.reduceat(self.visits, starts)
-        repeats = 1 - np.bincount(spells.of_step[first]) / spells.lengths
+        repeats = 1 - np.bincount(segments.of_step[first]) / segments.lengths
         self.stuck: Mask = (repeats > STUCK_SHARE) & (self.most_visits >= STUCK_VISITS)
-        # Where good spells go round too, that is only how the task or its features are.
+        # If good segments loop too, looping is normal for this task.
         if (
-            spells.stretch
-            or self.stuck[~spells.failed].mean() > self.stuck[spells.failed].mean() / 2
+            segments.stretch
+            or self.stuck[~segments.failed].mean() > self.stuck[segments.failed].mean() / 2
         ):
             self.stuck[:] = False
 
     @property
-    def leaves(self) -> Mask:
-        """The steps after which their spell never comes back to the same state."""
-        result: Mask = self.last_visit == np.arange(len(self.last_visit))
-        return result
+    def is_last_visit(self) -> Mask:
+        """The steps after which their segment never comes back to the same state."""
+        return self.last_visit == np.arange(len(self.last_visit))
 
     @property
     def circling(self) -> Mask:
-        """The steps of stuck spells that are on the loop itself."""
-        spell = self.spells.of_step
-        result: Mask = self.stuck[spell] & (self.visits >= 0.6 * self.most_visits[spell])
-        return result
+        """The steps of stuck segments that are on the loop itself."""
+        segment = self.segments.of_step
+        return self.stuck[segment] & (self.visits >= 0.6 * self.most_visits[segment])
 
     def blame(self, oddness: Floats) -> Floats:
-        """Oddness, weighed with the knowledge that some step of a loop must be wrong.
+        """Oddness, raised on a loop, since one of a loop's steps must be wrong.
 
-        On the way to a loop, the more steps seem odd, the likelier it is that the states are
-        merely unfamiliar.
+        It is lowered before the loop if many steps there seem odd: those states are more likely
+        just unfamiliar.
         """
-        spell, circling = self.spells.of_step, self.circling
+        segment, circling = self.segments.of_step, self.circling
         so_far = np.cumsum(circling)
-        before: Mask = so_far == (so_far - circling)[np.arange(len(spell)) - self.spells.ages]
-        others = np.maximum(np.bincount(spell, oddness * before)[spell] - 1, 0)
+        before: Mask = so_far == (so_far - circling)[np.arange(len(segment)) - self.segments.ages]
+        others = np.maximum(np.bincount(segment, oddness * before)[segment] - 1, 0)
         outside = 0.9 * oddness / (1 + 0.25 * others)
         return np.where(
-            circling, 0.75 + 0.25 * oddness, np.where(self.stuck[spell], outside, oddness)
+            circling, 0.75 + 0.25 * oddness, np.where(self.stuck[segment], outside, oddness)
         )

@@ -1,4 +1,4 @@
-"""The language of situations: a few conditions on the state and the action, all true at once."""
+"""Rules: a few conditions on the state and the action, all true at once."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -9,12 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.analysis.binning import Floats, is_whole, round_cuts
-from policylens_server.analysis.concept_features import SceneMeasure, scene_measures
-from policylens_server.analysis.diagnosis.segments import Spells
-from policylens_server.analysis.expressions import Mask
+from policylens_server.analysis.arrays import Floats, Mask, Rows, is_whole
+from policylens_server.analysis.binning import round_cuts
+from policylens_server.analysis.concept_features import ConceptFeature, concept_features
+from policylens_server.analysis.diagnosis.segments import Segments
 from policylens_server.analysis.predicates import Group
-from policylens_server.analysis.tree import Among, Below, Holds, Path, Rows
+from policylens_server.analysis.tree import Among, Below, Holds, Path
 from policylens_server.traces.trace import Trace
 
 COARSE_BINS = 24
@@ -46,7 +46,7 @@ class Axis:
     cuts: tuple[float, ...] = ()  # between the bins of a number
     digits: tuple[int, ...] = ()  # that each cut takes to state
     codes: tuple[int, ...] = ()  # the category or action of each bin
-    suspects: tuple[int, ...] = ()  # bins that are worth trying alone
+    singles: tuple[int, ...] = ()  # bins that are worth trying alone
     ordered: bool = True  # else a span may name only a few codes
     wordiness: int = 1
 
@@ -66,10 +66,10 @@ class Axis:
         for width, stride in ((1, 1), (2, 1), (3, 1), (5, 2), (9, 3)):
             pairs |= {(start, start + width) for start in range(0, last - width + 1, stride)}
         spans = {(edges[start], edges[end] - 1) for start, end in pairs}
-        return self._allowed(spans | {(one, one) for one in self.suspects})
+        return self._allowed(spans | {(one, one) for one in self.singles})
 
     def around(self, span: Span) -> Rows:
-        """Those, and the spans that move one end of this one."""
+        """The coarse spans, and those that move one end of `span`."""
         nudges = np.arange(-NEARBY_CUTS, NEARBY_CUTS + 1)
         lows = {(low, span.high) for low in np.r_[self.edges, span.low + nudges].tolist()}
         highs = {(span.low, high) for high in np.r_[self.edges - 1, span.high + nudges].tolist()}
@@ -83,8 +83,7 @@ class Axis:
         ends = (lows > 0).astype(float) + (highs < self.size - 1)
         prices = math.log(2) * (ends < 2) + ends * math.log(min(self.size - 1, COARSE_BINS))
         prices = np.where(lows == highs, np.minimum(prices, math.log(self.size)), prices)
-        result: Floats = prices + self._wording[lows] + self._wording[highs + 1]
-        return result
+        return prices + self._wording[lows] + self._wording[highs + 1]
 
     def path(self, span: Span) -> Path:
         """The span as answers to questions about the state."""
@@ -93,9 +92,8 @@ class Axis:
         if self.feature is None:
             return ()
         if self.codes:
-            return (
-                (Among(self.feature, tuple(sorted(self.codes[span.low : span.high + 1]))), True),
-            )
+            codes = tuple(sorted(self.codes[span.low : span.high + 1]))
+            return ((Among(self.feature, codes), True),)
         ends = ((span.low - 1, False), (span.high, True))
         return tuple(
             (Below(self.feature, self.cuts[cut]), below)
@@ -119,12 +117,12 @@ class Axis:
         return np.array([lows[allowed], highs[allowed]])
 
 
-class Language:
+class RuleSpace:
     def __init__(
-        self, trace: Trace, spells: Spells, groups: Sequence[Group], features: Sequence[int]
+        self, trace: Trace, segments: Segments, groups: Sequence[Group], features: Sequence[int]
     ) -> None:
-        self.spells = spells
-        measures = scene_measures(trace.features)
+        self.segments = segments
+        measures = concept_features(trace.features)
         axes = [self._coded(trace.actions, None)]
         for index in features:
             values, feature = trace.states[:, index], trace.features[index]
@@ -147,34 +145,35 @@ class Language:
             result &= (low <= bins) & (bins <= high)
         return result
 
+    def without_action(self, rule: Rule) -> Rule:
+        return frozenset(span for span in rule if span.axis != self.action)
+
     def price(self, rule: Rule) -> float:
-        """The log of how many rules as intricate there are: the evidence that luck may bring."""
+        """The log of the number of rules this complex: the evidence that luck may bring."""
         spans = sum(self.axes[s.axis].prices(np.array(s.low), np.array(s.high)) for s in rule)
         return float(spans + math.log(math.comb(len(self.axes), len(rule))))
 
     def brevity(self, axes: Collection[int]) -> float:
-        """A condition must earn its words, and more so if it is not in the user's own."""
+        """Each condition lowers a rule's score, and more so if it is not the user's predicate."""
         return BREVITY ** sum(self.axes[axis].wordiness for axis in axes)
 
-    def _numeric(self, values: Floats, feature: int, measure: SceneMeasure | None) -> Axis:
+    def _numeric(self, values: Floats, feature: int, measure: ConceptFeature | None) -> Axis:
         if discrete := is_whole(values) and len(levels := np.unique(values)) <= MOST_LEVELS:
             digits = dict(round_cuts(levels, MOST_LEVELS))
         else:
-            digits = dict(round_cuts(self._marks(values), 256))
+            digits = dict(round_cuts(self._values_to_cut(values), 256))
             if measure and measure.kind != "count":
                 digits = dict.fromkeys(measure.rounded(digits), 1)
         cuts = tuple(sorted(digits))
         bins = np.searchsorted(cuts, values, side="right").astype(np.int16)
-        suspects = self._by_suspicion(bins, len(cuts) + 1)[-COARSE_BINS:] if discrete else []
+        singles = self._by_failure_excess(bins, len(cuts) + 1)[-COARSE_BINS:] if discrete else []
         stated = tuple(digits[cut] for cut in cuts)
-        return Axis(
-            bins, len(cuts) + 1, feature, cuts=cuts, digits=stated, suspects=tuple(suspects)
-        )
+        return Axis(bins, len(cuts) + 1, feature, cuts=cuts, digits=stated, singles=tuple(singles))
 
-    def _marks(self, values: Floats) -> Floats:
-        """Values to cut between: where steps are, where failed ones are, and evenly, for tails."""
-        spells, shares = self.spells, np.linspace(0, 1, 65)
-        failed = values[spells.rows[spells.failed[spells.of_step]]]
+    def _values_to_cut(self, values: Floats) -> Floats:
+        """Quantiles of all steps and of failed ones, and evenly spaced values for the tails."""
+        segments, shares = self.segments, np.linspace(0, 1, 65)
+        failed = values[segments.rows[segments.failed[segments.of_step]]]
         every, failed = (np.unique(v[:: len(v) // 50_000 + 1]) for v in (values, failed))
         low, high = np.quantile(failed, [0.001, 0.999], method="nearest")
         even = every[
@@ -185,24 +184,25 @@ class Language:
         )
 
     def _coded(self, values: Rows, feature: int | None, numbers: Floats | None = None) -> Axis:
-        """Codes with no numbers go in order of suspicion, so that a span can take in several."""
-        suspects = self._by_suspicion(values, values.max() + 1 if numbers is None else len(numbers))
-        codes = suspects if numbers is None else np.argsort(numbers).tolist()
-        places = np.argsort(codes)
+        """Named codes are ordered by how much they go with failure, so a span can hold several."""
+        singles = self._by_failure_excess(
+            values, values.max() + 1 if numbers is None else len(numbers)
+        )
+        codes = singles if numbers is None else np.argsort(numbers).tolist()
+        bin_of_code = np.argsort(codes)
         return Axis(
-            places[values],
+            bin_of_code[values],
             len(codes),
             feature,
             codes=tuple(codes),
-            suspects=tuple(places[suspects[-2 * COARSE_BINS :]].tolist()),
+            singles=tuple(bin_of_code[singles[-2 * COARSE_BINS :]].tolist()),
             ordered=numbers is not None,
         )
 
-    def _by_suspicion(self, values: NDArray[np.signedinteger], size: int) -> list[int]:
-        """The values, ending with those that failed spells meet most out of proportion."""
-        spells = self.spells
-        spell, value = np.divmod(np.unique(spells.of_step * size + values[spells.rows]), size)
+    def _by_failure_excess(self, values: NDArray[np.signedinteger], size: int) -> list[int]:
+        """The values, ending with those that failed segments meet most out of proportion."""
+        segments = self.segments
+        segment, value = np.divmod(np.unique(segments.of_step * size + values[segments.rows]), size)
         met = np.bincount(value, minlength=size)
-        excess = np.bincount(value, spells.failed[spell] - spells.failed.mean(), size)
-        order: list[int] = np.argsort(excess / np.sqrt(met + 1), kind="stable").tolist()
-        return order
+        excess = np.bincount(value, segments.failed[segment] - segments.failed.mean(), size)
+        return np.argsort(excess / np.sqrt(met + 1), kind="stable").tolist()

@@ -1,4 +1,4 @@
-"""A beam search for rules that failed spells enter and good ones do not."""
+"""A beam search for rules that failed segments enter and good ones do not."""
 
 import math
 from collections.abc import Iterator
@@ -7,10 +7,9 @@ from itertools import zip_longest
 
 import numpy as np
 
+from policylens_server.analysis.arrays import Mask, Rows
 from policylens_server.analysis.diagnosis.rules import Rule, Span
-from policylens_server.analysis.diagnosis.scores import CAUSES, SYMPTOMS, Aim, Scorer
-from policylens_server.analysis.expressions import Mask
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.diagnosis.scores import CAUSES, SYMPTOMS, Objective, Scorer
 
 MOST_CONDITIONS = 5
 BEAM, DEPTH, SEEDS = 6, 4, 4
@@ -20,29 +19,31 @@ ODD = 0.5
 ANYWHERE: Rule = frozenset()
 
 
-class Search(Scorer):
+class BeamSearch(Scorer):
     @cached_property
     def odd_steps(self) -> Rows:
         return np.flatnonzero(self.blame > ODD)
 
     @cached_property
     def axes(self) -> list[int]:
-        """In a wide trace, those that tell most alone, of all the steps or of the odd ones."""
+        """In a wide trace, the axes that score best alone, on all the steps or the odd ones."""
         axes = list(range(len(self.bins)))
         if len(axes) <= MOST_AXES:
             return axes
         rankings = [
-            sorted(self._additions(ANYWHERE, steps, axes, aim, 1), key=lambda offer: -offer[0])
-            for steps, aim in (
+            sorted(
+                self._additions(ANYWHERE, steps, axes, objective, 1), key=lambda offer: -offer[0]
+            )
+            for steps, objective in (
                 (self.everywhere, SYMPTOMS),
                 (self.everywhere, CAUSES),
                 (self.odd_steps, CAUSES),
             )
         ]
-        in_turn = (offer for place in zip_longest(*rankings) for offer in place if offer)
+        in_turn = (offer for rank in zip_longest(*rankings) for offer in rank if offer)
         return list(dict.fromkeys([0, *(span.axis for _, (span,) in in_turn)]))[:MOST_AXES]
 
-    def seeds(self, aim: Aim, odd_only: bool = False, depth: int = DEPTH) -> list[Rule]:
+    def seeds(self, objective: Objective, odd_only: bool = False, depth: int = DEPTH) -> list[Rule]:
         """Good rules that differ from one another. The odd steps alone may outline a flaw."""
         start = self.odd_steps if odd_only else self.everywhere
         beam = [ANYWHERE]
@@ -51,42 +52,42 @@ class Search(Scorer):
             level = {
                 offer: score
                 for rule in beam
-                for score, offer in self._additions(rule, start, self.axes, aim, 2)
+                for score, offer in self._additions(rule, start, self.axes, objective, 2)
             }
             found |= level
             beam = self._varied(level, start, BEAM)
         return self._varied(found, start, SEEDS)
 
-    def polish(self, rule: Rule, aim: Aim, most: int = MOST_CONDITIONS) -> Rule:
+    def polish(self, rule: Rule, objective: Objective, most: int = MOST_CONDITIONS) -> Rule:
         """Moves, drops and adds conditions for as long as that helps."""
-        best = float(aim.merit(self.tally(rule)))
+        best = float(objective.score(self.stats(rule)))
         for _ in range(MOST_MOVES):
             offers = []
             for span in rule:
-                rest, spans = rule - {span}, self.language.axes[span.axis].around(span)
-                offers += self._best(rest, self.inside(rest), span.axis, spans, aim, 1)
+                rest, spans = rule - {span}, self.space.axes[span.axis].around(span)
+                offers += self._best(rest, self.inside(rest), span.axis, spans, objective, 1)
                 if rest:
-                    offers.append((float(aim.merit(self.tally(rest))), rest))
+                    offers.append((float(objective.score(self.stats(rest))), rest))
             enough = best * 1.0001
             if len(rule) < most and all(score <= enough for score, _ in offers):
-                offers += self._additions(rule, self.everywhere, self.axes, aim, 1)
+                offers += self._additions(rule, self.everywhere, self.axes, objective, 1)
             if all(score <= enough for score, _ in offers):
                 break
             best, rule = max(offers, key=lambda offer: offer[0])
         return rule
 
     def _additions(
-        self, rule: Rule, start: Rows, axes: list[int], aim: Aim, count: int
+        self, rule: Rule, start: Rows, axes: list[int], objective: Objective, count: int
     ) -> Iterator[tuple[float, Rule]]:
         steps, used = self.inside(rule, start), {span.axis for span in rule}
         for axis in axes:
             if axis not in used:
                 yield from self._best(
-                    rule, steps, axis, self.language.axes[axis].coarse, aim, count
+                    rule, steps, axis, self.space.axes[axis].coarse, objective, count
                 )
 
     def _best(
-        self, rule: Rule, steps: Rows, axis: int, spans: Rows, aim: Aim, count: int
+        self, rule: Rule, steps: Rows, axis: int, spans: Rows, objective: Objective, count: int
     ) -> list[tuple[float, Rule]]:
         """The best of `spans` to add to a rule that is true of `steps`. No two of them overlap."""
         if not len(steps) or not spans.size:
@@ -94,11 +95,11 @@ class Search(Scorer):
         lows, highs = spans
         entries = self._first_steps(steps, axis, lows, highs)
         sums = np.ones(entries.shape[1], np.float32) @ self.terms.take(entries, axis=0)
-        axes, size = self.language.axes, len(rule) + 1
-        price = self.language.price(rule) + math.log((len(axes) - len(rule)) / size)
+        axes, size = self.space.axes, len(rule) + 1
+        price = self.space.price(rule) + math.log((len(axes) - len(rule)) / size)
         prices = price + axes[axis].prices(lows, highs)
         used = [axis, *(span.axis for span in rule)]
-        scores = aim.merit(self.tally_of(sums.T.astype(np.float64), prices, used))
+        scores = objective.score(self.stats_of(sums.T.astype(np.float64), prices, used))
         scores[sums[:, 1] == 0] = -np.inf
         offers: list[tuple[float, Rule]] = []
         while len(offers) < count and scores[best := scores.argmax()] > -np.inf:
@@ -108,22 +109,21 @@ class Search(Scorer):
         return offers
 
     def _first_steps(self, steps: Rows, axis: int, lows: Rows, highs: Rows) -> Rows:
-        """[spans, spells]: the first of `steps` in each span, by a sparse table of minima."""
+        """[spans, segments]: the first of `steps` in each span, by a sparse table of minima."""
         edges, ends = np.unique(np.concatenate([lows, highs + 1]), return_inverse=True)
         starts, stops = ends.reshape(2, -1) + 1
-        cells = np.searchsorted(edges, np.arange(self.language.axes[axis].size), side="right")
-        spell = self.spell[steps]
-        place = np.cumsum(np.diff(spell, prepend=spell[0]) != 0)
-        height, width = len(edges) + 1, place[-1] + 1
+        cells = np.searchsorted(edges, np.arange(self.space.axes[axis].size), side="right")
+        segment = self.segment[steps]
+        column = np.cumsum(np.diff(segment, prepend=segment[0]) != 0)
+        height, width = len(edges) + 1, column[-1] + 1
         powers = np.log2(stops - starts).astype(np.intp)
         table = np.full((powers.max() + 1, height, width), len(self.everywhere), np.int32)
-        places = cells[self.bins[axis][steps]] * width + place
-        np.minimum.at(table[0].ravel(), places, steps.astype(np.int32))
+        flat_index = cells[self.bins[axis][steps]] * width + column
+        np.minimum.at(table[0].ravel(), flat_index, steps.astype(np.int32))
         for power in range(powers.max()):
             half = 2**power
             np.minimum(table[power, :-half], table[power, half:], out=table[power + 1, :-half])
-        result: Rows = np.minimum(table[powers, starts], table[powers, stops - 2**powers])
-        return result
+        return np.minimum(table[powers, starts], table[powers, stops - 2**powers])
 
     def _varied(self, scores: dict[Rule, float], start: Rows, count: int) -> list[Rule]:
         """The best few rules, skipping any that picks out nearly the same steps as one before."""

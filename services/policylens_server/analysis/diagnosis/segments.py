@@ -1,15 +1,14 @@
-"""The failed and the good spells of steps that a diagnosis compares."""
+"""The failed and the good segments of a trace, which a diagnosis compares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from policylens_server.analysis.arrays import Mask, Rows, firsts
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.expressions import Mask
 from policylens_server.analysis.failures import FailedEpisodes, FailedSteps
-from policylens_server.analysis.tree import Rows
 from policylens_server.traces.trace import Ending
 
 STRETCHES_PER_FAILURE = 3
@@ -17,30 +16,30 @@ LONGEST_STRETCH = 200
 
 
 @dataclass(frozen=True)
-class Spells:
+class Segments:
     """Whole episodes or, where failures happen within episodes, stretches of them.
 
-    A failed spell stops at the step on which it fails.
+    A failed segment stops at the step on which it fails.
     """
 
     first_rows: Rows
     lengths: Rows
     failed: Mask
-    stretch: int = 0  # the most steps in a stretch; 0 if the spells are episodes
+    stretch: int = 0  # the most steps in a stretch; 0 if the segments are episodes
 
     @cached_property
     def of_step(self) -> Rows:
-        """The spell of each step. Steps are numbered through the spells, and rows by the trace."""
+        """The segment of each step. Steps count through the segments, rows through the trace."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
     @cached_property
     def ages(self) -> Rows:
-        """How many steps of its spell come before each step."""
+        """How many steps of its segment come before each step."""
         return np.arange(len(self.of_step)) - (np.cumsum(self.lengths) - self.lengths)[self.of_step]
 
     @cached_property
     def leads(self) -> Rows:
-        """How many steps of its spell come after each step."""
+        """How many steps of its segment come after each step."""
         return self.lengths[self.of_step] - 1 - self.ages
 
     @cached_property
@@ -48,29 +47,19 @@ class Spells:
         return self.first_rows[self.of_step] + self.ages
 
     def take(self, kept: Rows | Mask) -> Self:
-        return replace(
-            self,
-            first_rows=self.first_rows[kept],
-            lengths=self.lengths[kept],
-            failed=self.failed[kept],
-        )
+        first_rows, lengths = self.first_rows[kept], self.lengths[kept]
+        return type(self)(first_rows, lengths, self.failed[kept], self.stretch)
 
     def entries(self, holds: Mask) -> Rows:
-        """In each spell, the first step that `holds` [steps] is true of, if there is one."""
+        """In each segment, the first step that `holds` [steps] is true of, if there is one."""
         return firsts(np.flatnonzero(holds), self.of_step)
 
 
-def firsts(steps: Rows, groups: Rows) -> Rows:
-    """Of steps in order, the first in each group."""
-    first: Rows = steps[np.diff(groups[steps], prepend=-1) != 0]
-    return first
-
-
-def spells_of(episodes: Episodes, failures: FailedEpisodes | FailedSteps) -> Spells:
+def segments_of(episodes: Episodes, failures: FailedEpisodes | FailedSteps) -> Segments:
     if isinstance(failures, FailedSteps):
         return _stretches(episodes, failures.failed)
     lengths = _until_penalty(episodes, failures.failed)
-    return Spells(episodes.first_rows, lengths, failures.failed).take(failures.judged)
+    return Segments(episodes.first_rows, lengths, failures.failed).take(failures.judged)
 
 
 def _until_penalty(episodes: Episodes, failed: Mask) -> Rows:
@@ -83,15 +72,15 @@ def _until_penalty(episodes: Episodes, failed: Mask) -> Rows:
     penalties = (rewards / 3 < min(0, usual)) & failed[episodes.of_row]
     heavy = penalties & (rewards <= worst[episodes.of_row] / 2)
     rows = firsts(np.flatnonzero(heavy), episodes.of_row)
-    struck = episodes.of_row[rows]
-    # One penalty upon another is an agent that is stuck, which it takes the later steps to show.
-    counts = np.bincount(episodes.of_row, penalties)[struck]
-    once = counts <= 2 + (episodes.last_rows[struck] - rows) / 3
-    lengths[struck[once]] = (rows - episodes.first_rows[struck] + 1)[once]
+    penalised = episodes.of_row[rows]
+    # Repeated penalties mean that the agent is stuck. Those later steps show it, so they are kept.
+    counts = np.bincount(episodes.of_row, penalties)[penalised]
+    once = counts <= 2 + (episodes.last_rows[penalised] - rows) / 3
+    lengths[penalised[once]] = (rows - episodes.first_rows[penalised] + 1)[once]
     return lengths
 
 
-def _stretches(episodes: Episodes, failures: Mask) -> Spells:
+def _stretches(episodes: Episodes, failures: Mask) -> Segments:
     """Counts stretches back from each failure, so that a failed one is the steps before it."""
     between = len(failures) // max(int(failures.sum()), 1)
     stretch = min(max(between // STRETCHES_PER_FAILURE, 1), LONGEST_STRETCH)
@@ -99,4 +88,4 @@ def _stretches(episodes: Episodes, failures: Mask) -> Spells:
     to_go = np.repeat(ends, np.diff(ends, prepend=-1)) - np.arange(len(failures))
     last_rows = np.flatnonzero(to_go % stretch == 0)
     lengths = np.diff(last_rows, prepend=-1)
-    return Spells(last_rows - lengths + 1, lengths, failures[last_rows], stretch)
+    return Segments(last_rows - lengths + 1, lengths, failures[last_rows], stretch)

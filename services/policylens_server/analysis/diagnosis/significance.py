@@ -4,10 +4,10 @@ Evidence is a log likelihood ratio, in nats: chance gives `x` or more about once
 """
 
 import numpy as np
+from scipy.special import kl_div, rel_entr
 
-from policylens_server.analysis.binning import Floats
-from policylens_server.analysis.diagnosis.segments import Spells
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.arrays import Floats, Rows
+from policylens_server.analysis.diagnosis.segments import Segments
 
 FAR_MORE = 1.5  # the odds of failure must beat chance by this factor, not merely beat it
 FAILURES_PER_RATE = 8
@@ -15,58 +15,54 @@ TINY = 1e-9
 
 
 class Chance:
-    """Chance may mark an episode as a whole, or it may strike at any step and end it there."""
+    """Two null models: failures fall at random on whole episodes, or at random on single steps."""
 
-    def __init__(self, spells: Spells) -> None:
-        self.spells, self.failures = spells, int(spells.failed.sum())
-        lengths, failed = spells.lengths, spells.failed
-        if spells.stretch:
-            self.risk = np.full(len(spells.ages), failed.mean())
-            self.marks, self.strikes = True, False
+    def __init__(self, segments: Segments) -> None:
+        self.segments, self.failures = segments, int(segments.failed.sum())
+        lengths, failed = segments.lengths, segments.failed
+        if segments.stretch:
+            self.risk = np.full(len(segments.ages), failed.mean())
+            self.per_episode, self.per_step = True, False
             return
         reached = _reached(lengths, lengths.max())
-        # For each step, the share of the spells that got as far which went on to fail.
-        self.risk = (_reached(lengths[failed], lengths.max()) / reached)[spells.ages]
-        # And the failures that would strike from that step to the end of its spell.
+        # For each step, the share of the segments that got as far which went on to fail.
+        self.risk = (_reached(lengths[failed], lengths.max()) / reached)[segments.ages]
+        # And the failures expected per step, summed from that step to the end of its segment.
         running = np.cumsum(np.r_[0, _hazards(lengths[failed] - 1, reached)])
-        self.exposure = running[lengths[spells.of_step]] - running[spells.ages]
-        # Blind marks would not make failed spells shorter, nor blind strikes make them longer.
+        self.exposure = running[lengths[segments.of_step]] - running[segments.ages]
+        # Chance per episode would not make failed segments shorter, nor chance per step longer.
         longer = _rank_score(lengths[failed], lengths[~failed])
-        self.marks, self.strikes = longer > -2.5, longer < 2.5
+        self.per_episode, self.per_step = longer > -2.5, longer < 2.5
 
     def evidence(self, entries: Rows) -> float:
-        """That spells fail far more often after these steps than either kind of chance allows."""
+        """That segments fail far more often after these steps than either kind of chance allows."""
         count = np.array(len(entries), np.float64)
-        failed = np.array(self.spells.failed[self.spells.of_step[entries]].sum(), np.float64)
+        failed = np.array(self.segments.failed[self.segments.of_step[entries]].sum(), np.float64)
         found = []
-        if self.marks:
+        if self.per_episode:
             expected = self.risk[entries].sum()
             least = _raised(expected, count)
             expected = min(least, _raised(expected, self.failures))
             found.append(separation(count, failed, expected, self.failures) * (failed > least))
-        if self.strikes:
+        if self.per_step:
             expected = _raised(self.exposure[entries].sum(), self.failures)
             found.append(_divergence(failed, expected, self.failures) * (failed > expected))
         return float(min(found))
 
 
 def separation(count: Floats, failed: Floats, expected: Floats, failures: float) -> Floats:
-    """The evidence in `failed` of `count` spells failing, and in the rest of `failures` being few.
+    """The evidence in `failed` of `count` segments failing, and in few `failures` being left.
 
     It is 0 unless more failed than were `expected` to.
     """
-    rest, expected_rest = failures - failed, failures - expected
-    outside = _term(rest, expected_rest) - rest + expected_rest
-    result: Floats = (_divergence(failed, expected, count) + outside) * (failed > expected)
-    return result
-
-
-def _term(observed: Floats, expected: Floats) -> Floats:
-    return observed * np.log(np.maximum(observed, TINY) / np.maximum(expected, TINY))
+    outside = kl_div(np.maximum(failures - failed, 0), np.maximum(failures - expected, TINY))
+    return (_divergence(failed, expected, count) + outside) * (failed > expected)
 
 
 def _divergence(observed: Floats, expected: Floats, total: Floats | float) -> Floats:
-    return _term(observed, expected) + _term(total - observed, total - expected)
+    """The log likelihood ratio of a binomial count."""
+    rest = rel_entr(np.maximum(total - observed, 0), np.maximum(total - expected, TINY))
+    return rel_entr(observed, np.maximum(expected, TINY)) + rest
 
 
 def _raised(expected: Floats, total: Floats | float) -> Floats:
@@ -75,12 +71,12 @@ def _raised(expected: Floats, total: Floats | float) -> Floats:
 
 
 def _reached(lengths: Rows, longest: int) -> Rows:
-    """For each age, how many of the spells have a step of that age."""
+    """For each age, how many of the segments have a step of that age."""
     return np.cumsum(np.bincount(lengths - 1, minlength=longest)[::-1])[::-1]
 
 
 def _hazards(ages: Rows, reached: Rows) -> Floats:
-    """The chance of failing at each age. Each few failures are spread over the ages they span."""
+    """The chance of failing at each age. Failures are smoothed over ages, a few at a time."""
     hazards = np.zeros(len(reached))
     for group in np.array_split(np.sort(ages), max(1, len(ages) // FAILURES_PER_RATE)):
         span = slice(group[0], group[-1] + 1)
@@ -89,7 +85,10 @@ def _hazards(ages: Rows, reached: Rows) -> Floats:
 
 
 def _rank_score(first: Rows, second: Rows) -> float:
-    """Mann and Whitney's z, which is positive if the first are larger."""
+    """Mann and Whitney's z, which is positive if the first are larger.
+
+    SciPy has this test, but loading `scipy.stats` would add 1.2 s to a command that takes 3 s.
+    """
     _, which, ties = np.unique(np.r_[first, second], return_inverse=True, return_counts=True)
     ranks = (np.cumsum(ties) - ties / 2)[which]
     spread = ranks.std() * np.sqrt(len(second) / len(first) / len(ranks))

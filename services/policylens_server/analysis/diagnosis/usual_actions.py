@@ -1,17 +1,19 @@
-"""What the agent does when things go well, and so which of its steps are out of character.
+"""What the agent does when things go well, and so which of its actions are odd.
 
-A few small networks imitate the good spells. They are trained briefly on purpose: they learn the
+A few small networks imitate the good segments. They are trained briefly on purpose: they learn the
 broad policy and not its narrow exceptions, which are what a diagnosis looks for.
+
+They are written in NumPy for speed. On 20,000 steps they take 0.5 s of a diagnosis's 3 s, where
+scikit-learn's MLPClassifier takes 2.4 s for as many updates, and 2 s to load.
 """
 
 import itertools
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
-from policylens_server.analysis.binning import Floats, is_whole
-from policylens_server.analysis.expressions import Mask, States
-from policylens_server.analysis.tree import Rows
+from policylens_server.analysis.arrays import Floats, Mask, Rows, States, is_whole
 from policylens_server.traces.trace import Trace
 
 Singles = NDArray[np.float32]
@@ -19,16 +21,16 @@ Singles = NDArray[np.float32]
 NETWORKS, WIDTH = 3, 48
 UPDATES, BATCH, RATE, DECAY = 500, 128, 0.01, 0.1
 SAMPLE, KNOWN = 20_000, 3000
-REACH = 2.0  # in standard deviations of the most heeded feature
+REACH = 2.0  # in standard deviations of the most important feature
 FEW_VALUES = 12  # a whole number with no more values than this may be a code for a category
 MOST_CODES = 1024  # in all
-HEEDED = 0.1  # of the most heeded feature
+RELEVANT = 0.1  # of the most important feature
 CHUNK = 8192
 TINY = np.float32(1e-4)
 
 
 def squared_distances(first: Singles, second: Singles) -> Singles:
-    """[first, second], between the rows of each."""
+    """[first, second], between the rows of each. SciPy's `cdist` takes twice as long."""
     squares: Singles = first @ (-2 * second.T)
     squares += (first**2).sum(1)[:, None]
     squares += (second**2).sum(1)
@@ -36,7 +38,7 @@ def squared_distances(first: Singles, second: Singles) -> Singles:
     return squares
 
 
-class Habits:
+class UsualActions:
     def __init__(self, trace: Trace, good_rows: Rows, rng: np.random.Generator) -> None:
         self.trace = trace
         sample = rng.permutation(good_rows)[:SAMPLE]
@@ -48,16 +50,14 @@ class Habits:
         inputs = self.encode(trace.states[rows])
         sizes = (inputs.shape[1], WIDTH, WIDTH, len(trace.action_table))
         self.layers = [
-            (rng.standard_normal((NETWORKS, fan_in + 1, fan_out)) / np.sqrt(fan_in + 1)).astype(
-                "f4"
-            )
-            for fan_in, fan_out in itertools.pairwise(sizes)
+            (rng.standard_normal((NETWORKS, a + 1, b)) / np.sqrt(a + 1)).astype(np.float32)
+            for a, b in itertools.pairwise(sizes)  # the last row holds the biases
         ]
         batches = rng.choice(len(rows), (UPDATES, NETWORKS, BATCH), p=weights / weights.sum())
         self._train(inputs, trace.actions[rows], batches)
-        self.heed = self._heed(inputs[batches[0].ravel()], rng)
-        self.heeded: Mask = self.heed > HEEDED
-        self.known = self.places(rng.permutation(rows)[:KNOWN])
+        self.importance = self._importance(inputs[batches[0].ravel()], rng)
+        self.relevant: Mask = self.importance > RELEVANT
+        self.known = self.embed(rng.permutation(rows)[:KNOWN])
         gaps = np.sort(squared_distances(self.known[:256], self.known))[:, :2]
         self.reach = max(REACH, 1.5 * float(np.quantile(gaps[:, -1], 0.9)) ** 0.5)
 
@@ -65,9 +65,9 @@ class Habits:
         """For each step, from 0 for the usual action to 1 for one that is never taken there."""
         oddness = self._surprise(rows)
         odd = np.flatnonzero(oddness > 0.05)
-        # Far from every good state, nobody knows what is usual.
+        # The networks cannot be trusted far from every good state, so oddness fades there.
         for part in np.array_split(odd, len(odd) // 1024 + 1):
-            nearest = squared_distances(self.places(rows[part]), self.known).min(1)
+            nearest = squared_distances(self.embed(rows[part]), self.known).min(1)
             oddness[part] /= 1 + (nearest / self.reach**2) ** 2
         return oddness
 
@@ -79,9 +79,9 @@ class Habits:
             parts.append(chances.max(1) - taken)
         return np.concatenate(parts).astype(np.float64)
 
-    def places(self, rows: Rows) -> Singles:
-        """States as points, far apart only in the features that the agent heeds."""
-        scales = np.sqrt(self.heed[[*self.numeric, *self.coded]]) + np.float32(0.05)
+    def embed(self, rows: Rows) -> Singles:
+        """States as points, far apart only in the features that the agent acts on."""
+        scales = np.sqrt(self.importance[[*self.numeric, *self.coded]]) + np.float32(0.05)
         return self.encode(self.trace.states[rows]) * scales
 
     def encode(self, states: States) -> Singles:
@@ -116,8 +116,7 @@ class Habits:
         for layer in self.layers[:-1]:
             flow.append(np.maximum(flow[-1] @ layer[:, :-1] + layer[:, -1:], 0))
         logits = flow[-1] @ self.layers[-1][:, :-1] + self.layers[-1][:, -1:]
-        chances = np.exp(logits - logits.max(-1, keepdims=True))
-        return [*flow, chances / chances.sum(-1, keepdims=True)]
+        return [*flow, softmax(logits, axis=-1)]
 
     def _train(self, inputs: Singles, actions: Rows, batches: Rows) -> None:
         """Cross-entropy, by RMSProp with weight decay and a rate that falls to zero."""
@@ -134,7 +133,7 @@ class Habits:
                 square += max(0.02, 1 / (update + 1)) * (gradient**2 - square)
                 layer -= rate * (gradient / np.sqrt(square + 1e-4) + DECAY * layer)
 
-    def _heed(self, inputs: Singles, rng: np.random.Generator) -> Singles:
+    def _importance(self, inputs: Singles, rng: np.random.Generator) -> Singles:
         """For each feature, how far shuffling it moves the probabilities; the most is 1."""
         sources = np.array([*self.numeric, *self.coded])
         usual, shuffled = self._forward(inputs)[-1].mean(0), rng.permutation(inputs)
@@ -143,5 +142,4 @@ class Habits:
             own = sources == feature
             changed = self._forward(np.where(own, shuffled, inputs))[-1].mean(0)
             moved[feature] = np.abs(changed - usual).mean()
-        heed: Singles = (moved + TINY) / (moved.max() + TINY)
-        return heed
+        return (moved + TINY) / (moved.max() + TINY)

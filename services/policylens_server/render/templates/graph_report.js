@@ -1,4 +1,4 @@
-const [pictures, homes] = ["pictures", "homes"].map((id) => JSON.parse(document.getElementById(id).textContent));
+const [pictures, nodesByRow] = ["pictures", "nodes-by-row"].map((id) => JSON.parse(document.getElementById(id).textContent));
 const [slider, aside] = [document.getElementById("size"), document.querySelector("aside")];
 const sizes = [...document.querySelectorAll("figure.size")].map((figure) => (
   { figure, count: figure.dataset.nodes, boxes: wireNodes(figure, pick) }
@@ -37,7 +37,7 @@ function showSize() {
   }
   document.getElementById("size-text").textContent = figure.dataset.text;
   slider.setAttribute("aria-valuetext", figure.dataset.text);
-  showNode(homes[count]?.[followed] ?? 0);
+  showNode(nodesByRow[count]?.[followed] ?? 0);
 }
 
 aside.addEventListener("click", (event) => {

@@ -1,0 +1,32 @@
+"""Summaries and diagnoses in the store. A manifest holds what a list shows, and a file the rest."""
+
+from typing import TypeVar
+
+from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
+from policylens.v1.summary_pb2 import GraphNode, Summary
+from policylens_server.storage.collection import Collection
+
+Report = TypeVar("Report", Summary, Diagnosis)
+
+
+class Reports(Collection[Report]):
+    def keep(self, identifier: str, report: Report) -> str:
+        report.name = self.name(identifier)
+        report.create_time.GetCurrentTime()
+        self.create(identifier, _listed(report), {f"{self.noun}.pb": report.SerializeToString()})
+        return report.name
+
+    def whole(self, name: str) -> Report:
+        return self.kind.FromString(self.read(self.id(name), f"{self.noun}.pb"))
+
+
+def _listed(report: Report) -> Report:
+    brief = type(report).FromString(report.SerializeToString())
+    if isinstance(brief, Summary):
+        del brief.features[:], brief.nodes[:], brief.edges[:], brief.tree[:], brief.sizes[:]
+        brief.nodes.extend(GraphNode(id=node.id, label=node.label) for node in report.nodes)
+    else:
+        del brief.features[:], brief.actions[:], brief.findings[:], brief.node_risks[:]
+        brief.ClearField("graph")
+        brief.findings.extend(Finding(label=f.label, role=f.role) for f in report.findings)
+    return brief
