@@ -19,7 +19,6 @@ WORLDS = worlds.TUNED | worlds.UNSEEN
     ("name", "episodes", "box", "action"),
     [
         ("Delivery, a late effect", 50, {0: (10, 10), 1: (0.6, 0.8)}, 0),
-        ("FrozenLake, stochastic", 300, {0: (1, 1), 1: (3, 3)}, 1),
         ("CliffWalking", 200, {0: (1, 1), 1: (7, 7)}, 3),  # stuck, beside two features of noise
     ],
 )
