@@ -140,7 +140,7 @@ def speed(worlds, count):
 def seaquest(worlds, count):
     with connect(None, "inference", "summarizer") as client, tempfile.TemporaryDirectory() as out:
         trace = Path(out) / "trace.csv"
-        record_episodes(client, client.get_model("seaquest@1"), trace, episodes=8)
+        record_episodes(client, client.get_model("seaquest@2"), trace, episodes=8)
         print(client.diagnose(trace).render().decode())
 
 

@@ -459,7 +459,7 @@ def planted(world, seed):
 
 def on_pong(client):
     """The bundled pixel agent. Playing is too slow for flaws drawn at random, so these are set."""
-    game = ServedGame(client, "pong@1")
+    game = ServedGame(client, "pong@2")
     game.reset()
     world = World(
         lambda: game,

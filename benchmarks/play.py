@@ -15,7 +15,7 @@ from pathlib import Path
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("model", nargs="?", default="enduro@1")
+    parser.add_argument("model", nargs="?", default="enduro@2")
     parser.add_argument("--steps", type=int, nargs="+", default=[2000, 27_000], help="at most")
     arguments = parser.parse_args()
     print("| Steps | report.html, MB | Peak memory, MB | Seconds |")

@@ -1,6 +1,6 @@
 """The fidelity of the graphs of played games, beside a ten-leaf tree on the same folds.
 
-policylens play pong@1 --episodes 8 --out pong
+policylens play pong@2 --episodes 8 --out pong
 python benchmarks/summarizer_games.py pong [MORE FOLDERS] [--max-steps N]
 """
 

@@ -26,18 +26,13 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 import policylens
 from policylens.v1.jobs_pb2 import Progress
-from policylens.v1.models_pb2 import Model
 from policylens_common.environments import find_game
-from policylens_server.configs.library import built_in, check_config, config_text, parse_config
+from policylens_server.configs.library import built_in, check_config, config_text
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector, resolve
 from policylens_server.envs.vector import VectorEnv
-from policylens_server.models.contract import CONFIG
-from policylens_server.models.registry import BUNDLED
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
-from policylens_server.storage.collection import Collection
-from policylens_server.storage.store import Store
 
 CORES = sorted(os.sched_getaffinity(0))
 ROUNDS, SECONDS = 5, 8  # a speed is the median of so many rounds, each at least so long
@@ -131,9 +126,11 @@ def show_speeds(names: list[str]) -> None:
 
 
 def quick_learner() -> GameConfig:
-    """The config of `pong@1`, which takes more gradient steps on each rollout than today's."""
-    bundled = Collection(Store(BUNDLED), "models", "model", Model)
-    return parse_config(bundled.read("pong@1", CONFIG).decode())
+    """Pong with more gradient steps on each rollout than the built-in config takes."""
+    network = {"revision": 1, "keep": 12, "object_radius": 18, "reach": 24}
+    ppo = {"environments": 64, "horizon": 64, "minibatches": 8, "epochs": 3}
+    ppo |= {"learning_rate": 0.0015, "gae_lambda": 0.9, "reward_ends_round": True}
+    return check_config(built_in("pong").model_dump() | {"network": network, "ppo": ppo})
 
 
 def show_race(names: list[str]) -> None:

@@ -3,6 +3,7 @@
 import io
 from functools import cache
 from itertools import islice
+from pathlib import Path
 
 from PIL import Image
 
@@ -13,6 +14,10 @@ from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 BUNDLE = Collection(Store(BUNDLED), "models", "model", Model)
+# A user's own Pong model, `kept@1`, whose network is of revision 1.
+REVISION_1 = Collection(
+    Store(Path(__file__).parent / "project/stores/0.1.0/store"), "models", "model", Model
+)
 NEWEST = {key.partition("@")[0]: BUNDLE.get(key) for key in sorted(BUNDLE.ids())}
 BUNDLED_GAMES = sorted(NEWEST)
 BALL, FIELD = (236, 236, 236), (144, 72, 17)

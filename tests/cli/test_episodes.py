@@ -13,7 +13,7 @@ from policylens.episodes import frames_at, played_by, record_episodes, write_rep
 @pytest.fixture(scope="module")
 def recording(client, tmp_path_factory):
     trace = tmp_path_factory.mktemp("played") / "trace.csv"
-    model = client.get_model("assault@1")
+    model = client.get_model("assault@2")
     return record_episodes(client, model, trace, episodes=3, max_steps=40, seed=5)
 
 
@@ -31,7 +31,7 @@ def test_each_game_is_cut_short_and_only_the_first_is_kept_whole(recording):
 def test_the_frames_of_a_row_give_its_decision_again(client, recording):
     rows, model = rows_of(recording.trace), played_by(recording.trace)
     found = dict(frames_at(client, recording.trace, [119, 0, 70, 80]))
-    assert list(found) == [0, 70, 80, 119] and model == "models/assault@1"
+    assert list(found) == [0, 70, 80, 119] and model == "models/assault@2"
     for row, frames in found.items():
         again = client.explain(model, frames, features=True)
         assert again.features == {name: float(rows[row][name]) for name in again.features}

@@ -28,7 +28,7 @@ def imported(tmp_path, monkeypatch):
         graph = write_policy(tmp_path / "policy.onnx", text, **weights).read_bytes()
         settings = ImportSettings(**dict(settings))
         if on_frames:
-            return describe.describe_frame_policy(graph, settings, BUNDLE.get("pong@1"))
+            return describe.describe_frame_policy(graph, settings, BUNDLE.get("pong@2"))
         trace = read_trace(write_trace(tmp_path / "t.csv", STATES, actions=actions), "t.csv")
         return describe.describe_feature_policy(graph, settings, trace)
 

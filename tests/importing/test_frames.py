@@ -21,7 +21,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def watcher(client, folder):
     policy = ball_watcher(folder / "watcher.onnx")
-    return client.import_policy(policy, "watcher", concepts="pong@1", frame_skip=3)
+    return client.import_policy(policy, "watcher", concepts="pong@2", frame_skip=3)
 
 
 def test_the_concept_that_it_reads_gets_the_whole_vote_and_the_rest_none(client, watcher):
@@ -34,7 +34,7 @@ def test_the_concept_that_it_reads_gets_the_whole_vote_and_the_rest_none(client,
         "Opponent": [0] * 6,
     }
     assert e.votes.sum((0, 1)) == approx(UP) and e.overlay.startswith(b"\x89PNG")
-    assert (e.mask == client.explain("pong@1", rally()).mask).all()
+    assert (e.mask == client.explain("pong@2", rally()).mask).all()
     assert e.sentence.startswith("UP rather than STAY, mostly because of the Ball")
     assert not client.what_if("watcher", rally(), hide=["Ball"])[1].logits.any()
     assert (watcher.environment.frame_skip, watcher.environment.sticky_actions) == (3, 0.25)
@@ -52,7 +52,7 @@ def test_a_recurrent_policy_gives_its_own_outputs_and_a_hidden_ball_is_not_remem
     client, folder
 ):
     policy = ball_watcher(folder / "adder.onnx", recurrent=True)
-    client.import_policy(policy, "adder", concepts="pong@1")
+    client.import_policy(policy, "adder", concepts="pong@2")
     session, memory = onnxruntime.InferenceSession(policy), np.zeros((1, 1), np.float32)
     for frame, e in zip(footage(), client.explain_episode("adder", footage()), strict=True):
         logits, memory = session.run(None, {"frames": frame[None], "memory": memory})

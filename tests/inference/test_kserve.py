@@ -20,7 +20,7 @@ client, frames = triton.InferenceServerClient(sys.argv[1]), np.load(sys.argv[2])
 given = triton.InferInput("frames", frames.shape, "UINT8")
 given.set_data_from_numpy(frames)
 wanted = [triton.InferRequestedOutput(name) for name in ("action", "votes")]
-result = client.infer("pong", [given], model_version="1", outputs=wanted)
+result = client.infer("pong", [given], model_version="2", outputs=wanted)
 print(json.dumps({
     "ready": [client.is_server_live(), client.is_model_ready("pong"), client.is_model_ready("x")],
     "platform": client.get_model_metadata("pong").platform,
@@ -66,12 +66,12 @@ def test_the_real_triton_client(client, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     python = tmp_path / "venv/bin/python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", "tritonclient[grpc]"], check=True)
-    frames = np.stack(footage()[:6]).reshape(3, 2, 210, 160, 3)
+    frames = np.stack(footage()[:9]).reshape(3, 3, 210, 160, 3)
     np.save(tmp_path / "frames.npy", frames)
     with serving("inference") as server:
         command = [python, "-c", TRITON_USER, server.address, tmp_path / "frames.npy"]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    expected = [client.explain("pong@1", history) for history in frames]
+    expected = [client.explain("pong@2", history) for history in frames]
     assert result["ready"] == [True, True, False] and result["platform"] == "onnx_onnxv1"
     assert result["action"] == [e.action for e in expected]
     np.testing.assert_allclose(result["votes"], [e.votes for e in expected], atol=1e-4)

@@ -59,12 +59,12 @@ def assert_as_streams(client, model, steps, restarts=(), masks=None, **options):
 
 @pytest.mark.parametrize("game", ["pong", "space-invaders"])
 def test_it_gives_each_games_own_stream(client, game):
-    assert_as_streams(client, f"{game}@1", steps_of(game), restarts=[(2, 1), (3, 1), (3, 2)])
+    assert_as_streams(client, f"{game}@2", steps_of(game), restarts=[(2, 1), (3, 1), (3, 2)])
 
 
 def test_it_takes_the_options_of_a_stream(client):
     options = {"reasons": True, "features": True, "earlier_masks": True, "overlay": True}
-    last = assert_as_streams(client, "pong@1", steps_of(games=2, steps=3), [(2, 0)], **options)[-1]
+    last = assert_as_streams(client, "pong@2", steps_of(games=2, steps=3), [(2, 0)], **options)[-1]
     assert "rather than" in last[-1].sentence and len(last[:5]) == 2
 
 
@@ -73,7 +73,7 @@ def test_a_bad_frame_fails_only_its_own_game(client, options):
     steps = [list(frames) for frames in steps_of(steps=6)]
     steps[0][2], steps[2][0], steps[2][1] = b"no PNG", steps[2][0][:100], png(steps[2][1])
     steps[4][1] = steps[4][1] / 255
-    replies = assert_as_streams(client, "pong@1", steps, restarts=[(4, 1)], **options)
+    replies = assert_as_streams(client, "pong@2", steps, restarts=[(4, 1)], **options)
     assert [list(reply.errors) for reply in replies] == [[2], [], [0], [], [1], []]
     assert replies[2].actions[0] == -1 and np.isnan(replies[2].logits[0]).all()
     assert not replies[2].masks[0].any() and "float64" in repr(replies[4][1])
@@ -85,13 +85,13 @@ def test_strange_frames_warn_by_game(client):
     steps = steps_of(games=4, steps=1)
     steps[0, 1], steps[0, 2] = steps[0, 1, ..., ::-1], steps[0, 2, ..., 1:2]
     steps[0, 3, 62:66, 22:140:10] = steps[0, 3, 62:66, 23:140:10] = 236  # a dozen more balls
-    (reply,) = assert_as_streams(client, "pong@1", steps)
+    (reply,) = assert_as_streams(client, "pong@2", steps)
     assert list(reply.warnings) == [1, 2, 3]
 
 
 def test_a_refused_step_leaves_every_history_as_it_was(client):
     steps = steps_of()
-    with client.stream_many("pong@1", 3) as games:
+    with client.stream_many("pong@2", 3) as games:
         games.explain(steps[0])
         for arguments, cause in [
             ([steps[1, :2]], "each of 3 games, but has 2"),
@@ -107,7 +107,7 @@ def test_a_refused_step_leaves_every_history_as_it_was(client):
             with refused("INVALID_ARGUMENT", cause):
                 games.explain(*arguments)
         logits = games.explain(steps[2]).logits
-    assert_close(logits[1], client.explain("pong@1", steps[[0, 2], 1]).logits)
+    assert_close(logits[1], client.explain("pong@2", steps[[0, 2], 1]).logits)
 
 
 def test_a_message_that_no_client_of_ours_would_send_is_refused(client):
@@ -130,7 +130,7 @@ def test_a_message_that_no_client_of_ours_would_send_is_refused(client):
         ({}, "0 frames, for 1 games"),
     ]
     requests = [
-        api.StreamManyRequest(model="pong@1", games=1, **fields)
+        api.StreamManyRequest(model="pong@2", games=1, **fields)
         for bad, _ in cases
         for fields in (bad, whole)
     ]
@@ -151,7 +151,7 @@ def test_fields_narrow_it_and_a_seed_repeats_its_draws(client):
     frames = steps_of("space-invaders", games=1, steps=1)[0].repeat(40, 0)
 
     def drawn(**options):
-        with client.stream_many("space-invaders@1", 40, sample=True, seed=1, **options) as games:
+        with client.stream_many("space-invaders@2", 40, sample=True, seed=1, **options) as games:
             return games.explain(frames)
 
     narrow = drawn(fields=["action"])
@@ -177,7 +177,7 @@ def test_the_asyncio_client_gives_the_same_from_a_buffer_that_is_reused(client, 
 
 def test_it_serves_a_recurrent_policy_on_frames(client, tmp_path):
     policy = ball_watcher(tmp_path / "watcher.onnx", recurrent=True)
-    client.import_policy(policy, "watcher", concepts="pong@1")
+    client.import_policy(policy, "watcher", concepts="pong@2")
     replies = assert_as_streams(client, "watcher", steps_of(games=2, steps=3), restarts=[(2, 0)])
     assert any(reply.logits.any() for reply in replies)
 

@@ -103,9 +103,12 @@ def test_streams_that_share_batches_do_not_mix(address):
 
 @pytest.mark.parametrize("kind", [WholeEngine, open_sct])
 def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
-    frames, graph = footage()[:70], BUNDLE.read("pong@1", "model.onnx")
-    engine = kind(BUNDLE.get("pong@1"), graph, Runtime(fixed_sizes=True))
-    histories, expected = np.stack([frames[:-1], frames[1:]], 1), plain_logits("pong@1", frames)[1:]
+    frames, graph = footage()[:71], BUNDLE.read("pong@2", "model.onnx")
+    engine = kind(BUNDLE.get("pong@2"), graph, Runtime(fixed_sizes=True))
+    histories, expected = (
+        np.stack([frames[:-2], frames[1:-1], frames[2:]], 1),
+        plain_logits("pong@2", frames)[2:],
+    )
     for count in (69, 1, 5):
         assert_same(decide(engine, list(histories[:count])), expected[:count])
 
@@ -113,9 +116,9 @@ def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
 def test_a_recorded_episode_may_come_in_one_buffer_that_is_reused(client):
     frames, buffer = footage()[:20], np.empty((210, 160, 3), np.uint8)
     reused = (np.copyto(buffer, frame) or buffer for frame in frames)
-    assert_same(client.explain_episode("pong@1", reused), plain_logits("pong@1", frames))
+    assert_same(client.explain_episode("pong@2", reused), plain_logits("pong@2", frames))
     reused = (np.copyto(buffer, frame) or buffer for frame in frames)
-    assert client.explain("pong@1", reused).message == client.explain("pong@1", frames).message
+    assert client.explain("pong@2", reused).message == client.explain("pong@2", frames).message
 
 
 def test_a_field_that_was_not_asked_for_says_so(client):

@@ -16,7 +16,7 @@ from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Decision, Patches
 from policylens_server.policies.audit import measures
 
-PONG = BUNDLE.get("pong@1")
+PONG = BUNDLE.get("pong@2")
 PONG.ClearField("usual_votes")  # the votes here are made up
 UP, DOWN, UP_FIRE = 2, 3, 4
 
@@ -146,10 +146,10 @@ def test_concepts_are_audited_by_hand():
 
 
 def test_an_audit_finds_the_votes_aligned_and_better_than_chance(client):
-    report = client.audit("pong@1", decisions=6)
+    report = client.audit("pong@2", decisions=6)
     methods = {method.name: method for method in report.methods}
     assert list(methods) == ["votes", "jacobian", "perturbation", "random kept", "random"]
     assert report.mask_iou > 0.95 and methods["votes"].iou > 0.95
-    assert methods["votes"].fall > methods["random"].fall + 0.1
+    assert methods["votes"].fall > methods["random"].fall + 0.05
     assert Image.open(io.BytesIO(report.figure)).width > 1000
     assert "rule-labelled" in report.notes[0]

@@ -55,7 +55,7 @@ def test_nothing_is_recorded_unasked(client, compass):
 
 
 def test_the_trace_has_what_the_caller_saw_and_sent(client, steps_of):
-    with client.stream("pong@1", record="rally", sample=True, features=True) as stream:
+    with client.stream("pong@2", record="rally", sample=True, features=True) as stream:
         seen = []
         for n, frame in enumerate(footage()[:8]):
             seen.append(stream.explain(frame))

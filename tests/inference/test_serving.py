@@ -115,7 +115,7 @@ def test_sampling_follows_the_policy_and_its_seed(client):
 
 def test_a_new_version_is_served_while_a_stream_stays_on_its_own(client, tmp_path):
     path = tmp_path / "model.onnx"
-    path.write_bytes(BUNDLE.read("pong@1", "model.onnx"))
+    path.write_bytes(BUNDLE.read("pong@2", "model.onnx"))
     client.upload_model(path, "rolling")
     with client.stream("rolling") as stream:
         assert stream.explain(BLANK).model_version == 1

@@ -49,14 +49,14 @@ def test_every_bundled_model_is_cut_and_gives_all_the_same_outputs(key):
 
 
 def test_a_graph_that_keeps_other_patches_than_ours_runs_as_it_is(caplog):
-    graph = onnx.load_from_string(BUNDLE.read("pong@1", "model.onnx"))
+    graph = onnx.load_from_string(BUNDLE.read("pong@2", "model.onnx"))
     next(node for node in graph.graph.node if node.op_type == "ArgMax").op_type = "ArgMin"
-    assert_agree(BUNDLE.get("pong@1"), graph.SerializeToString(), footage()[:2], PlainDecider)
+    assert_agree(BUNDLE.get("pong@2"), graph.SerializeToString(), footage()[:2], PlainDecider)
     assert "do not give what the whole gives" in caplog.text
 
 
 def test_a_stateless_call_decides_only_on_its_last_frame(monkeypatch):
-    engine = SplitEngine(BUNDLE.get("pong@1"), BUNDLE.read("pong@1", "model.onnx"), Runtime())
+    engine = SplitEngine(BUNDLE.get("pong@2"), BUNDLE.read("pong@2", "model.onnx"), Runtime())
     screens = screens_of(footage()[:2], engine.grid)
     _, expected = engine.step(engine.step(None, screens[0])[0], screens[1])
     monkeypatch.setattr(engine, "decide", Mock(wraps=engine.decide))

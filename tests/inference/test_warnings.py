@@ -40,7 +40,7 @@ def test_a_frame_with_more_open_patches_than_the_model_reads_warns(client):
 
 
 def test_a_model_without_landmarks_still_knows_its_colours():
-    model, frame = BUNDLE.get("pong@1"), footage()[0]
+    model, frame = BUNDLE.get("pong@2"), footage()[0]
     model.ClearField("landmarks")
     check, nothing = FrameCheck(model), Patches(*[np.zeros((1, 1))] * 7)
     assert check.warnings(frame, nothing) == []

@@ -81,7 +81,7 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
     ("key", "margins", "things", "more", "expected"),
     [
         (
-            "pong@1",
+            "pong@2",
             {"Player": 3},
             [PADDLE],
             {},
@@ -89,7 +89,7 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
             "with no Ball in view",
         ),
         (
-            "pong@1",
+            "pong@2",
             {"Player": 3},
             [PADDLE, ("Ball", 100, 140, -4, 0, 0)],
             {"usual": {"Player": 2.5}},
@@ -97,21 +97,21 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
             "with no Ball approaching",
         ),
         (
-            "pong@1",
+            "pong@2",
             {"Ball": 0.06},
             [PADDLE, BALL],
             {"usual": {"Ball": 0.02}},
             "mostly out of habit (the Ball's usual vote)",
         ),
         (
-            "pong@1",
+            "pong@2",
             {"Ball": 1},
             [PADDLE, OPPONENT],
             {},
             "mostly because of a faint likeness of the Ball in something else",
         ),
         (
-            "pong@1",
+            "pong@2",
             {"Ball": 4, "Opponent": 3},
             [PADDLE, BALL, OPPONENT],
             {"bias": 2},
@@ -119,21 +119,21 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
             "and because of the Opponent, level with the Player",
         ),
         (
-            "seaquest@1",
+            "seaquest@2",
             {"Oxygen": 3},
             [PADDLE, ("Oxygen", 55, 172, 0, 0, 3)],
             {},
             "mostly because of the Oxygen gauge, nearly empty",
         ),
         (
-            "battle-zone@1",
+            "battle-zone@2",
             {"Cross Hair": 5, "Radar": 1, "Blip": 2},
             [("Radar", 85, 20, 0, 0, 1), ("Cross Hair", 80, 82, 0, 0, 5)],
             {},
             "mostly by default, not for anything that changes",
         ),
         (
-            "space-invaders@1",
+            "space-invaders@2",
             {"Shield": 3},
             [CANNON, ("Shield", 45, 165, 0, 0, 3)],
             {},
@@ -141,7 +141,7 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
             "on the left and standing still, with no Laser in view",
         ),
         (
-            "space-invaders@1",
+            "space-invaders@2",
             {"Alien": 3},
             [CANNON, *[("Alien", x, 90, 0, 0, m) for x, m in ((20, 1.2), (60, 1), (80, 0.8))]],
             {},
@@ -162,7 +162,7 @@ def test_a_slight_slant_is_not_a_direction(vx, vy, expected):
 
 
 def test_the_origin_is_the_one_that_the_policy_measures_from():
-    key, frame = "battle-zone@1", footage("battle-zone")[0]
+    key, frame = "battle-zone@2", footage("battle-zone")[0]
     config = parse_config(BUNDLE.read(key, "config.yaml").decode())
     weights = BUNDLE.read(key, "weights.safetensors")
     agent, scene = (
@@ -170,7 +170,7 @@ def test_the_origin_is_the_one_that_the_policy_measures_from():
         scene_on(key, frame),
     )
     with torch.no_grad():
-        tokens = agent.encoder(*agent.cut(torch.as_tensor(np.stack([frame] * 2)[None])))
+        tokens = agent.encoder(*agent.cut(torch.as_tensor(np.stack([frame] * 3)[None])))
         anchor = agent.keep(tokens[None, : agent.grid.size], agent.slots).anchor[0]
     assert len(scene.of(0)) == 4  # the radar's corners
     assert scene.origin == approx(anchor.numpy() + np.array([80, 105]), abs=1e-3)
@@ -180,7 +180,7 @@ def test_the_origin_is_the_one_that_the_policy_measures_from():
 def test_a_gauges_level_is_what_the_frame_shows(game):
     concepts, levels = built_in(game).concepts, []
     for frame in footage(game)[::10]:
-        for concept, level in scene_on(f"{game}@1", frame).levels.items():
+        for concept, level in scene_on(f"{game}@2", frame).levels.items():
             area = (label_pixels(frame[None], concepts) == 1 + concept).sum()
             assert level == approx(area / concepts[concept].full_area, abs=0.06)
             levels.append(level)
@@ -204,7 +204,7 @@ def test_what_is_not_seen_satisfies_no_predicate_about_its_place(key):
 
 
 @pytest.mark.parametrize(
-    "key", [pytest.param(k, marks=() if k == "pong@1" else pytest.mark.ci) for k in BUNDLE.ids()]
+    "key", [pytest.param(k, marks=() if k == "pong@2" else pytest.mark.ci) for k in BUNDLE.ids()]
 )
 def test_over_a_game_sentences_and_predicates_agree_and_mostly_is_true(key):
     model, predicates, compared = BUNDLE.get(key), predicates_of(key), 0

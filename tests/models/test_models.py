@@ -15,7 +15,7 @@ from policylens.v1.models_pb2_grpc import ModelServiceStub
 from policylens_server.models.registry import ModelRegistry
 from policylens_server.storage.store import Store
 
-GRAPH = BUNDLE.read("pong@1", "model.onnx")
+GRAPH = BUNDLE.read("pong@2", "model.onnx")
 
 
 def test_a_downloaded_model_uploads_and_decides_the_same(client, tmp_path):

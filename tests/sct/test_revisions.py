@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from footage import BUNDLE, footage
+from footage import REVISION_1, footage
 from pytest import approx
 from tiny import tiny_config
 from toy import atari_run, toy_run, trained
@@ -18,14 +18,13 @@ from policylens_server.sct.networks.policy import Policy
 torch.set_num_threads(1)
 
 
-@pytest.mark.parametrize("game", ["pong", "enduro"])
-def test_released_weights_load_and_decide_as_their_graph_does(game):
-    config = parse_config(BUNDLE.read(f"{game}@1", "config.yaml").decode())
+def test_released_weights_load_and_decide_as_their_graph_does():
+    config = parse_config(REVISION_1.read("kept@1", "config.yaml").decode())
     assert config.network.revision == 1
     run = atari_run(config)
-    run.restore(BUNDLE.read(f"{game}@1", "weights.safetensors"))
-    frames = np.stack(footage(game)[:8]).reshape(4, 2, 210, 160, 3)
-    check_parity(run.agent.eval(), BUNDLE.read(f"{game}@1", "model.onnx"), frames)
+    run.restore(REVISION_1.read("kept@1", "weights.safetensors"))
+    frames = np.stack(footage()[:8]).reshape(4, 2, 210, 160, 3)
+    check_parity(run.agent.eval(), REVISION_1.read("kept@1", "model.onnx"), frames)
 
 
 def test_faint_noise_on_the_background_does_not_reach_the_encoder():

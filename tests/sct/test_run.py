@@ -23,11 +23,11 @@ torch.set_num_threads(1)
 
 @pytest.fixture
 def pong():
-    config = parse_config(BUNDLE.read("pong@1", "config.yaml").decode())
+    config = parse_config(BUNDLE.read("pong@2", "config.yaml").decode())
     return load_agent(
         config,
-        EnvironmentSpec.of(BUNDLE.get("pong@1")),
-        BUNDLE.read("pong@1", "weights.safetensors"),
+        EnvironmentSpec.of(BUNDLE.get("pong@2")),
+        BUNDLE.read("pong@2", "weights.safetensors"),
     )
 
 
@@ -68,14 +68,14 @@ def test_training_decides_as_the_exported_agent_does(pong):
         restarted = index == 20
         with torch.no_grad():
             logits, value = pong(observer(frames[index][None], np.array([restarted])))
-            history = frames[[index if restarted else index - 1, index]]
+            history = frames[np.arange(index - 2, index + 1).clip(20 if index >= 20 else 0)]
             decision = pong.explain(torch.as_tensor(history[None]))
         torch.testing.assert_close(logits - logits.mean(), decision.logits, atol=1e-4, rtol=0)
         torch.testing.assert_close(value, decision.value, atol=1e-4, rtol=0)
 
 
 def test_no_gradient_leads_from_a_masked_patch_to_the_logits(pong):
-    frames = torch.as_tensor(np.stack(footage()[10:12]))
+    frames = torch.as_tensor(np.stack(footage()[10:13]))
     decision = pong.explain(frames[None])
     kept = set(decision.seen.places[decision.seen.gates > 0].tolist())
     reached = set(saliency(pong, frames).nonzero().flatten().tolist())
@@ -83,8 +83,8 @@ def test_no_gradient_leads_from_a_masked_patch_to_the_logits(pong):
 
 
 def test_an_export_that_disagrees_with_torch_is_refused(pong):
-    graph, frames = BUNDLE.read("pong@1", "model.onnx"), np.stack(footage()[:32])
-    frames = frames.reshape(16, 2, *frames.shape[1:])
+    graph, frames = BUNDLE.read("pong@2", "model.onnx"), np.stack(footage()[:48])
+    frames = frames.reshape(16, 3, *frames.shape[1:])
     check_parity(pong, graph, frames)
     pong.policy.bias.data[0] += 0.001
     with pytest.raises(PreconditionError, match=r"differ by .* in logits"):

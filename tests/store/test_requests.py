@@ -1,7 +1,5 @@
 """What a request_id promises, and deletes that race with other calls."""
 
-import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,6 @@ import policylens
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
 from policylens_server.rpc.access import Access
-from policylens_server.storage.collection import checksum
 
 SPEC = b"groups: [{name: x, predicates: [{text: low, when: x < %d}]}]"
 
@@ -87,18 +84,6 @@ def test_an_id_belongs_to_its_key_wherever_that_is_in_the_list(tmp_path, trace):
     first, second = (Access(" ".join(order)) for order in (entries, entries[::-1]))
     bearer = f"Bearer {keys[0]}"
     assert first.identify(bearer).identity == second.identify(bearer).identity
-
-
-def test_a_retry_of_what_the_first_release_stored_is_recognised(client, store, trace):
-    # That release named a trace by its request_id alone.
-    release = Path(__file__).parents[1] / "project/stores/0.1.0"
-    (stored,) = (release / "store/traces").glob("*.json")
-    manifest, old = json.loads(stored.read_text()), f"traces/{checksum(b'old')[:16]}"
-    manifest["resource"]["name"] = old
-    (store / f"{old}.json").write_text(json.dumps(manifest))
-    shutil.copytree(stored.with_suffix(""), store / old)
-    assert client.upload_trace(release / "states.csv", request_id="old").name == old
-    assert client.upload_trace(trace(30), request_id="old").step_count == 30
 
 
 @pytest.mark.parametrize(("traces", "columns"), [(5, 20), (1, 100)])

@@ -75,14 +75,13 @@ def test_a_newer_bundled_version_stands_beside_the_old(release):
 @pytest.mark.parametrize("own", [2, 3])  # with 3, the first release has deleted the store's 2
 def test_a_stores_own_numbers_stay_its_own(release, tmp_path, own):
     place(tmp_path / "store", own, b"mine")
-    assert listed(release(2)) == {1: b"bundled 1", own: b"mine"}
+    assert listed(release(2)) == {own: b"mine"}
     assert listed(release(4))[4] == b"bundled 4"
     assert graph_of(release(4), "m") == b"mine"
-    models = release(2)
-    models.delete(f"m@{own}")
-    assert graph_of(models, "m") == b"bundled 1"
+    release(2).delete(f"m@{own}")
+    assert graph_of(release(4), "m") == b"bundled 4"
     with pytest.raises(NotFoundError):
-        models.get("m@2")
+        release(4).get("m@2")
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -100,10 +99,8 @@ def test_no_order_of_calls_and_releases_changes_what_a_number_means(release, see
                 assert meanings.setdefault(name, graph_of(models, name)) == graph_of(models, name)
 
 
-def test_a_retry_is_told_from_another_request(release, tmp_path):
-    place(tmp_path / "store", 1, b"old", request_id="before")
-    models = release(0)
-    assert [upload(models, b"old", request_id="before") for _ in range(2)] == [1, 1]
+def test_a_retry_is_told_from_another_request(release):
+    models = release(1)
     assert [upload(models, b"new", request_id="jobs/a") for _ in range(2)] == [2, 2]
     with pytest.raises(AlreadyExistsError):
         upload(models, b"other", request_id="jobs/a")
@@ -114,18 +111,18 @@ def test_a_retry_is_told_from_another_request(release, tmp_path):
 def test_a_delete_does_not_fail_a_job_that_is_registering(release, tmp_path, just_before):
     place(tmp_path / "store", 1, b"old")
     models = release(0)
-    deleted = just_before("get", "m@1.json", lambda: models.delete("m@1"))
+    deleted = just_before("create", "modelVersions", lambda: models.delete("m@1"))
     assert upload(models, b"new", job="jobs/a", request_id="jobs/a") == 2
     assert deleted
 
 
 @pytest.mark.parametrize("moment", [r"\.json", GRAPH])
 def test_a_delete_does_not_disturb_callers_of_the_plain_name(client, store, just_before, moment):
-    models, graph = ModelRegistry(Store(store), Mock()), BUNDLE.read("pong@1", GRAPH)
+    models, graph = ModelRegistry(Store(store), Mock()), BUNDLE.read("pong@2", GRAPH)
     name = f"raced-{len(moment)}"
 
     def add_doomed_version():
-        model = BUNDLE.get("pong@1")
+        model = BUNDLE.get("pong@2")
         model.bundled, model.job, model.request_id = False, "", ""
         return key_of(models.register(name, model, {GRAPH: graph}))
 
@@ -140,9 +137,9 @@ def test_a_delete_does_not_disturb_callers_of_the_plain_name(client, store, just
 
 
 def test_listing_reads_each_version_once(release, tmp_path, monkeypatch):
-    for version in range(2, 31):
+    for version in range(1, 30):
         place(tmp_path / "store", version, b"")
-    models = release(1)
+    models = release(30)
     monkeypatch.setattr(models.store, "names", Mock(wraps=models.store.names))
     monkeypatch.setattr(models.store, "read", Mock(wraps=models.store.read))
     assert len(models.page(0, "")[0]) == 30

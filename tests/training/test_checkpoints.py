@@ -9,12 +9,10 @@ from harness import refused, serving
 from tiny import tiny_yaml
 
 import policylens
-from policylens.v1.jobs_pb2 import Job
 from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.records import Jobs
 from policylens_server.settings import Settings
-from policylens_server.storage.collection import Collection, checksum
 from policylens_server.storage.store import Store
 from policylens_server.training.checkpoints import (
     Checkpoint,
@@ -74,15 +72,6 @@ def test_a_request_id_is_refused_for_another_run(client):
     assert client.train("pong", request_id="run").name == job
     with refused("ALREADY_EXISTS", "request_id"):
         client.train("pong", seed=1, request_id="run")
-
-
-def test_a_retry_of_a_run_that_the_first_release_stored_is_recognised(client, store):
-    old = checksum(b"training/old")[:16]  # it made the id from the request_id alone
-    plan = TrainingPlan(config=tiny_yaml(), model_id="pong-1234abcd").SerializeToString()
-    job = Job(name=f"jobs/{old}", kind=Job.KIND_TRAINING)
-    Collection(Store(store), "jobs", "job", Job).create(old, job, {"request": plan})
-    assert client.train(config=tiny_yaml(), request_id="old").name == job.name
-    assert client.train(config=tiny_yaml(), seed=1, request_id="old").name != job.name
 
 
 @pytest.mark.parametrize(

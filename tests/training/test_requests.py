@@ -61,8 +61,8 @@ def test_other_bad_requests(client):
         client.train("pong", name="../pong")
     with refused("INVALID_ARGUMENT", "steps"):
         client.train("pong", steps=0)
-    with refused("INVALID_ARGUMENT", "network.encoder_width must be the base model's"):
-        client.train(config=tiny_yaml(), base_model="pong@1")
+    with refused("INVALID_ARGUMENT", "network.history must be the base model's: 3"):
+        client.train(config=tiny_yaml(), base_model="pong@2")
     with refused("NOT_FOUND", "no annotation set"):
         client.train("pong", annotations="annotationSets/none")
 

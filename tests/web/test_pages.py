@@ -23,7 +23,7 @@ STEPS = 400  # in which this game loses a point, at step 123
 def pong(client, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pong")
     trace = folder / "trace.csv"
-    played = record_episodes(client, client.get_model("pong@1"), trace, max_steps=STEPS)
+    played = record_episodes(client, client.get_model("pong@2"), trace, max_steps=STEPS)
     report = shutil.move(write_report(client, played, folder), tmp_path_factory.mktemp("alone"))
     return SimpleNamespace(
         report=f"file://{report}",

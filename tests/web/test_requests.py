@@ -111,7 +111,7 @@ def test_a_new_game_ends_the_oldest(web):
 
 
 def test_hiding_one_of_several_objects_leaves_the_others(client):
-    model = client.get_model("assault@1")
+    model = client.get_model("assault@2")
     game, frames = WatchedGame(client, model, 0), []
     for number, played in enumerate(play(client, model, 0, max_steps=200)):
         step = game.step(number)
@@ -125,7 +125,7 @@ def test_hiding_one_of_several_objects_leaves_the_others(client):
     assert left and not left & set(step["objects"][own]["places"])
 
     together = game.what_if(number, [n for n, name in enumerate(names) if name == twins[0]])
-    _, expected = client.what_if("assault@1", frames, hide=twins[0], reasons=True)
+    _, expected = client.what_if("assault@2", frames, hide=twins[0], reasons=True)
     assert together["sentence"] == expected.sentence
     assert np.allclose(together["margins"][:-1], expected.reasons.concept_margins, atol=0.006)
     assert game.step(number - 5)["number"] == number - 5

@@ -2,8 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 
 import { Code, ConnectError, type Interceptor } from "@connectrpc/connect";
 
-/** Version 0.1.0 of the server hangs up on pings that are less than five minutes apart. */
-export const KEEPALIVE = { pingIntervalMs: 310_000, pingTimeoutMs: 10_000 };
+export const KEEPALIVE = { pingIntervalMs: 30_000, pingTimeoutMs: 10_000 };
 
 const QUICK = /^(Get|List|Explain|WhatIf)/;
 const REPEATABLE = /^(Get|List|Explain|WhatIf|BatchExplain|Check|Render)/;

@@ -9,9 +9,7 @@ from typing import Any
 from policylens.v1 import inference_pb2, jobs_pb2, models_pb2, summarizer_pb2, training_pb2
 
 TIMEOUT_SECONDS = 30.0
-# Version 0.1.0 hangs up on a client that keeps pinging. It sends a ping itself every 60 s, and a
-# client pings only after this long a silence, so a live one is never pinged.
-PING_SECONDS = 70
+PING_SECONDS = 30
 PING_TIMEOUT_SECONDS = 10
 
 _PROTOS = (inference_pb2, jobs_pb2, models_pb2, summarizer_pb2, training_pb2)

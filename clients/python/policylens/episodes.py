@@ -162,7 +162,7 @@ def write_report(
 
 
 def played_by(trace: FilePath) -> str | None:
-    """The model, as `models/pong@1`, if `record_episodes` wrote this trace; else None."""
+    """The model, as `models/pong@2`, if `record_episodes` wrote this trace; else None."""
     return _origin(trace)[0] if _origin_file(trace).is_file() else None
 
 

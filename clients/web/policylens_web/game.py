@@ -63,6 +63,8 @@ class WatchedGame:
         # The server follows a whole concept through the frames. A lone object is followed here.
         concepts = {one.concept for one in hidden} - staying
         trails = {p for one in hidden if one.concept in staying for p in self._trail(one, steps)}
+        # The trail of an object that has only just appeared can lead to its neighbour.
+        trails -= {place for one in objects if one not in hidden for place in one.places}
         actual, imagined = self.client.what_if(
             pinned(self.model),
             [step.frame for step in steps],

@@ -55,13 +55,11 @@ class Jobs:
         request_id: str = "",
         asked: bytes | None = None,
         prepare: Callable[[str], None] = lambda identifier: None,
-        is_retry_of: Callable[[str], bool] = lambda identifier: False,
     ) -> Job:
         """Queues `request` for a worker. A retry with the same `request_id` gets the same job.
 
         `asked` identifies the caller's request, where `request` may differ between retries.
-        `prepare` gets the job's id before any worker can see the job. `Collection.add` describes
-        `is_retry_of`.
+        `prepare` gets the job's id before any worker can see the job.
         """
         queue = queue_of(kind)
 
@@ -76,7 +74,7 @@ class Jobs:
         job.create_time.GetCurrentTime()
         files = {"request": request.SerializeToString()}
         request_id = request_id and f"{queue}/{request_id}"
-        job = self.collection.add(job, files, request_id, asked, make_pending, is_retry_of)
+        job = self.collection.add(job, files, request_id, asked, make_pending)
         identifier = self.collection.id(job.name)
         self.broker.enqueue(queue, identifier)
         with suppress(NotFoundError):  # deleted since

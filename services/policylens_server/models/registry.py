@@ -17,7 +17,6 @@ from pathlib import Path
 from policylens.v1.models_pb2 import Model
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import (
-    CorruptDataError,
     InvalidInputError,
     NotFoundError,
     PreconditionError,
@@ -94,8 +93,6 @@ class ModelRegistry:
         while True:
             check_cancelled()
             versions = self._versions(identifier)
-            if model.request_id and (earlier := self._stored_without_record(model, versions)):
-                return earlier
             request_id = "" if model.job else model.request_id
             receipt = take_receipt(self.store, self.stored.prefix, request_id, request)
             taker = (model.job or receipt.token).encode()
@@ -110,7 +107,7 @@ class ModelRegistry:
                 earlier = self.stored.get(key_of(model))
                 if model.request_id and earlier.request_id == model.request_id:
                     return earlier
-            # It has been deleted, or a server of version 0.1.0 took the number without a record.
+            # The version of this number has been deleted, so the next number is tried.
             self.store.put(_record_key(identifier, model.version), DELETED)
 
     def delete(self, name: str) -> None:
@@ -163,8 +160,8 @@ class ModelRegistry:
                 return False
             if number in recorded:
                 return self.store.get(_record_key(identifier, number)) == TAKEN_BY_BUNDLED
-            # A gap below a used number is a version that 0.1.0 deleted. It bundled only version 1.
-            return number == 1 or number > max(stored + recorded, default=0)
+            # A gap below a used number is a version that 0.1.0 deleted.
+            return number > max(stored + recorded, default=0)
 
         return Versions(
             stored, list(filter(is_bundled, self._shipped.get(identifier, []))), recorded
@@ -194,16 +191,6 @@ class ModelRegistry:
             self._record_bundled(identifier, versions)
         return True
 
-    def _stored_without_record(self, model: Model, versions: Versions) -> Model | None:
-        """What version 0.1.0 stored for the same job, or for the same request_id and file."""
-        for number in sorted(set(versions.stored) - set(versions.recorded)):
-            with suppress(NotFoundError, CorruptDataError):
-                earlier = self.stored.get(f"{model.name.removeprefix('models/')}@{number}")
-                same = earlier.job == model.job if model.job else earlier.checksum == model.checksum
-                if same and earlier.request_id == model.request_id:
-                    return earlier
-        return None
-
 
 def key_of(model: Model) -> str:
     return f"{model.name.removeprefix('models/')}@{model.version}"
@@ -214,7 +201,7 @@ def _record_key(identifier: str, number: int) -> str:
 
 
 def _unrecorded(versions: Versions) -> list[int]:
-    return [number for number in versions.bundled if number > 1 and number not in versions.recorded]
+    return [number for number in versions.bundled if number not in versions.recorded]
 
 
 def _numbers_by_id(keys: Iterable[str]) -> defaultdict[str, list[int]]:

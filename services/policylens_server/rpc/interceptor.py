@@ -24,8 +24,7 @@ from policylens_server.telemetry import logs, metrics
 if TYPE_CHECKING:
     from policylens_server.telemetry.tracing import Tracing
 
-# Operators pick out the line for each call by this name, which docs/monitoring.md gives.
-log = logging.getLogger("policylens_server.platform.interceptor")
+log = logging.getLogger(__name__)
 REQUEST_ID = "x-request-id"
 USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 

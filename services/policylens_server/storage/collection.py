@@ -86,24 +86,14 @@ class Collection(Generic[Resource]):
         request_id: str = "",
         request: bytes | None = None,
         prepare: Callable[[str], None] = lambda identifier: None,
-        is_retry_of: Callable[[str], bool] = lambda identifier: False,
     ) -> Resource:
         """Stores `resource` under a new name, or gives what this `request_id` has made already.
 
         A retry is known by `request`, or else by its files. `prepare` gets the new id before the
         resource is visible.
-
-        Version 0.1.0 made the id from the request_id, and kept neither the request nor its owner.
-        So only the content shows a retry of one of its requests: the same files, or else what
-        `is_retry_of` says of that id.
         """
-        sha256 = checksums(files) if request_id else {}
-        if request_id:
-            earlier = checksum(request_id.encode())[:16]
-            with suppress(NotFoundError, CorruptDataError):
-                if self.files(earlier) == sha256 or is_retry_of(earlier):
-                    return self.get(earlier)
-        request = json.dumps(sha256).encode() if request is None else request
+        if request is None:
+            request = json.dumps(checksums(files) if request_id else {}).encode()
         while True:
             receipt = take_receipt(self.store, self.prefix, request_id, request)
             with suppress(NotFoundError):

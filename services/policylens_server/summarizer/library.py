@@ -39,16 +39,9 @@ class Library:
             resource = describe_trace(
                 stored.load(steps, outline=True), PurePosixPath(request.filename).name
             )
-
-            def has_the_same_steps(identifier: str) -> bool:
-                self.traces.download(identifier, STEPS, folder / "earlier")
-                return stored.same_steps(steps, folder / "earlier")
-
             # By the file, since a later release may store the same file differently.
             asked = checksum(path).encode() + request.columns.SerializeToString(deterministic=True)
-            return self.traces.add(
-                resource, {STEPS: steps}, request.request_id, asked, is_retry_of=has_the_same_steps
-            )
+            return self.traces.add(resource, {STEPS: steps}, request.request_id, asked)
 
     def trace(self, name: str) -> api.Trace:
         return self.traces.get(self.traces.id(name))
@@ -89,12 +82,7 @@ class Library:
         ):
             with suppress(NotFoundError):  # deleted since, so the id is free again
                 earlier, mark = self.specs.get(identifier), self.specs.read(identifier, REQUEST_ID)
-                # Version 0.1.0 kept the request_id itself.
-                if (
-                    mark
-                    and mark.decode() in (receipt.token, request.request_id)
-                    and earlier == spec
-                ):
+                if mark.decode() == receipt.token and earlier == spec:
                     break
                 raise AlreadyExistsError(
                     f"there is a predicate spec {identifier!r}; delete it first"

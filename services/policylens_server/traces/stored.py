@@ -73,11 +73,3 @@ def load(file: Path | BinaryIO, outline: bool = False) -> Trace:
         notes=tuple(header["notes"]),
         **arrays,
     )
-
-
-def same_steps(first: Path, second: Path) -> bool:
-    """Whether two stored traces have the same features and numbers, however they are laid out."""
-    one, other = load(first), load(second)
-    names = [[feature.name for feature in trace.features] for trace in (one, other)]
-    arrays = ((getattr(one, name), getattr(other, name)) for name in _ARRAYS)
-    return names[0] == names[1] and all(np.array_equal(*pair) for pair in arrays)

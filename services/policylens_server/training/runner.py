@@ -17,7 +17,7 @@ from policylens.v1.models_pb2 import Model
 from policylens.v1.training_pb2 import ConceptTask, TrainingPlan
 from policylens_server.configs.library import config_text, parse_config
 from policylens_server.envs.registry import environment_named
-from policylens_server.errors import PreconditionError
+from policylens_server.errors import NotFoundError, PreconditionError
 from policylens_server.jobs.worker import Attempt
 from policylens_server.models.contract import CONFIG, CURVE, GRAPH, WEIGHTS, grid_of
 from policylens_server.rpc.host import Host
@@ -106,8 +106,15 @@ class TrainingRun:
     def _lay_out_inputs(self) -> None:
         start, annotations = b"", b""
         if self.plan.base_model:
-            base, (start, curve) = self.host.models.load(self.plan.base_model, WEIGHTS, CURVE)
-            self.model.steps, self.curve = base.steps, curves.from_csv(curve)
+            try:
+                base, (start, curve) = self.host.models.load(self.plan.base_model, WEIGHTS, CURVE)
+                self.model.steps, self.curve = base.steps, curves.from_csv(curve)
+            except NotFoundError:
+                if not self.start:
+                    raise
+                # The checkpoint has the weights. Its curve gives the base's steps, to within the
+                # gap between two of its points.
+                self.model.steps = max(int(self.start.curve[-1]["steps"]) - self.start.steps, 0)
         if self.start:
             start, self.curve = self.start.state, self.start.curve
         if self.plan.annotation_set:

@@ -16,7 +16,6 @@ from policylens.v1.training_pb2_grpc import (
 )
 from policylens_server.child import MAX_CHILDREN
 from policylens_server.concepts.coco import read_coco
-from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.models.contract import CURVE
 from policylens_server.models.upload import MAX_MODEL_BYTES
@@ -59,23 +58,7 @@ class TrainingServicer(TrainingServiceServicer):
         check_memory(self.host.settings, config, plan.model)
         description = f"{plan.model_id}: {config.steps:,} steps of {config.environment.id}"
         asked = request.SerializeToString(deterministic=True)
-
-        def has_the_same_plan(job: str) -> bool:
-            earlier = api.TrainingPlan.FromString(self.jobs.collection.read(job, "request"))
-            inputs = [(one.base_model, one.annotation_set) for one in (earlier, plan)]
-            named = request.model_id in ("", earlier.model_id)
-            if earlier.finds_concepts or plan.finds_concepts:
-                return named and earlier.config == plan.config
-            return named and inputs[0] == inputs[1] and parse_config(earlier.config) == config
-
-        return self.jobs.submit(
-            Job.KIND_TRAINING,
-            description,
-            plan,
-            request.request_id,
-            asked,
-            is_retry_of=has_the_same_plan,
-        )
+        return self.jobs.submit(Job.KIND_TRAINING, description, plan, request.request_id, asked)
 
     async def FindConcepts(
         self, request: api.FindConceptsRequest, context: object

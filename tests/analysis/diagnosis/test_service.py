@@ -171,7 +171,7 @@ def test_the_command_prints_json_in_the_users_words(command, walked, tmp_path):
 
 @pytest.mark.ci
 def test_a_pixel_agents_page_has_frames_and_votes(command, tmp_path):
-    command("play", "seaquest@1", "--episodes", 3, "--out", ".")
+    command("play", "seaquest@2", "--episodes", 3, "--out", ".")
     found = json.loads(command("diagnose", "trace.csv", "--out", "why.html", "--json"))
     assert "lost life" in found["definition"] and "oxygen" in found["findings"][0]["label"]
     page = (tmp_path / "why.html").read_text()
