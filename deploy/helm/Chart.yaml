@@ -1,6 +1,6 @@
 apiVersion: v2
 name: policylens
 description: Explains why a reinforcement-learning agent acts as it does, over gRPC
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.3.0
+appVersion: 0.3.0
 kubeVersion: ">=1.30.0-0"  # for the `sleep` action before a pod stops

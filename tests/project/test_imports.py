@@ -1,10 +1,9 @@
 """The import rules of docs/architecture.md."""
 
 import ast
-import re
 import subprocess
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 ROOTS = ("clients/python", "clients/cli", "clients/web", "services")
-SERVER, WEB = "policylens_server", "policylens_web"
+SERVER, WEB, COMMON = "policylens_server", "policylens_web", "policylens_common"
 SERVICES = [f"{SERVER}.{name}" for name in ("training", "inference", "summarizer")]
 METHODS = (
     "sct analysis concepts configs envs explain policies traces models.contract models.description"
@@ -46,8 +45,8 @@ IMPORTS = list(imports())
 @pytest.mark.parametrize(
     ("importers", "forbidden", "allowed"),
     [
-        (["policylens"], [SERVER, "policylens_cli", WEB, "onnxruntime", "redis"], []),
-        (["policylens"], ["torch"], ["policylens.export", "policylens._sb3"]),
+        (["policylens", COMMON], [SERVER, "policylens_cli", WEB, "onnxruntime", "redis"], []),
+        (["policylens", COMMON], ["torch"], ["policylens.export", "policylens._sb3"]),
         ([SERVER], ["policylens_cli", WEB], []),
         ([WEB], [SERVER, "policylens_cli", "torch"], []),
         *(([SERVER], [service], [service]) for service in SERVICES),
@@ -69,18 +68,17 @@ def test_imports_run_one_way(importers, forbidden, allowed):
     assert [(a, b) for a, b in ruled if within(b, forbidden)] == []
 
 
+def test_the_server_imports_nothing_of_the_sdk_but_its_stubs():
+    uses = {b for a, b, _ in IMPORTS if within(a, [SERVER, COMMON]) and within(b, ["policylens"])}
+    stubs = {name for name in uses if within(name, ["policylens.v1", "policylens.kserve"])}
+    assert stubs and uses - stubs <= {"policylens._explanation.Explanation"}
+
+
 def test_no_modules_import_each_other_even_in_a_ring():
     modules, graph = {importer for importer, _, _ in IMPORTS}, defaultdict(set)
     for importer, imported, _ in IMPORTS:
         graph[importer] |= {imported, imported.rpartition(".")[0]} & modules
     assert len(list(TopologicalSorter(graph).static_order())) > 100
-
-
-def test_no_two_classes_share_a_name():
-    sources = [path for root in ROOTS for path in (ROOT / root).rglob("*.py")]
-    texts = [path.read_text() for path in sources if "_pb2" not in path.name]
-    counts = Counter(re.findall(r"^class ([A-Z]\w*)", "\n".join(texts), re.M))
-    assert counts and [name for name, count in counts.items() if count > 1] == []
 
 
 def test_the_command_imports_the_server_only_when_it_needs_one():

@@ -1,18 +1,64 @@
-"""The SDK documents itself."""
+"""The SDK's public names, and that it documents itself."""
 
 import inspect
+import json
+import pkgutil
+from pathlib import Path
+
+import yaml
+from harness import Command
 
 import policylens
 from policylens import _aio, _inference, _many, environments, episodes
 
+ROOT = Path(__file__).parents[2]
+
+
+def public_calls(*owners):
+    return {
+        f"{owner.__name__}.{name}": call
+        for owner in owners
+        for name, call in inspect.getmembers(owner, inspect.isfunction)
+        if not name.startswith("_") and call.__module__.startswith("policylens")
+    }
+
 
 def test_every_public_call_has_a_docstring():
-    classes = [getattr(policylens, name) for name in dir(policylens)]
-    calls = {}
+    classes = [getattr(policylens, name) for name in policylens.__all__]
     streams = _inference.Stream, _many.ManyStream, _aio.AsyncStream
-    for owner in (*classes, *streams, environments, episodes):
-        for name, call in inspect.getmembers(owner, inspect.isfunction):
-            if not name.startswith("_") and call.__module__.startswith("policylens"):
-                calls[call.__qualname__] = call.__doc__
+    calls = public_calls(*classes, *streams, environments, episodes)
     assert len(calls) > 60
-    assert [name for name, docstring in calls.items() if not docstring] == []
+    assert [name for name, call in calls.items() if not call.__doc__] == []
+
+
+def test_a_clients_signatures_name_every_keyword():
+    clients = policylens.Client, policylens.AsyncClient
+    calls = [*clients, *public_calls(*clients).values()]
+    assert len(calls) > 50
+    assert [call for call in calls if "**" in str(inspect.signature(call))] == []
+
+
+def test_every_call_that_explains_takes_the_same_options():
+    options = inspect.signature(_inference.explain_options).parameters
+    calls = public_calls(policylens.Client, policylens.AsyncClient).values()
+    taken = [inspect.signature(call).parameters for call in calls]
+    explaining = [parameters for parameters in taken if "reasons" in parameters]
+    assert len(explaining) >= 9
+    for parameters in explaining:
+        assert all(parameters[name].default == option.default for name, option in options.items())
+
+
+def test_the_guide_lists_every_public_name_and_module():
+    guide = (ROOT / "docs/api.md").read_text()
+    modules = [found.name for found in pkgutil.iter_modules(policylens.__path__)]
+    public = [f"policylens.{name}" for name in modules if not name.startswith("_")]
+    assert [name for name in [*policylens.__all__, *public] if f"`{name}`" not in guide] == []
+
+
+def test_every_part_has_the_same_version(tmp_path):
+    version = policylens.__version__
+    assert Command(tmp_path)("--version") == f"policylens {version}\n"
+    chart = yaml.safe_load((ROOT / "deploy/helm/Chart.yaml").read_text())
+    node = json.loads((ROOT / "clients/node/package.json").read_text())
+    assert chart["version"] == chart["appVersion"] == node["version"] == version
+    assert f"\n## {version}\n" in (ROOT / "CHANGELOG.md").read_text()

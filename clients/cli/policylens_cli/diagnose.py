@@ -47,12 +47,12 @@ def diagnose(
     server: Server = None,
 ) -> None:
     """Find why an agent fails: where its failed episodes part from its good ones."""
-    from policylens._diagnosis import report_format
+    from policylens._diagnosis import REPORT_FORMATS
     from policylens.moments import views_of_frames, views_of_states
 
-    check_outputs(out or [], [trace, predicates], report_format)
+    check_outputs(out or [], [trace, predicates], REPORT_FORMATS)
     columns = parse_columns(column)
-    page = any(report_format(path) == "html" for path in out or [])
+    page = any(path.suffix.lower() == ".html" for path in out or [])
     played = _is_played(trace)
     if played and not predicates and (words := Path(trace).with_name("predicates.yaml")).is_file():
         note(f"using the words in {words}")
@@ -94,9 +94,9 @@ app.add_typer(diagnoses, name="diagnoses", help="List stored diagnoses, and writ
 @diagnoses.command()
 def render(name: str, out: Reports = None, server: Server = None) -> None:
     """Write a stored diagnosis in other formats, and print an account of it."""
-    from policylens._diagnosis import report_format
+    from policylens._diagnosis import REPORT_FORMATS
 
-    check_outputs(out or [], [], report_format)
+    check_outputs(out or [], [], REPORT_FORMATS)
     with connect(server, "summarizer") as client:
         _write(client.get_diagnosis(name), out or [], False, {})
 

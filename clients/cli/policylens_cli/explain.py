@@ -6,7 +6,7 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +15,6 @@ from policylens_cli.connect import Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import Json, as_dict, check_suffix, note, print_table
 from policylens_cli.trace_options import Column, parse_columns
-
-if TYPE_CHECKING:
-    from policylens._inference import Options
 
 app = typer.Typer()
 
@@ -57,7 +54,7 @@ def explain(
     with connect(server, "inference", *["summarizer"] * bool(out and row is not None)) as client:
         about = client.get_model(model).imported
         check_suffix(out, ".html" if about.features else ".png")
-        options: Options = {"reasons": True}
+        options: dict[str, Any] = {"reasons": True}
         observations: Any
         if not about.features:
             observations, options["overlay"] = _frames(client, inputs, row), bool(out)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Mapping
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -170,13 +170,13 @@ def wait_or_cancel(client: Client, job: Job) -> str:
 
 
 def check_outputs(
-    outputs: list[Path], inputs: list[str | None], check_name: Callable[[Path], str] | None = None
+    outputs: list[Path], inputs: list[str | None], formats: Mapping[str, str] | None = None
 ) -> None:
-    """Before any work is done. `check_name` refuses other formats than a summary's."""
-    from policylens._summary import format_of
+    """Before any work is done. `formats`, by extension, are a summary's by default."""
+    from policylens._summary import FORMATS, format_of
 
     for path in outputs:
-        (check_name or format_of)(path)
+        format_of(path, formats or FORMATS)
         if not path.parent.is_dir():
             raise CommandError(f"{path}: there is no folder {path.parent}")
         if path.resolve() in [Path(given).resolve() for given in inputs if given]:
@@ -184,9 +184,9 @@ def check_outputs(
 
 
 def _write(client: Client, summary: AnySummary, outputs: list[Path], as_json: bool) -> None:
-    from policylens._summary import format_of
+    from policylens._summary import FORMATS, format_of
 
     for path in outputs:
-        path.write_bytes(client.render_summary(summary, format_of(path)))
+        path.write_bytes(client.render_summary(summary, format_of(path, FORMATS)))
         note(f"wrote {path}")
     sys.stdout.buffer.write(client.render_summary(summary, "json" if as_json else "text"))

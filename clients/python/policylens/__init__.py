@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from policylens.recorder import Recorder as Recorder
     from policylens_common.errors import PolicyLensError as PolicyLensError
 
+__version__ = "0.3.0"
+
 # Imported on first use: the command's help needs none of them, and Recorder needs an extra.
 _MODULES = {
     "AsyncClient": "policylens._aio",
@@ -24,6 +26,7 @@ _MODULES = {
     "Recorder": "policylens.recorder",
     "Summary": "policylens._summary",
 }
+__all__ = list(_MODULES)
 
 
 def __getattr__(name: str) -> Any:
@@ -33,4 +36,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return list(_MODULES)
+    return __all__

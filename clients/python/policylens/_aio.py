@@ -1,26 +1,25 @@
 """Explanations for asyncio programs, which can follow many games from one thread."""
 
 import asyncio
-from collections.abc import Iterable
-from typing import Any, Self, Unpack
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
 
 from policylens._connection import (
-    OPTIONS,
-    Tls,
+    FilePath,
     call_metadata,
     call_timeout,
-    channel_credentials,
+    open_channel,
     server_address,
 )
 from policylens._explanation import Explanation
 from policylens._explanations import Explanations
 from policylens._frames import Frame, history
-from policylens._inference import Options, Record, StreamState, asked_for, options_message
+from policylens._inference import Record, StreamState, explain_options
 from policylens._many import ManyState, Observations
-from policylens.v1.inference_pb2 import ExplainRequest, StreamManyRequest
+from policylens.v1.inference_pb2 import ExplainOptions, ExplainRequest, StreamManyRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_common.errors import PolicyLensError
 
@@ -34,14 +33,16 @@ class AsyncClient:
         *,
         api_key: str | None = None,
         timeout: float | None = None,
-        **tls: Unpack[Tls],
+        tls: bool | None = None,
+        tls_ca: FilePath | None = None,
+        tls_client_cert: FilePath | None = None,
+        tls_client_key: FilePath | None = None,
     ) -> None:
         self.address, self._metadata = server_address(address), call_metadata(api_key)
         self._timeout = call_timeout(timeout)
-        if credentials := channel_credentials(self.address, **tls):
-            self._channel = grpc.aio.secure_channel(self.address, credentials, OPTIONS)
-        else:
-            self._channel = grpc.aio.insecure_channel(self.address, OPTIONS)
+        self._channel = open_channel(
+            grpc.aio, self.address, tls, tls_ca, tls_client_cert, tls_client_key
+        )
         self._stub = InferenceServiceStub(self._channel)
 
     async def explain(
@@ -50,43 +51,73 @@ class AsyncClient:
         frames: Frame | Iterable[Frame],
         *,
         action_mask: ArrayLike | None = None,
-        **options: Unpack[Options],
+        fields: Sequence[str] = (),
+        sample: bool = False,
+        seed: int | None = None,
+        earlier_masks: bool = False,
+        reasons: bool = False,
+        features: bool = False,
+        overlay: bool = False,
+        foil: int | None = None,
+        smallest_change: bool = False,
     ) -> Explanation:
-        """The decision on the last of `frames`.
-
-        Args:
-            model: A model's name, such as `pong` or `pong@2`.
-            frames: One frame, or several with the oldest first: uint8 [H, W, 3], or a PNG's bytes.
-            **options: What to add to the explanation; `policylens.inference.Options` lists them.
-        """
-        request = ExplainRequest(
-            model=model, frames=history(frames, action_mask), options=options_message(options)
+        """The decision of `model` on the last of `frames`, as in `Client.explain`."""
+        options = explain_options(
+            fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
+        request = ExplainRequest(model=model, frames=history(frames, action_mask), options=options)
         try:
             call = self._stub.Explain(
                 request, metadata=self._metadata, timeout=self._timeout or None
             )
-            return Explanation(await call, asked_for(options))
+            return Explanation(await call, options.read_mask.paths)
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self.address) from None
 
     def stream(
-        self, model: str, *, record: Record = False, **options: Unpack[Options]
+        self,
+        model: str,
+        *,
+        record: Record = False,
+        fields: Sequence[str] = (),
+        sample: bool = False,
+        seed: int | None = None,
+        earlier_masks: bool = False,
+        reasons: bool = False,
+        features: bool = False,
+        overlay: bool = False,
+        foil: int | None = None,
+        smallest_change: bool = False,
     ) -> "AsyncStream":
-        """For the frames of a game, one by one. `model` and `options` are as in `explain`.
-
-        `record` is as in `Client.stream`. `finish`, or the end of `async with`, sets `trace`.
-        """
-        call = self._stub.StreamExplain(metadata=self._metadata)
-        return AsyncStream(call, self.address, model, options, self._timeout, record)
-
-    def stream_many(self, model: str, games: int, **options: Unpack[Options]) -> "AsyncManyStream":
-        """For all the `games` of a vector environment, as in `Client.stream_many`."""
-        opening = StreamManyRequest(model=model, games=games, options=options_message(options))
-        call = self._stub.StreamMany(metadata=self._metadata)
-        return AsyncManyStream(
-            _Call(call, self.address, self._timeout), opening, asked_for(options)
+        """As `Client.stream`. `finish`, or the end of `async with`, sets a recording's `trace`."""
+        options = explain_options(
+            fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
+        call = self._stub.StreamExplain(metadata=self._metadata)
+        return AsyncStream(_Call(call, self.address, self._timeout), model, options, record)
+
+    def stream_many(
+        self,
+        model: str,
+        games: int,
+        *,
+        fields: Sequence[str] = (),
+        sample: bool = False,
+        seed: int | None = None,
+        earlier_masks: bool = False,
+        reasons: bool = False,
+        features: bool = False,
+        overlay: bool = False,
+        foil: int | None = None,
+        smallest_change: bool = False,
+    ) -> "AsyncManyStream":
+        """For all the `games` of a vector environment, as in `Client.stream_many`."""
+        options = explain_options(
+            fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
+        )
+        opening = StreamManyRequest(model=model, games=games, options=options)
+        call = self._stub.StreamMany(metadata=self._metadata)
+        return AsyncManyStream(_Call(call, self.address, self._timeout), opening)
 
     async def close(self) -> None:
         """Hangs up, ending any open call."""
@@ -128,17 +159,9 @@ class _Call:
 class AsyncStream(StreamState):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
-    def __init__(
-        self,
-        call: Any,
-        address: str,
-        model: str,
-        options: Options,
-        timeout: float = 0,
-        record: Record = False,
-    ) -> None:
+    def __init__(self, call: _Call, model: str, options: ExplainOptions, record: Record) -> None:
         super().__init__(model, options, record)
-        self._call = _Call(call, address, timeout)
+        self._call = call
 
     async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
         """The decision on `frame`: uint8 [H, W, 3], or a PNG's bytes.
@@ -170,8 +193,8 @@ class AsyncStream(StreamState):
 class AsyncManyStream(ManyState):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
-    def __init__(self, call: _Call, opening: StreamManyRequest, fields: frozenset[str]) -> None:
-        super().__init__(opening, fields)
+    def __init__(self, call: _Call, opening: StreamManyRequest) -> None:
+        super().__init__(opening)
         self._call = call
 
     async def explain(

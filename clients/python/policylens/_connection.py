@@ -2,40 +2,38 @@
 
 import os
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypedDict, TypeVar, Unpack, cast
+from typing import Any, TypeVar, cast
 
 import grpc
 
-from policylens._timeouts import PATIENCE, TIMEOUT_SECONDS, Watchdog, is_quick
+from policylens._closing import Closing
+from policylens._timeouts import RETRIES_AND_PINGS, TIMEOUT_SECONDS, Watchdog, is_quick
+from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens.v1.jobs_pb2_grpc import JobServiceStub
+from policylens.v1.models_pb2_grpc import ModelServiceStub
+from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
+from policylens.v1.training_pb2_grpc import TrainingServiceStub
 from policylens_common.constants import CHUNK_BYTES
-from policylens_common.errors import PolicyLensError
+from policylens_common.errors import PolicyLensError, invalid
 
 DEFAULT_ADDRESS = "127.0.0.1:50051"
 OPTIONS = [
     ("grpc.max_receive_message_length", 256 * 2**20),
     ("grpc.lb_policy_name", "round_robin"),  # over all the addresses of a DNS name
-    ("grpc.use_local_subchannel_pool", 1),  # a shared pool would pass on an old client's failures
+    ("grpc.use_local_subchannel_pool", 1),  # or a new client would inherit others' backoff
     ("grpc.dns_min_time_between_resolutions_ms", 5000),
     ("grpc.max_reconnect_backoff_ms", 5000),  # by default, reconnecting can wait 2 minutes
-    *PATIENCE,
+    *RETRIES_AND_PINGS,
 ]
-_ANSWERS_EACH_REQUEST = "/policylens.v1.InferenceService/Stream"
+_STEP_STREAMS = "/policylens.v1.InferenceService/Stream"  # each request gets one reply
 Metadata = tuple[tuple[str, str], ...]
 FilePath = str | os.PathLike[str]
 Request = TypeVar("Request")
-
-
-class Tls(TypedDict, total=False):
-    """Each is by default its variable, such as POLICYLENS_TLS_CA. Any of them turns TLS on."""
-
-    tls: bool | None  # True trusts the system's roots, and False overrides the rest
-    tls_ca: FilePath | None  # PEM certificates to trust in their place
-    tls_client_cert: FilePath | None  # these two are for mutual TLS
-    tls_client_key: FilePath | None
 
 
 def server_address(address: str | None = None) -> str:
@@ -49,56 +47,61 @@ def call_timeout(timeout: float | None = None) -> float:
     with suppress(ValueError):
         if (seconds := float(given)) == 0 or 0.001 <= seconds <= 1e6:
             return seconds
-    raise _misconfigured(f"a timeout is 0.001 to 1,000,000 seconds, or 0 for none, not {given!r}")
+    raise invalid(f"a timeout is 0.001 to 1,000,000 seconds, or 0 for none, not {given!r}")
 
 
 def call_metadata(api_key: str | None = None) -> Metadata:
     """What every call must carry: `api_key`, or else POLICYLENS_API_KEY, if there is one."""
     key = (os.environ.get("POLICYLENS_API_KEY", "") if api_key is None else api_key).strip()
     if not (key.isascii() and key.isprintable()):  # gRPC's own refusal would quote it
-        raise _misconfigured("an API key is one line of ASCII characters")
+        raise invalid("an API key is one line of ASCII characters")
     return (("authorization", f"Bearer {key}"),) if key else ()
 
 
-def channel_credentials(address: str, **options: Unpack[Tls]) -> grpc.ChannelCredentials | None:
-    """For `address`, from the keywords of `Tls`. None if there is no TLS, as on a Unix socket."""
-    if unknown := options.keys() - Tls.__annotations__.keys():
-        raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
-    wanted = options.get("tls")
-    if wanted is None and (word := os.environ.get("POLICYLENS_TLS")):
-        wanted = word.lower() not in ("false", "0", "no", "off")
-    ca, cert, key = (
-        cast(FilePath | None, options.get(name)) or os.environ.get(f"POLICYLENS_{name.upper()}")
-        for name in ("tls_ca", "tls_client_cert", "tls_client_key")
-    )
-    if wanted is False or address.startswith("unix:") or not (wanted or ca or cert or key):
-        return None
+def open_channel(
+    library: Any,
+    address: str,
+    tls: bool | None,
+    ca: FilePath | None,
+    cert: FilePath | None,
+    key: FilePath | None,
+) -> Any:
+    """A channel of `grpc` or `grpc.aio`. A Unix socket never has TLS."""
+    if tls is None and (word := os.environ.get("POLICYLENS_TLS")):
+        tls = word.lower() not in ("false", "0", "no", "off")
+    ca = ca or os.environ.get("POLICYLENS_TLS_CA")
+    cert = cert or os.environ.get("POLICYLENS_TLS_CLIENT_CERT")
+    key = key or os.environ.get("POLICYLENS_TLS_CLIENT_KEY")
+    if tls is False or address.startswith("unix:") or not (tls or ca or cert or key):
+        return library.insecure_channel(address, OPTIONS)
     if bool(cert) != bool(key):
-        raise _misconfigured("mutual TLS needs both a client certificate and its key")
+        raise invalid("mutual TLS needs both a client certificate and its key")
     # Left to itself, gRPC trusts the roots in its wheel, which lack an organisation's own.
     paths = ca or ssl.get_default_verify_paths().cafile, key, cert
-    return grpc.ssl_channel_credentials(*(_pem(path) if path else None for path in paths))
+    credentials = grpc.ssl_channel_credentials(*(_pem(path) if path else None for path in paths))
+    return library.secure_channel(address, credentials, OPTIONS)
 
 
 def _pem(path: FilePath) -> bytes:
     text = Path(path).read_bytes()
     if b"-----BEGIN " not in text:
-        raise _misconfigured(f"{path} is not a PEM file")
+        raise invalid(f"{path} is not a PEM file")
     return text
 
 
-def _misconfigured(cause: str) -> PolicyLensError:
-    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)
+class Connection(Closing):
+    """The channel and stubs that the calls of `Client` use."""
 
-
-class Connection:
     def __init__(
         self,
         address: str | None = None,
         *,
         api_key: str | None = None,
         timeout: float | None = None,
-        **tls: Unpack[Tls],
+        tls: bool | None = None,
+        tls_ca: FilePath | None = None,
+        tls_client_cert: FilePath | None = None,
+        tls_client_key: FilePath | None = None,
     ) -> None:
         """Connects at the first call.
 
@@ -107,47 +110,44 @@ class Connection:
             api_key: By default POLICYLENS_API_KEY.
             timeout: Seconds to wait for an explanation, a get or a list; 0 is no limit. By default
                 POLICYLENS_TIMEOUT, or else 30. Longer work is bounded only by keepalive.
-            **tls: `tls`, `tls_ca`, `tls_client_cert` and `tls_client_key`, which `Tls` describes.
+            tls: True trusts the system's roots, and False overrides the next three. Each of
+                these four is by default its variable, such as POLICYLENS_TLS_CA.
+            tls_ca: PEM certificates to trust in place of the system's.
+            tls_client_cert: For mutual TLS, with `tls_client_key`.
         """
         self.address, metadata = server_address(address), call_metadata(api_key)
         timeout = call_timeout(timeout)
-        if credentials := channel_credentials(self.address, **tls):
-            self._raw_channel = grpc.secure_channel(self.address, credentials, OPTIONS)
-        else:
-            self._raw_channel = grpc.insecure_channel(self.address, OPTIONS)
+        self._raw_channel = open_channel(
+            grpc, self.address, tls, tls_ca, tls_client_cert, tls_client_key
+        )
         # Give this to a generated stub to make any call of the API.
         self.channel = cast(
             grpc.Channel, _RaisingChannel(self._raw_channel, self.address, metadata, timeout)
         )
+        self._inference = InferenceServiceStub(self.channel)
+        self._jobs = JobServiceStub(self.channel)
+        self._models = ModelServiceStub(self.channel)
+        self._summarizer = SummarizerServiceStub(self.channel)
+        self._training = TrainingServiceStub(self.channel)
 
     def close(self) -> None:
         """Hangs up, ending any open call."""
         self._raw_channel.close()
 
-    def __enter__(self) -> Self:
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
-
+@dataclass
 class _RaisingChannel:
     """A channel whose calls raise PolicyLensError, and whose streams end when they are dropped."""
 
-    def __init__(
-        self, channel: grpc.Channel, address: str, metadata: Metadata, timeout: float
-    ) -> None:
-        self.channel, self.address, self.metadata, self.timeout = (
-            channel,
-            address,
-            metadata,
-            timeout,
-        )
+    channel: grpc.Channel
+    address: str
+    metadata: Metadata
+    timeout: float
 
     def __getattr__(self, shape: str) -> Callable[..., Any]:
         def make(path: str, *arguments: Any, **options: Any) -> Callable[..., Any]:
             wrapper: Callable[..., Any] = self._stream if shape.endswith("_stream") else self._call
-            if self.timeout and path.startswith(_ANSWERS_EACH_REQUEST):
+            if self.timeout and path.startswith(_STEP_STREAMS):
                 wrapper = self._watched_stream
             method = getattr(self.channel, shape)(path, *arguments, **options)
             if self.timeout and is_quick(path):
@@ -207,6 +207,14 @@ def all_pages(method: Callable[[Any], Any], request: Any, field: str) -> list[An
         if not reply.next_page_token:
             return items
         request.page_token = reply.next_page_token
+
+
+def final_report(replies: Iterable[Any], on_progress: Callable[[Any], None] | None) -> Any:
+    """The `report` of a long call's last reply. The earlier replies tell of its progress."""
+    for reply in replies:
+        if on_progress and reply.HasField("progress"):
+            on_progress(reply.progress)
+    return reply.report
 
 
 def upload_parts(kind: Callable[..., Request], path: FilePath, **header: Any) -> Iterator[Request]:

@@ -5,9 +5,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Literal
 
-from policylens._connection import FilePath, all_pages
-from policylens._jobs import OnProgress
-from policylens._summarizer import AnySpec, AnyTrace, Columns, SummarizerCalls, predicate_source
+from policylens._connection import Connection, FilePath, all_pages
+from policylens._jobs import OnProgress, wait
+from policylens._summarizer import (
+    AnySpec,
+    AnyTrace,
+    Columns,
+    predicate_source,
+    trace_name,
+)
+from policylens._summary import format_of
 from policylens.v1 import diagnosis_pb2
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import StepView
@@ -26,7 +33,7 @@ class Diagnosis:
     The server renders it from its store, so `render` and `save` need the client to be open still.
     """
 
-    def __init__(self, message: diagnosis_pb2.Diagnosis, client: "DiagnosisCalls") -> None:
+    def __init__(self, message: diagnosis_pb2.Diagnosis, client: Connection) -> None:
         self.message, self._client = message, client
 
     def __getattr__(self, field: str) -> Any:
@@ -43,91 +50,101 @@ class Diagnosis:
 
     def render(self, format: ReportFormat = "text", steps: StepViews | None = None) -> bytes:
         """The bytes of a file. `html` shows `steps`, which `policylens.moments` makes."""
-        return self._client.render_diagnosis(self.message.name, format, steps)
+        return render_diagnosis(self._client, self.message.name, format, steps)
 
     def save(self, path: FilePath, steps: StepViews | None = None) -> None:
         """Writes `render`'s bytes to `path`, whose extension picks the format."""
-        Path(path).write_bytes(self.render(report_format(path), steps))
+        Path(path).write_bytes(self.render(format_of(path, REPORT_FORMATS), steps))
 
     def __repr__(self) -> str:
         lines = [f"  {n}. {finding.account}" for n, finding in enumerate(self.message.findings, 1)]
         return "\n".join([self.message.verdict, *lines])
 
 
-class DiagnosisCalls(SummarizerCalls):
-    """The part of `Client` that finds why an agent fails."""
+def diagnose(
+    client: Connection,
+    trace: AnyTrace,
+    *,
+    failed: str = "",
+    predicates: AnySpec | None = None,
+    columns: Columns | None = None,
+    title: str = "",
+    request_id: str = "",
+    on_progress: OnProgress | None = None,
+) -> Diagnosis:
+    """Finds where the failed episodes of `trace` part from the good ones, and waits for it.
 
-    def diagnose(
-        self, trace: AnyTrace, *, on_progress: OnProgress | None = None, **options: Any
-    ) -> Diagnosis:
-        """Finds where the failed episodes of `trace` part from the good ones, and waits for it.
-
-        `on_progress` is called as the job advances. `start_diagnosis` describes the `options`.
-        """
-        job = self.start_diagnosis(trace, **options)
-        return self.get_diagnosis(self.wait(job.name, on_progress))
-
-    def start_diagnosis(
-        self,
-        trace: AnyTrace,
-        *,
-        failed: str = "",
-        predicates: AnySpec | None = None,
-        columns: Columns | None = None,
-        title: str = "",
-        request_id: str = "",
-    ) -> Job:
-        """Stores the trace and starts a job. If it is refused, the trace is deleted again.
-
-        Args:
-            trace: The steps of many episodes, some of which failed.
-            failed: A predicate over an episode's `return`, `length`, `terminated` and
-                `truncated`, or over a step's `reward` and `lost_life`. By default the failures
-                are picked, and the diagnosis says how.
-            predicates: Your words for states.
-            columns: Which column is what, for a file.
-            title: The trace's name by default.
-            request_id: Makes a repeated call start only one job.
-        """
-        request = api.CreateDiagnosisRequest(
-            failed=failed,
-            predicates=predicate_source(predicates),
-            display_name=title,
-            request_id=request_id,
-        )
-        with ExitStack() as uploads:
-            request.trace = self._name(trace, columns, uploads)
-            job = self._summarizer.CreateDiagnosis(request)
-            uploads.pop_all()
-        return job
-
-    def get_diagnosis(self, name: str) -> Diagnosis:
-        """The stored diagnosis `name`, such as `diagnoses/{id}`."""
-        return Diagnosis(self._summarizer.GetDiagnosis(api.GetDiagnosisRequest(name=name)), self)
-
-    def list_diagnoses(self) -> list[diagnosis_pb2.Diagnosis]:
-        """The stored diagnoses, oldest first. Their findings have only a label and a role."""
-        found = all_pages(self._summarizer.ListDiagnoses, api.ListDiagnosesRequest(), "diagnoses")
-        return sorted(found, key=lambda diagnosis: diagnosis.create_time.ToNanoseconds())
-
-    def delete_diagnosis(self, name: str) -> None:
-        """Deletes the stored diagnosis `name`. Its trace stays."""
-        self._summarizer.DeleteDiagnosis(api.DeleteDiagnosisRequest(name=name))
-
-    def render_diagnosis(
-        self, name: str, format: ReportFormat = "text", steps: StepViews | None = None
-    ) -> bytes:
-        """The stored diagnosis `name` as a file in `format`. `html` shows `steps`, by row."""
-        if format not in REPORT_FORMATS.values():
-            raise invalid(f"the format must be html, json or text, not {format!r}")
-        kind = api.RenderDiagnosisRequest.Format.Value(f"FORMAT_{format.upper()}")
-        request = api.RenderDiagnosisRequest(name=name, format=kind, steps=steps)
-        return b"".join(reply.chunk for reply in self._summarizer.RenderDiagnosis(request))
+    `on_progress` is called as the job advances. `start_diagnosis` describes the rest.
+    """
+    job = start_diagnosis(
+        client,
+        trace,
+        failed=failed,
+        predicates=predicates,
+        columns=columns,
+        title=title,
+        request_id=request_id,
+    )
+    return get_diagnosis(client, wait(client, job.name, on_progress))
 
 
-def report_format(path: FilePath) -> ReportFormat:
-    """The format that the extension of `path` names."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in REPORT_FORMATS:
-        raise invalid(f"{path}: the name must end in one of {', '.join(REPORT_FORMATS)}")
-    return REPORT_FORMATS[suffix]
+def start_diagnosis(
+    client: Connection,
+    trace: AnyTrace,
+    *,
+    failed: str = "",
+    predicates: AnySpec | None = None,
+    columns: Columns | None = None,
+    title: str = "",
+    request_id: str = "",
+) -> Job:
+    """Stores the trace and starts a job. If it is refused, the trace is deleted again.
+
+    Args:
+        trace: The steps of many episodes, some of which failed.
+        failed: A predicate over an episode's `return`, `length`, `terminated` and
+            `truncated`, or over a step's `reward` and `lost_life`. By default the failures
+            are picked, and the diagnosis says how.
+        predicates: Your words for states.
+        columns: Which column is what, for a file.
+        title: The trace's name by default.
+        request_id: Makes a repeated call start only one job.
+    """
+    request = api.CreateDiagnosisRequest(
+        failed=failed,
+        predicates=predicate_source(predicates),
+        display_name=title,
+        request_id=request_id,
+    )
+    with ExitStack() as uploads:
+        request.trace = trace_name(client, trace, columns, uploads)
+        job = client._summarizer.CreateDiagnosis(request)
+        uploads.pop_all()
+    return job
+
+
+def get_diagnosis(client: Connection, name: str) -> Diagnosis:
+    """The stored diagnosis `name`, such as `diagnoses/{id}`."""
+    return Diagnosis(client._summarizer.GetDiagnosis(api.GetDiagnosisRequest(name=name)), client)
+
+
+def list_diagnoses(client: Connection) -> list[diagnosis_pb2.Diagnosis]:
+    """The stored diagnoses, oldest first. Their findings have only a label and a role."""
+    found = all_pages(client._summarizer.ListDiagnoses, api.ListDiagnosesRequest(), "diagnoses")
+    return sorted(found, key=lambda diagnosis: diagnosis.create_time.ToNanoseconds())
+
+
+def delete_diagnosis(client: Connection, name: str) -> None:
+    """Deletes the stored diagnosis `name`. Its trace stays."""
+    client._summarizer.DeleteDiagnosis(api.DeleteDiagnosisRequest(name=name))
+
+
+def render_diagnosis(
+    client: Connection, name: str, format: ReportFormat = "text", steps: StepViews | None = None
+) -> bytes:
+    """The stored diagnosis `name` as a file in `format`. `html` shows `steps`, by row."""
+    if format not in REPORT_FORMATS.values():
+        raise invalid(f"the format must be html, json or text, not {format!r}")
+    kind = api.RenderDiagnosisRequest.Format.Value(f"FORMAT_{format.upper()}")
+    request = api.RenderDiagnosisRequest(name=name, format=kind, steps=steps)
+    return b"".join(reply.chunk for reply in client._summarizer.RenderDiagnosis(request))

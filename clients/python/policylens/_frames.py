@@ -4,13 +4,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
-import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
 from policylens.v1 import inference_pb2 as api
 from policylens_common.constants import MAX_HISTORY
-from policylens_common.errors import PolicyLensError
+from policylens_common.errors import invalid
 from policylens_common.patches import Grid, Indices, Pixels
 
 # uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or a dictionary.
@@ -99,11 +98,10 @@ class DeltaEncoder(Deltas):
 def _checked(frame: Frame) -> Pixels:
     pixels = np.asarray(frame)
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
-        raise PolicyLensError(
-            grpc.StatusCode.INVALID_ARGUMENT,
+        raise invalid(
             "a frame must be uint8 RGB of shape [height, width, 3], or the bytes of a PNG, "
             "and a state must have one axis; "
-            f"this one is {pixels.dtype} of shape {list(pixels.shape)}",
+            f"this one is {pixels.dtype} of shape {list(pixels.shape)}"
         )
     return pixels
 
@@ -128,6 +126,4 @@ def _vector(state: Any) -> api.FeatureVector:
     try:
         return api.FeatureVector(values=np.ravel(np.asarray(state, np.float64)).tolist())
     except (TypeError, ValueError) as error:
-        raise PolicyLensError(
-            grpc.StatusCode.INVALID_ARGUMENT, f"a state must hold only numbers: {error}"
-        ) from None
+        raise invalid(f"a state must hold only numbers: {error}") from None

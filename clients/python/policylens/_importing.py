@@ -10,136 +10,131 @@ from typing import Any
 import grpc
 import numpy as np
 
-from policylens._connection import FilePath, upload_parts
-from policylens._jobs import JobCalls, OnProgress
-from policylens._models import ModelCalls
+from policylens._connection import Connection, FilePath, upload_parts
+from policylens._jobs import OnProgress, wait
+from policylens._models import get_model
 from policylens._summarizer import AnyTrace, Columns, predicate_source
 from policylens._trace_input import trace_input
-from policylens._training import TrainingCalls
 from policylens.v1.models_pb2 import FeatureGroup, ImportPolicyRequest, ImportSettings, Model
 from policylens_common.errors import PolicyLensError, invalid
 
 PICKLES = (".zip", ".pt", ".pth", ".pkl", ".pickle")
 
 
-class ImportCalls(ModelCalls, TrainingCalls, JobCalls):
-    def import_policy(
-        self,
-        policy: Any,
-        name: str,
-        *,
-        states: AnyTrace | np.ndarray | None = None,
-        concepts: FilePath | None = None,
-        outputs: str = "",
-        predicates: FilePath | bytes | None = None,
-        action_names: Sequence[str] = (),
-        action_parts: Sequence[int] = (),
-        groups: Mapping[str, Sequence[str]] | None = None,
-        columns: Columns | None = None,
-        annotations: str = "",
-        frame_skip: int | None = None,
-        sticky_actions: float | None = None,
-        pool_frames: bool | None = None,
-        sample: bool = False,
-        unit_pixels: bool = False,
-        example: Any = None,
-        vec_normalize: Any = None,
-        request_id: str = "",
-        on_progress: OnProgress | None = None,
-    ) -> Model:
-        """Registers `policy` as the next version of the model `name`.
+def import_policy(
+    client: Connection,
+    policy: Any,
+    name: str,
+    *,
+    states: AnyTrace | np.ndarray | None = None,
+    concepts: FilePath | None = None,
+    outputs: str = "",
+    predicates: FilePath | bytes | None = None,
+    action_names: Sequence[str] = (),
+    action_parts: Sequence[int] = (),
+    groups: Mapping[str, Sequence[str]] | None = None,
+    columns: Columns | None = None,
+    annotations: str = "",
+    frame_skip: int | None = None,
+    sticky_actions: float | None = None,
+    pool_frames: bool | None = None,
+    sample: bool = False,
+    unit_pixels: bool = False,
+    example: Any = None,
+    vec_normalize: Any = None,
+    request_id: str = "",
+    on_progress: OnProgress | None = None,
+) -> Model:
+    """Registers `policy` as the next version of the model `name`.
 
-            client.import_policy("policy.onnx", "lander", states="trace.csv")
-            client.import_policy(PPO.load("pong.zip"), "theirs", concepts="pong")
+        client.import_policy("policy.onnx", "lander", states="trace.csv")
+        client.import_policy(PPO.load("pong.zip"), "theirs", concepts="pong")
 
-        `policy` is an ONNX file, a Stable-Baselines3 model or a torch module. The last two are
-        exported here, and checked against the original. A module may need an `example` input
-        [1, ...], and a model its `vec_normalize` if it is not attached.
+    `policy` is an ONNX file, a Stable-Baselines3 model or a torch module. The last two are
+    exported here, and checked against the original. A module may need an `example` input
+    [1, ...], and a model its `vec_normalize` if it is not attached.
 
-        A policy on feature vectors needs `states`: a trace, read by `columns`, or an array
-        [steps, features]. `groups` makes one voter of several features: {"image": ["image_*"]}.
+    A policy on feature vectors needs `states`: a trace, read by `columns`, or an array
+    [steps, features]. `groups` makes one voter of several features: {"image": ["image_*"]}.
 
-        A policy on frames needs `concepts`: a model of the same game, or a config from which an
-        encoder is trained, with colour rules or `annotations`. `on_progress` follows that job.
-        `frame_skip`, `sticky_actions`, `pool_frames` and `sample` say how it plays, and
-        `unit_pixels` that it takes floats from 0 to 1.
+    A policy on frames needs `concepts`: a model of the same game, or a config from which an
+    encoder is trained, with colour rules or `annotations`. `on_progress` follows that job.
+    `frame_skip`, `sticky_actions`, `pool_frames` and `sample` say how it plays, and
+    `unit_pixels` that it takes floats from 0 to 1.
 
-        `outputs` is `logits` (the default), `probabilities`, `q-values` or `amounts`.
-        `action_parts` has the number of choices in each part of a MultiDiscrete action.
-        `predicates`, a YAML spec, and `action_names` [outputs] give sentences their words.
-        A retry with the same `request_id` registers no second version.
-        """
-        if (states is None) == (concepts is None):
-            raise invalid(
-                "give states for a policy on feature vectors, or concepts for one on frames"
-            )
-        settings = ImportSettings(
-            outputs=outputs,
-            action_names=action_names,
-            action_parts=action_parts,
-            groups=[
-                FeatureGroup(
-                    name=group, features=[members] if isinstance(members, str) else members
-                )
-                for group, members in (groups or {}).items()
-            ],
-            annotation_set=annotations,
-            frame_skip=frame_skip,
-            sticky_actions=sticky_actions,
-            pool_frames=pool_frames,
-            samples_actions=sample,
-            unit_pixels=unit_pixels,
+    `outputs` is `logits` (the default), `probabilities`, `q-values` or `amounts`.
+    `action_parts` has the number of choices in each part of a MultiDiscrete action.
+    `predicates`, a YAML spec, and `action_names` [outputs] give sentences their words.
+    A retry with the same `request_id` registers no second version.
+    """
+    if (states is None) == (concepts is None):
+        raise invalid("give states for a policy on feature vectors, or concepts for one on frames")
+    settings = ImportSettings(
+        outputs=outputs,
+        action_names=action_names,
+        action_parts=action_parts,
+        groups=[
+            FeatureGroup(name=group, features=[members] if isinstance(members, str) else members)
+            for group, members in (groups or {}).items()
+        ],
+        annotation_set=annotations,
+        frame_skip=frame_skip,
+        sticky_actions=sticky_actions,
+        pool_frames=pool_frames,
+        samples_actions=sample,
+        unit_pixels=unit_pixels,
+    )
+    if predicates is not None and not (spec := predicate_source(predicates).yaml):
+        raise invalid("an import takes predicates as a YAML file or its bytes, and not empty")
+    settings.predicates = b"" if predicates is None else spec
+    if concepts is not None:
+        _name_concepts(client, concepts, settings)
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if isinstance(policy, str | Path):
+            graph = _read_onnx(Path(policy))
+        else:
+            from policylens.export import export_policy  # needs torch
+
+            graph = export_policy(policy, settings, states is None, example, vec_normalize)
+        upload = folder / "upload"
+        upload.write_bytes(graph)
+        if states is not None:
+            trace = _saved(states, folder) if isinstance(states, np.ndarray) else states
+            given, path = stack.enter_context(trace_input(trace, columns))
+            settings.states.CopyFrom(given)
+            if path:
+                with path.open("rb") as source, upload.open("ab") as target:
+                    shutil.copyfileobj(source, target)
+        parts = upload_parts(
+            ImportPolicyRequest,
+            upload,
+            model_id=name,
+            settings=settings,
+            request_id=request_id,
+            states_bytes=upload.stat().st_size - len(graph),
         )
-        if predicates is not None and not (spec := predicate_source(predicates).yaml):
-            raise invalid("an import takes predicates as a YAML file or its bytes, and not empty")
-        settings.predicates = b"" if predicates is None else spec
-        if concepts is not None:
-            self._name_concepts(concepts, settings)
-        with ExitStack() as stack:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            if isinstance(policy, str | Path):
-                graph = _read_onnx(Path(policy))
-            else:
-                from policylens.export import export_policy  # needs torch
+        if not (settings.concept_game or settings.HasField("concept_config")):
+            return client._models.ImportPolicy(parts)
+        job = client._training.TrainConcepts(parts)
+    return get_model(client, wait(client, job.name, on_progress))
 
-                graph = export_policy(policy, settings, states is None, example, vec_normalize)
-            upload = folder / "upload"
-            upload.write_bytes(graph)
-            if states is not None:
-                trace = _saved(states, folder) if isinstance(states, np.ndarray) else states
-                given, path = stack.enter_context(trace_input(trace, columns))
-                settings.states.CopyFrom(given)
-                if path:
-                    with path.open("rb") as source, upload.open("ab") as target:
-                        shutil.copyfileobj(source, target)
-            parts = upload_parts(
-                ImportPolicyRequest,
-                upload,
-                model_id=name,
-                settings=settings,
-                request_id=request_id,
-                states_bytes=upload.stat().st_size - len(graph),
-            )
-            if not (settings.concept_game or settings.HasField("concept_config")):
-                return self._models.ImportPolicy(parts)
-            job = self._training.TrainConcepts(parts)
-        return self.get_model(self.wait(job.name, on_progress))
 
-    def _name_concepts(self, concepts: FilePath, settings: ImportSettings) -> None:
-        if Path(concepts).suffix.lower() in (".yaml", ".yml"):
-            try:
-                settings.concept_config = Path(concepts).read_text(encoding="utf-8-sig")
-            except UnicodeDecodeError:
-                raise invalid(f"{concepts} is not UTF-8 text: save it as UTF-8") from None
-            return
+def _name_concepts(client: Connection, concepts: FilePath, settings: ImportSettings) -> None:
+    if Path(concepts).suffix.lower() in (".yaml", ".yml"):
         try:
-            self.get_model(str(concepts))
-            settings.concept_model = str(concepts)
-        except PolicyLensError as error:
-            unknown = error.code in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT)
-            if "@" in str(concepts) or not unknown:
-                raise
-            settings.concept_game = str(concepts)
+            settings.concept_config = Path(concepts).read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise invalid(f"{concepts} is not UTF-8 text: save it as UTF-8") from None
+        return
+    try:
+        get_model(client, str(concepts))
+        settings.concept_model = str(concepts)
+    except PolicyLensError as error:
+        unknown = error.code in (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT)
+        if "@" in str(concepts) or not unknown:
+            raise
+        settings.concept_game = str(concepts)
 
 
 def _read_onnx(path: Path) -> bytes:

@@ -3,17 +3,18 @@
 import queue
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 import grpc
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from policylens._closing import Closing
 from policylens._explanations import Explanations
 from policylens._frames import Deltas, Frame, whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
-from policylens_common.errors import PolicyLensError
+from policylens_common.errors import PolicyLensError, invalid
 
 Observations = ArrayLike | Sequence[Frame | None] | Mapping[str, ArrayLike]
 
@@ -21,11 +22,12 @@ Observations = ArrayLike | Sequence[Frame | None] | Mapping[str, ArrayLike]
 class ManyState:
     """What such a stream keeps between steps. A refused step raises, and the stream can go on."""
 
-    def __init__(self, opening: api.StreamManyRequest, fields: frozenset[str]) -> None:
+    def __init__(self, opening: api.StreamManyRequest) -> None:
         if opening.games < 1:
-            raise _invalid(f"games must be 1 or more, not {opening.games}")
+            raise invalid(f"games must be 1 or more, not {opening.games}")
         self.games = opening.games
-        self._opening, self._fields, self._deltas = opening, fields, Deltas()
+        self._opening, self._deltas = opening, Deltas()
+        self._fields = frozenset(opening.options.read_mask.paths)
         self._unsent: dict[int, PolicyLensError] = {}  # the last step's frames that made no message
 
     def _request(
@@ -57,7 +59,7 @@ class ManyState:
                 request.frames.delta = True
                 request.frames.places = changes[0].astype("<i4").tobytes()
         else:
-            raise _invalid(
+            raise invalid(
                 "frames must be uint8 RGB of shape [games, height, width, 3], and states numbers "
                 f"of shape [games, features]; these are {stack.dtype} of shape {list(stack.shape)}"
             )
@@ -86,7 +88,7 @@ class ManyState:
         self._check_count(given, name)
         flags = _stacked(given)
         if flags is None or flags.ndim != axes or flags.dtype.kind not in "biuf":
-            raise _invalid(f"{name} must be bool of shape [games{', actions' * (axes - 1)}]")
+            raise invalid(f"{name} must be bool of shape [games{', actions' * (axes - 1)}]")
         return flags.astype(np.bool_).tobytes()
 
     def _check_count(self, given: Any, name: str) -> None:
@@ -95,18 +97,16 @@ class ManyState:
             if len(given) == self.games:
                 return
             count = f"{len(given):,}"
-        raise _invalid(
+        raise invalid(
             f"{name} must have an entry for each of {self.games:,} games, but has {count}"
         )
 
 
-class ManyStream(ManyState):
+class ManyStream(ManyState, Closing):
     """For one thread at a time."""
 
-    def __init__(
-        self, stub: InferenceServiceStub, opening: api.StreamManyRequest, fields: frozenset[str]
-    ) -> None:
-        super().__init__(opening, fields)
+    def __init__(self, stub: InferenceServiceStub, opening: api.StreamManyRequest) -> None:
+        super().__init__(opening)
         self._requests: queue.SimpleQueue[api.StreamManyRequest | None] = queue.SimpleQueue()
         self._replies = stub.StreamMany(iter(self._requests.get, None))
 
@@ -132,12 +132,6 @@ class ManyStream(ManyState):
         self._requests.put(None)
         self._replies.close()  # type: ignore[attr-defined]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
-
 
 def _stacked(given: Any) -> NDArray[Any] | None:
     """As one array, unless it is a list of things that differ in shape or type, or of PNGs."""
@@ -152,7 +146,3 @@ def _stacked(given: Any) -> NDArray[Any] | None:
             return None
     stack = np.asarray(given)
     return None if stack.dtype.kind in "OSU" else stack
-
-
-def _invalid(cause: str) -> PolicyLensError:
-    return PolicyLensError(grpc.StatusCode.INVALID_ARGUMENT, cause)

@@ -9,17 +9,16 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cached_property
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from policylens._connection import FilePath, all_pages, upload_parts
-from policylens._jobs import JobCalls, OnProgress
+from policylens._connection import Connection, FilePath, all_pages, upload_parts
+from policylens._jobs import OnProgress, wait
 from policylens._summary import Format, Pictures, Summary, read_summary
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summary_pb2
 from policylens.v1.jobs_pb2 import Job
-from policylens.v1.summarizer_pb2_grpc import SummarizerServiceStub
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport
 from policylens_common.errors import PolicyLensError, invalid
 
@@ -44,234 +43,277 @@ class Located(NamedTuple):
     actions: list[int]
 
 
-class SummarizerCalls(JobCalls):
-    """The part of `Client` that stores traces, and makes and draws their graphs."""
+def summarize(
+    client: Connection,
+    trace: AnyTrace,
+    *,
+    predicates: AnySpec | None = None,
+    predicates_only: bool = False,
+    part: str = "",
+    holdout: AnyTrace | None = None,
+    nodes: int | None = None,
+    height: int | None = None,
+    method: str = "auto",
+    discount: float | None = None,
+    columns: Columns | None = None,
+    title: str = "",
+    request_id: str = "",
+    on_progress: OnProgress | None = None,
+) -> Summary:
+    """Makes the policy graph of `trace`, and waits for it.
 
-    @cached_property
-    def _summarizer(self) -> SummarizerServiceStub:
-        return SummarizerServiceStub(self.channel)
+    `on_progress` is called as the job advances. `start_summary` describes the rest.
+    """
+    job = start_summary(
+        client,
+        trace,
+        predicates=predicates,
+        predicates_only=predicates_only,
+        part=part,
+        holdout=holdout,
+        nodes=nodes,
+        height=height,
+        method=method,
+        discount=discount,
+        columns=columns,
+        title=title,
+        request_id=request_id,
+    )
+    return get_summary(client, wait(client, job.name, on_progress))
 
-    def summarize(
-        self, trace: AnyTrace, *, on_progress: OnProgress | None = None, **options: Any
-    ) -> Summary:
-        """Makes the policy graph of `trace`, and waits for it.
 
-        `on_progress` is called as the job advances. `start_summary` describes the `options`.
-        """
-        job = self.start_summary(trace, **options)
-        return self.get_summary(self.wait(job.name, on_progress))
+def start_summary(
+    client: Connection,
+    trace: AnyTrace,
+    *,
+    predicates: AnySpec | None = None,
+    predicates_only: bool = False,
+    part: str = "",
+    holdout: AnyTrace | None = None,
+    nodes: int | None = None,
+    height: int | None = None,
+    method: str = "auto",
+    discount: float | None = None,
+    columns: Columns | None = None,
+    title: str = "",
+    request_id: str = "",
+) -> Job:
+    """Stores the traces and starts a job. If it is refused, they are deleted again.
 
-    def start_summary(
-        self,
-        trace: AnyTrace,
-        *,
-        predicates: AnySpec | None = None,
-        predicates_only: bool = False,
-        part: str = "",
-        holdout: AnyTrace | None = None,
-        nodes: int | None = None,
-        height: int | None = None,
-        method: str = "auto",
-        discount: float | None = None,
-        columns: Columns | None = None,
-        title: str = "",
-        request_id: str = "",
-    ) -> Job:
-        """Stores the traces and starts a job. If it is refused, they are deleted again.
+    Args:
+        trace: The steps to summarize.
+        predicates: Your words for states.
+        predicates_only: Makes no cut that the predicates cannot express.
+        part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
+        holdout: Steps to measure fidelity on, in place of episodes set aside.
+        nodes: At most this many nodes.
+        height: At most this many questions about a state.
+        method: `auto`, `cltree` or `policy-tree`.
+        discount: For returns and the value score; 0.99 by default.
+        columns: Which column is what, for a file.
+        title: The trace's name by default.
+        request_id: Makes a repeated call start only one job.
+    """
+    if method not in METHODS:
+        raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
+    request = api.CreateSummaryRequest(
+        predicates=predicate_source(predicates),
+        predicates_only=predicates_only,
+        action_part=part,
+        method=METHODS[method],
+        node_count=nodes or 0,
+        height=height or 0,
+        discount=discount,
+        display_name=title,
+        request_id=request_id,
+    )
+    with ExitStack() as uploads:
+        request.trace = trace_name(client, trace, columns, uploads)
+        if holdout is not None:
+            request.holdout = trace_name(client, holdout, columns, uploads)
+        job = client._summarizer.CreateSummary(request)
+        uploads.pop_all()
+    return job
 
-        Args:
-            trace: The steps to summarize.
-            predicates: Your words for states.
-            predicates_only: Makes no cut that the predicates cannot express.
-            part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
-            holdout: Steps to measure fidelity on, in place of episodes set aside.
-            nodes: At most this many nodes.
-            height: At most this many questions about a state.
-            method: `auto`, `cltree` or `policy-tree`.
-            discount: For returns and the value score; 0.99 by default.
-            columns: Which column is what, for a file.
-            title: The trace's name by default.
-            request_id: Makes a repeated call start only one job.
-        """
-        if method not in METHODS:
-            raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
-        request = api.CreateSummaryRequest(
-            predicates=predicate_source(predicates),
-            predicates_only=predicates_only,
-            action_part=part,
-            method=METHODS[method],
-            node_count=nodes or 0,
-            height=height or 0,
-            discount=discount,
-            display_name=title,
-            request_id=request_id,
-        )
-        with ExitStack() as uploads:
-            request.trace = self._name(trace, columns, uploads)
-            if holdout is not None:
-                request.holdout = self._name(holdout, columns, uploads)
-            job = self._summarizer.CreateSummary(request)
-            uploads.pop_all()
-        return job
 
-    def get_summary(self, name: str) -> Summary:
-        """The stored summary `name`, such as `summaries/{id}`."""
-        return Summary(self._summarizer.GetSummary(api.GetSummaryRequest(name=name)), self)
+def get_summary(client: Connection, name: str) -> Summary:
+    """The stored summary `name`, such as `summaries/{id}`."""
+    message = client._summarizer.GetSummary(api.GetSummaryRequest(name=name))
+    return Summary(message, partial(render_summary, client, message))
 
-    def list_summaries(self) -> list[summary_pb2.Summary]:
-        """The stored summaries, oldest first, and without their graphs."""
-        found = all_pages(self._summarizer.ListSummaries, api.ListSummariesRequest(), "summaries")
-        return sorted(found, key=lambda summary: summary.create_time.ToNanoseconds())
 
-    def delete_summary(self, name: str) -> None:
-        """Deletes the stored summary `name`. Its trace stays."""
-        self._summarizer.DeleteSummary(api.DeleteSummaryRequest(name=name))
+def list_summaries(client: Connection) -> list[summary_pb2.Summary]:
+    """The stored summaries, oldest first, and without their graphs."""
+    found = all_pages(client._summarizer.ListSummaries, api.ListSummariesRequest(), "summaries")
+    return sorted(found, key=lambda summary: summary.create_time.ToNanoseconds())
 
-    def render_summary(
-        self, summary: AnySummary, format: Format = "text", pictures: Pictures | None = None
-    ) -> bytes:
-        """The bytes of a file in `format`. `summary` may be a JSON file, or `summaries/{id}`.
 
-        `pictures` are PNGs by row of the trace, which `html` shows with each node's typical steps.
-        """
-        kind = api.RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
-        request = api.RenderSummaryRequest(
-            format=kind, pictures=pictures, **_summary_field(summary)
-        )
-        return b"".join(reply.chunk for reply in self._summarizer.RenderSummary(request))
+def delete_summary(client: Connection, name: str) -> None:
+    """Deletes the stored summary `name`. Its trace stays."""
+    client._summarizer.DeleteSummary(api.DeleteSummaryRequest(name=name))
 
-    def locate(self, summary: AnySummary, states: FilePath) -> Located:
-        """The node and action, each [rows], of every row of the file `states`.
 
-        Its columns are matched to the features of `summary` by name.
-        """
-        located = Located([], [])
-        with as_file(states) as (path, filename):
-            header = _summary_field(summary)
-            parts = upload_parts(api.LocateRequest, path, filename=filename, **header)
-            for reply in self._summarizer.Locate(parts):
-                located.nodes.extend(reply.nodes)
-                located.actions.extend(reply.actions)
-        return located
+def render_summary(
+    client: Connection,
+    summary: AnySummary,
+    format: Format = "text",
+    pictures: Pictures | None = None,
+) -> bytes:
+    """The bytes of a file in `format`. `summary` may be a JSON file, or `summaries/{id}`.
 
-    def compare(
-        self,
-        first: AnyTrace | Summary,
-        second: AnyTrace | Summary,
-        *,
-        predicates: AnySpec | None = None,
-        regions: int | None = None,
-        failed: str = "",
-        columns: Columns | None = None,
-    ) -> Comparison:
-        """Where the agents of two traces act differently, in at most `regions` regions.
+    `pictures` are PNGs by row of the trace, which `html` shows with each node's typical steps.
+    """
+    kind = api.RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
+    request = api.RenderSummaryRequest(format=kind, pictures=pictures, **_summary_field(summary))
+    return b"".join(reply.chunk for reply in client._summarizer.RenderSummary(request))
 
-        A summary stands for the stored trace that it was made from. `predicates` word the regions,
-        and `columns` applies to both files. Files are not kept. Each agent's failure rate goes by
-        `failed`, a predicate such as `return < 0`; by default the bad episodes are picked.
-        """
-        request = api.CompareTracesRequest(
-            predicates=predicate_source(predicates), region_count=regions or 0, failed=failed
-        )
-        with ExitStack() as uploads:
-            request.first = self._name(self._trace_of(first), columns, uploads)
-            request.second = self._name(self._trace_of(second), columns, uploads)
-            return self._summarizer.CompareTraces(request)
 
-    def upload_trace(
-        self, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
-    ) -> api.Trace:
-        """Checks and stores the file or Minari folder at `path`, and describes what was read.
+def locate(client: Connection, summary: AnySummary, states: FilePath) -> Located:
+    """The node and action, each [rows], of every row of the file `states`.
 
-        `columns` says which column is what. Calls with the same `request_id` store one trace.
-        """
-        if isinstance(columns, Mapping):
-            columns = api.TraceColumns(**columns)
-        with as_file(path) as (file, filename):
-            header = {"filename": filename, "columns": columns, "request_id": request_id}
-            return self._summarizer.UploadTrace(
-                upload_parts(api.UploadTraceRequest, file, **header)
-            )
+    Its columns are matched to the features of `summary` by name.
+    """
+    located = Located([], [])
+    with as_file(states) as (path, filename):
+        header = _summary_field(summary)
+        parts = upload_parts(api.LocateRequest, path, filename=filename, **header)
+        for reply in client._summarizer.Locate(parts):
+            located.nodes.extend(reply.nodes)
+            located.actions.extend(reply.actions)
+    return located
 
-    def get_trace(self, name: str) -> api.Trace:
-        """The features, actions and size of the stored trace `name`, such as `traces/{id}`."""
-        return self._summarizer.GetTrace(api.GetTraceRequest(name=name))
 
-    def list_traces(self) -> list[api.Trace]:
-        """The stored traces, oldest first."""
-        found = all_pages(self._summarizer.ListTraces, api.ListTracesRequest(), "traces")
-        return sorted(found, key=lambda trace: trace.create_time.ToNanoseconds())
+def compare(
+    client: Connection,
+    first: AnyTrace | Summary,
+    second: AnyTrace | Summary,
+    *,
+    predicates: AnySpec | None = None,
+    regions: int | None = None,
+    failed: str = "",
+    columns: Columns | None = None,
+) -> Comparison:
+    """Where the agents of two traces act differently, in at most `regions` regions.
 
-    def delete_trace(self, name: str) -> None:
-        """Deletes the stored trace `name`."""
-        self._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
+    A summary stands for the stored trace that it was made from. `predicates` word the regions,
+    and `columns` applies to both files. Files are not kept. Each agent's failure rate goes by
+    `failed`, a predicate such as `return < 0`; by default the bad episodes are picked.
+    """
+    request = api.CompareTracesRequest(
+        predicates=predicate_source(predicates), region_count=regions or 0, failed=failed
+    )
+    with ExitStack() as uploads:
+        request.first = trace_name(client, _trace_of(client, first), columns, uploads)
+        request.second = trace_name(client, _trace_of(client, second), columns, uploads)
+        return client._summarizer.CompareTraces(request)
 
-    def suggest_predicates(
-        self, trace: AnyTrace, columns: Columns | None = None
-    ) -> api.SuggestPredicateSpecResponse:
-        """A starter spec for `trace`, read with `columns`: a `spec` message, and its `yaml`."""
-        with ExitStack() as uploads:
-            request = api.SuggestPredicateSpecRequest(trace=self._name(trace, columns, uploads))
-            return self._summarizer.SuggestPredicateSpec(request)
 
-    def check_predicates(
-        self, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
-    ) -> SpecReport:
-        """How well `predicates` fit `trace`, read with `columns`. Nothing is stored."""
-        request = api.CheckPredicateSpecRequest(predicates=predicate_source(predicates))
-        with ExitStack() as uploads:
-            request.trace = self._name(trace, columns, uploads)
-            return self._summarizer.CheckPredicateSpec(request)
+def upload_trace(
+    client: Connection, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
+) -> api.Trace:
+    """Checks and stores the file or Minari folder at `path`, and describes what was read.
 
-    def store_predicates(
-        self, predicates: AnySpec, name: str, *, request_id: str = ""
-    ) -> PredicateSpec:
-        """Stores `predicates` as `predicateSpecs/{name}`. A `request_id` makes a retry safe."""
-        request = api.CreatePredicateSpecRequest(
-            predicate_spec_id=name, predicates=predicate_source(predicates), request_id=request_id
-        )
-        return self._summarizer.CreatePredicateSpec(request)
+    `columns` says which column is what. Calls with the same `request_id` store one trace.
+    """
+    if isinstance(columns, Mapping):
+        columns = api.TraceColumns(**columns)
+    with as_file(path) as (file, filename):
+        header = {"filename": filename, "columns": columns, "request_id": request_id}
+        return client._summarizer.UploadTrace(upload_parts(api.UploadTraceRequest, file, **header))
 
-    def get_predicates(self, name: str) -> PredicateSpec:
-        """The stored predicate spec `name`."""
-        return self._summarizer.GetPredicateSpec(api.GetPredicateSpecRequest(name=name))
 
-    def list_predicates(self) -> list[PredicateSpec]:
-        """The stored predicate specs."""
-        request = api.ListPredicateSpecsRequest()
-        return all_pages(self._summarizer.ListPredicateSpecs, request, "predicate_specs")
+def get_trace(client: Connection, name: str) -> api.Trace:
+    """The features, actions and size of the stored trace `name`, such as `traces/{id}`."""
+    return client._summarizer.GetTrace(api.GetTraceRequest(name=name))
 
-    def delete_predicates(self, name: str) -> None:
-        """Deletes the stored predicate spec `name`."""
-        self._summarizer.DeletePredicateSpec(api.DeletePredicateSpecRequest(name=name))
 
-    def _name(self, trace: AnyTrace, columns: Columns | None, uploads: ExitStack) -> str:
-        """The stored trace's name. A file is uploaded, and deleted when `uploads` closes."""
-        if isinstance(trace, api.Trace):
-            return trace.name
-        if name := stored_name(trace, "traces/"):
-            if columns:
-                raise invalid(f"the columns of {name} were chosen when it was uploaded")
-            return name
-        name = self.upload_trace(trace, columns).name
-        uploads.callback(self._discard, name)
+def list_traces(client: Connection) -> list[api.Trace]:
+    """The stored traces, oldest first."""
+    found = all_pages(client._summarizer.ListTraces, api.ListTracesRequest(), "traces")
+    return sorted(found, key=lambda trace: trace.create_time.ToNanoseconds())
+
+
+def delete_trace(client: Connection, name: str) -> None:
+    """Deletes the stored trace `name`."""
+    client._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
+
+
+def suggest_predicates(
+    client: Connection, trace: AnyTrace, columns: Columns | None = None
+) -> api.SuggestPredicateSpecResponse:
+    """A starter spec for `trace`, read with `columns`: a `spec` message, and its `yaml`."""
+    with ExitStack() as uploads:
+        request = api.SuggestPredicateSpecRequest(trace=trace_name(client, trace, columns, uploads))
+        return client._summarizer.SuggestPredicateSpec(request)
+
+
+def check_predicates(
+    client: Connection, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
+) -> SpecReport:
+    """How well `predicates` fit `trace`, read with `columns`. Nothing is stored."""
+    request = api.CheckPredicateSpecRequest(predicates=predicate_source(predicates))
+    with ExitStack() as uploads:
+        request.trace = trace_name(client, trace, columns, uploads)
+        return client._summarizer.CheckPredicateSpec(request)
+
+
+def store_predicates(
+    client: Connection, predicates: AnySpec, name: str, *, request_id: str = ""
+) -> PredicateSpec:
+    """Stores `predicates` as `predicateSpecs/{name}`. A `request_id` makes a retry safe."""
+    request = api.CreatePredicateSpecRequest(
+        predicate_spec_id=name, predicates=predicate_source(predicates), request_id=request_id
+    )
+    return client._summarizer.CreatePredicateSpec(request)
+
+
+def get_predicates(client: Connection, name: str) -> PredicateSpec:
+    """The stored predicate spec `name`."""
+    return client._summarizer.GetPredicateSpec(api.GetPredicateSpecRequest(name=name))
+
+
+def list_predicates(client: Connection) -> list[PredicateSpec]:
+    """The stored predicate specs."""
+    request = api.ListPredicateSpecsRequest()
+    return all_pages(client._summarizer.ListPredicateSpecs, request, "predicate_specs")
+
+
+def delete_predicates(client: Connection, name: str) -> None:
+    """Deletes the stored predicate spec `name`."""
+    client._summarizer.DeletePredicateSpec(api.DeletePredicateSpecRequest(name=name))
+
+
+def trace_name(
+    client: Connection, trace: AnyTrace, columns: Columns | None, uploads: ExitStack
+) -> str:
+    """The stored trace's name. A file is uploaded, and deleted when `uploads` closes."""
+    if isinstance(trace, api.Trace):
+        return trace.name
+    if name := stored_name(trace, "traces/"):
+        if columns:
+            raise invalid(f"the columns of {name} were chosen when it was uploaded")
         return name
+    name = upload_trace(client, trace, columns).name
+    uploads.callback(_discard, client, name)
+    return name
 
-    def _trace_of(self, given: AnyTrace | Summary) -> AnyTrace:
-        if isinstance(given, Summary):
-            return given.message.trace
-        if isinstance(given, api.Trace):
-            return given
-        if name := stored_name(given, "summaries/"):
-            return self.get_summary(name).message.trace
-        if Path(given).suffix.lower() == ".json":
-            with suppress(PolicyLensError):  # then it is a trace in JSON
-                return read_summary(given).trace
+
+def _trace_of(client: Connection, given: AnyTrace | Summary) -> AnyTrace:
+    if isinstance(given, Summary):
+        return given.message.trace
+    if isinstance(given, api.Trace):
         return given
+    if name := stored_name(given, "summaries/"):
+        return get_summary(client, name).message.trace
+    if Path(given).suffix.lower() == ".json":
+        with suppress(PolicyLensError):  # then it is a trace in JSON
+            return read_summary(given).trace
+    return given
 
-    def _discard(self, trace: str) -> None:
-        with suppress(PolicyLensError):  # it must not hide the call's own result or error
-            self.delete_trace(trace)
+
+def _discard(client: Connection, trace: str) -> None:
+    with suppress(PolicyLensError):  # it must not hide the call's own result or error
+        delete_trace(client, trace)
 
 
 def stored_name(given: FilePath, collection: str) -> str | None:

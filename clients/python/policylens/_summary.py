@@ -1,8 +1,8 @@
 """A policy graph, as the client returns it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, TypeVar
 
 from google.protobuf import json_format
 
@@ -12,6 +12,7 @@ from policylens_common.errors import invalid
 from policylens_common.graphs import to_networkx, typical_rows
 
 Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
+AnyFormat = TypeVar("AnyFormat")
 Pictures = Mapping[int, bytes]  # PNG frames, by row of the trace
 FORMATS: dict[str, Format] = {
     ".json": "json",
@@ -27,23 +28,16 @@ FORMATS: dict[str, Format] = {
 }
 
 
-class SummaryRenderer(Protocol):
-    """What a `Summary` needs of its client."""
-
-    def render_summary(
-        self, summary: summary_pb2.Summary, format: Format, pictures: Pictures | None
-    ) -> bytes:
-        """The summary as a file of that format."""
-
-
 class Summary:
     """Has every field of its `message`: `nodes`, `edges`, `fidelity` and the rest.
 
     The server draws it, so `render` and `save` need its client to be open still.
     """
 
-    def __init__(self, message: summary_pb2.Summary, client: SummaryRenderer) -> None:
-        self.message, self._client = message, client
+    def __init__(
+        self, message: summary_pb2.Summary, render: Callable[[Format, Pictures | None], bytes]
+    ) -> None:
+        self.message, self._render = message, render
 
     def __getattr__(self, field: str) -> Any:
         if field not in summary_pb2.Summary.DESCRIPTOR.fields_by_name:
@@ -57,11 +51,11 @@ class Summary:
 
     def render(self, format: Format = "text", pictures: Pictures | None = None) -> bytes:
         """The bytes of a file. `pictures` are PNGs by row of the trace, for `html` to show."""
-        return self._client.render_summary(self.message, format, pictures)
+        return self._render(format, pictures)
 
     def save(self, path: FilePath, pictures: Pictures | None = None) -> None:
         """Writes `render`'s bytes to `path`, whose extension picks the format."""
-        Path(path).write_bytes(self.render(format_of(path), pictures))
+        Path(path).write_bytes(self.render(format_of(path, FORMATS), pictures))
 
     def to_networkx(self) -> Any:
         """The graph as a networkx graph, with its nodes and outcomes. Needs networkx."""
@@ -80,12 +74,12 @@ class Summary:
             return None
 
 
-def format_of(path: FilePath) -> Format:
-    """The format that the extension of `path` names."""
+def format_of(path: FilePath, formats: Mapping[str, AnyFormat]) -> AnyFormat:
+    """The one of `formats` that the extension of `path` names."""
     suffix = Path(path).suffix.lower()
-    if suffix not in FORMATS:
-        raise invalid(f"{path}: the name must end in one of {', '.join(FORMATS)}")
-    return FORMATS[suffix]
+    if suffix not in formats:
+        raise invalid(f"{path}: the name must end in one of {', '.join(formats)}")
+    return formats[suffix]
 
 
 def read_summary(path: FilePath) -> summary_pb2.Summary:

@@ -30,7 +30,7 @@ _RETRIED = [
     if _REPEATABLE.match(method.name) and not method.client_streaming
 ]
 _SERVICE_CONFIG = {"methodConfig": [{"name": _RETRIED, "retryPolicy": _RETRIES}]}
-PATIENCE = [
+RETRIES_AND_PINGS = [
     ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
     ("grpc.keepalive_time_ms", PING_SECONDS * 1000),
     ("grpc.keepalive_timeout_ms", PING_TIMEOUT_SECONDS * 1000),
@@ -53,7 +53,7 @@ class Watchdog:
     A deadline of gRPC's would bound the whole stream, and a gateway answers pings itself.
     """
 
-    LOOKS = 10  # within `seconds`; counting them leaves out time in which this process is suspended
+    CHECKS = 10  # checks in `seconds`; unlike a clock, a count stops while the process is suspended
 
     def __init__(self, seconds: float) -> None:
         self.expired = False
@@ -79,12 +79,12 @@ class Watchdog:
             self._over.set()
 
     def _watch(self, cancel: Callable[[], object]) -> None:
-        looks = 0
-        while looks <= self.LOOKS:
+        checks = 0
+        while checks <= self.CHECKS:
             answered = self._answered
-            if self._over.wait(self._seconds / self.LOOKS):
+            if self._over.wait(self._seconds / self.CHECKS):
                 return
             stuck = self._waiting and self._sent > self._answered == answered
-            looks = looks + 1 if stuck else 0
+            checks = checks + 1 if stuck else 0
         self.expired = True
         cancel()

@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, Self, Unpack
+from typing import Any, Unpack
 
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
+from policylens._closing import Closing
 from policylens._exit_hooks import save_after
 from policylens._step_log import RecorderOptions, StepLog
 
 
-class VecRecorder(VecEnvWrapper):
+class VecRecorder(VecEnvWrapper, Closing):
     """What `Recorder` gives for a VecEnv. Inside `VecNormalize`, it records the raw numbers."""
 
     def __init__(
@@ -62,12 +63,6 @@ class VecRecorder(VecEnvWrapper):
         """Writes the file, and closes the environment."""
         self._log.save()
         super().close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     def _each(self, observations: Any) -> Iterator[tuple[int, Any]]:
         return enumerate(iterate(self._batch_space, observations))

@@ -3,11 +3,10 @@
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Unpack
+from typing import Any
 
 from policylens._client import Client
 from policylens._explanation import Explanation
-from policylens._inference import Options
 from policylens._models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_common.environments import make_environment
@@ -36,11 +35,12 @@ def play(
     alter: Callable[[Pixels], Pixels] | None = None,
     *,
     max_steps: int | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Iterator[Step]:
     """One game through the inference service, truncated after `max_steps` if that is given.
 
-    `alter` changes each uint8 [H, W, 3] frame before the agent is shown it.
+    `alter` changes each uint8 [H, W, 3] frame before the agent is shown it. `options` are
+    those of `Client.stream`.
     """
     if not model.environment.id:
         raise invalid(f"{model.name} reads feature vectors, and has no game: explain a trace of it")

@@ -52,7 +52,7 @@ class KeptSteps:
 
 
 @dataclass
-class PlayedEpisodes:
+class Recording:
     """Episodes that were played. Only the first is kept whole, for the video."""
 
     model: Model
@@ -71,7 +71,7 @@ def record_episodes(
     max_steps: int | None = None,
     seed: int = 0,
     on_progress: OnStage | None = None,
-) -> PlayedEpisodes:
+) -> Recording:
     """Plays `episodes` games, and writes a CSV row to `trace` for each step.
 
     The features are what the agent's concepts showed it, and the `lives` that it had then.
@@ -80,7 +80,7 @@ def record_episodes(
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise invalid("episodes and max_steps must be at least 1")
-    recording, frames = PlayedEpisodes(model, Path(trace)), DeltaEncoder()
+    recording, frames = Recording(model, Path(trace)), DeltaEncoder()
     _origin_file(trace).write_text(json.dumps({"model": pinned(model), "seed": seed}) + "\n")
     with recording.trace.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
@@ -111,7 +111,7 @@ def record_episodes(
 
 def write_report(
     client: Client,
-    recording: PlayedEpisodes,
+    recording: Recording,
     out: FilePath,
     *,
     other_summaries: Sequence[Summary] = (),

@@ -2,13 +2,14 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, Self, SupportsFloat, Unpack
+from typing import TYPE_CHECKING, Any, SupportsFloat, Unpack
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 from gymnasium.vector.utils import iterate
 from numpy.typing import ArrayLike
 
+from policylens._closing import Closing
 from policylens._exit_hooks import save_after
 from policylens._step_log import RecorderOptions, StepLog
 
@@ -96,7 +97,7 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         super().close()
 
 
-class VectorRecorder(_VectorWrapper):
+class VectorRecorder(_VectorWrapper, Closing):
     """What `Recorder` gives for a Gymnasium vector environment, in any autoreset mode."""
 
     def __init__(
@@ -147,9 +148,3 @@ class VectorRecorder(_VectorWrapper):
         """Writes the file, and closes the environment with `options`."""
         self._log.save()
         super().close(**options)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()

@@ -3,16 +3,17 @@
 import tempfile
 from contextlib import ExitStack, suppress
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from flask import Blueprint, Response, render_template
 
 from policylens import PolicyLensError
 from policylens._models import pinned
-from policylens.environments import make_environment
 from policylens.v1.models_pb2 import Environment
 from policylens.v1.summarizer_pb2 import Trace
 from policylens_common.display import colour_key
+from policylens_common.environments import play_randomly
 from policylens_web.curves import curve_lines, score_of
 from policylens_web.forms import (
     FieldError,
@@ -68,13 +69,7 @@ def cover(name: str) -> Response:
 
 @lru_cache(maxsize=128)
 def _cover(environment: bytes) -> bytes:
-    with make_environment(Environment.FromString(environment)) as game:
-        game.action_space.seed(0)
-        frame, _ = game.reset(seed=0)
-        for _ in range(COVER_STEP):
-            frame, _, terminated, truncated, _ = game.step(game.action_space.sample())
-            if terminated or truncated:
-                break
+    *_, frame = islice(play_randomly(Environment.FromString(environment), seed=0), COVER_STEP + 1)
     return as_png(frame)
 
 
