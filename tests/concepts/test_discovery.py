@@ -11,10 +11,10 @@ from policylens_server.concepts import checks
 from policylens_server.concepts.blobs import segment
 from policylens_server.concepts.discovery import discover
 from policylens_server.concepts.edits import edited
-from policylens_server.concepts.footage import Footage
 from policylens_server.concepts.monitor import TrainingMonitor
 from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
+from policylens_server.concepts.random_play import SampledSteps
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import check_config, parse_config, short_text
 from policylens_server.envs.vector import Transition
@@ -54,7 +54,7 @@ def played(count=300, seed=0):
         before = drawn(paddle, ball, bird, fuel, score, roll)
         pairs.append((*before, drawn(*moved, fuel - 1, score, roll + 1)[0]))
     frames, labels, after = map(np.stack, zip(*pairs, strict=True))
-    return Footage(frames, actions, after), labels
+    return SampledSteps(frames, actions, after), labels
 
 
 @pytest.fixture(scope="module")
@@ -105,20 +105,20 @@ def test_it_finds_the_anchor_the_movers_and_the_gauge_but_no_digit(found):
 
 
 def test_nothing_is_the_anchor_if_the_actions_do_nothing(motion):
-    footage = motion.footage
-    shuffled = Footage(footage.frames, np.roll(footage.actions, 1), footage.after)
+    footage = motion.sampled
+    shuffled = SampledSteps(footage.frames, np.roll(footage.actions, 1), footage.after)
     assert discover(Motion(shuffled))["anchor"] is None
 
 
 def test_a_still_picture_is_refused(motion):
-    frames = motion.footage.frames[:1].repeat(20, 0)
+    frames = motion.sampled.frames[:1].repeat(20, 0)
     with pytest.raises(PreconditionError, match="nothing that moves"):
-        discover(Motion(Footage(frames, np.zeros(20, int), frames)))
+        discover(Motion(SampledSteps(frames, np.zeros(20, int), frames)))
 
 
 def test_each_fault_of_a_config_has_its_warning(motion, found):
     def warnings(config):
-        marks = marks_of(config, motion.footage)
+        marks = marks_of(config, motion.sampled)
         uncovered = [warning for _, warning in checks.uncovered_movers(motion, marks)]
         return [*checks.unseen_concepts(marks), *checks.overflow(marks), *uncovered]
 
@@ -184,15 +184,15 @@ def watched(config, footage, reward):
 
 def test_training_tells_once_of_what_no_concept_covers(motion, found):
     paddle, ball, _, fuel = found.model_dump()["concepts"]
-    (warning,), later = watched(with_concepts(found, paddle, ball, fuel), motion.footage, reward=1)
+    (warning,), later = watched(with_concepts(found, paddle, ball, fuel), motion.sampled, reward=1)
     assert warning.startswith("no concept covers a red mover") and not later
 
 
 def test_training_tells_of_no_reward_and_of_a_game_that_never_starts(motion, found):
-    footage = motion.footage
+    footage = motion.sampled
     (warning,), _ = watched(found, footage, reward=0)
     assert warning.startswith("the agent has earned no reward in 20,000 steps")
     waiting = footage.frames.copy()
     waiting[:, 96:100] = footage.after[:, 96:100]  # only the paddle moves
-    (warning,), _ = watched(found, Footage(footage.frames, footage.actions, waiting), reward=0)
+    (warning,), _ = watched(found, SampledSteps(footage.frames, footage.actions, waiting), reward=0)
     assert warning.startswith("the game seems never to start")

@@ -19,7 +19,7 @@ import type { Summary } from "./generated/policylens/v1/summary_pb.js";
 import { TrainingService } from "./generated/policylens/v1/training_pb.js";
 import { ManyStream } from "./many.js";
 import { errorOf, type ExplainOptions, type Frame, frameMessage } from "./messages.js";
-import { KEEPALIVE, patience } from "./patience.js";
+import { KEEPALIVE, deadlinesAndRetries } from "./timeouts.js";
 import { type RecordOptions, Stream } from "./stream.js";
 
 const CHUNK_BYTES = 2 ** 20;
@@ -68,7 +68,7 @@ export class PolicyLens {
     const transport = createGrpcTransport({
       baseUrl,
       sessionManager: this.#session,
-      interceptors: [authorize, patience(timeoutMs)],
+      interceptors: [authorize, deadlinesAndRetries(timeoutMs)],
     });
     this.inference = createClient(InferenceService, transport);
     this.jobs = createClient(JobService, transport);

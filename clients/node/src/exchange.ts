@@ -2,7 +2,7 @@ import { PassThrough } from "node:stream";
 
 import { type CallOptions, Code, ConnectError } from "@connectrpc/connect";
 
-import { silence } from "./patience.js";
+import { timedOut } from "./timeouts.js";
 
 /** A two-way call in which each request gets one reply, in order. */
 export class Exchange<Request, Reply> {
@@ -44,7 +44,7 @@ export class Exchange<Request, Reply> {
   #next(): Promise<IteratorResult<Reply>> {
     const reply = this.#turn.then(async () => {
       const giveUp = () => {
-        this.#late.abort(silence());
+        this.#late.abort(timedOut());
         this.#requests.end();
       };
       const timer = this.#timeoutMs ? setTimeout(giveUp, this.#timeoutMs) : undefined;

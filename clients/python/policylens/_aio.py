@@ -147,7 +147,7 @@ class _Call:
                 reply = await self._call.read()
         except TimeoutError:
             self._call.cancel()
-            raise PolicyLensError.from_silence(self._address) from None
+            raise PolicyLensError.from_timeout(self._address) from None
         except grpc.RpcError as error:
             raise PolicyLensError.from_rpc(error, self._address) from None
         return None if reply is grpc.aio.EOF else reply

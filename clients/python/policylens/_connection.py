@@ -184,7 +184,7 @@ class _RaisingChannel:
             yield from watchdog.replies(call)
         except grpc.RpcError as error:
             if watchdog.expired:
-                raise PolicyLensError.from_silence(self.address) from None
+                raise PolicyLensError.from_timeout(self.address) from None
             raise PolicyLensError.from_rpc(error, self.address) from None
         finally:
             call.cancel()

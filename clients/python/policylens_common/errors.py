@@ -22,7 +22,7 @@ class PolicyLensError(Exception):
         return cls(code, status.message)
 
     @classmethod
-    def from_silence(cls, address: str) -> "PolicyLensError":
+    def from_timeout(cls, address: str) -> "PolicyLensError":
         """For a server at `address` that let a deadline pass."""
         return cls(
             grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -37,7 +37,7 @@ class PolicyLensError(Exception):
         trailers = dict(iter(pairs))
         request_id = str(trailers.get("x-request-id", ""))
         if code == grpc.StatusCode.DEADLINE_EXCEEDED and "grpc-status-details-bin" not in trailers:
-            return cls.from_silence(address)
+            return cls.from_timeout(address)
         if code == grpc.StatusCode.UNAVAILABLE and "grpc-status-details-bin" not in trailers:
             message = f"cannot reach a PolicyLens server at {address}: {message}"
         elif code == grpc.StatusCode.UNIMPLEMENTED:

@@ -10,10 +10,10 @@ import numpy as np
 from policylens_common.patches import Grid, Pixels
 from policylens_server.concepts.blobs import unpack
 from policylens_server.concepts.fitting import fit_rules
-from policylens_server.concepts.footage import spread
 from policylens_server.concepts.movers import find_movers
 from policylens_server.concepts.naming import mover_name
 from policylens_server.concepts.parts import Motion
+from policylens_server.concepts.random_play import spread
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import MAX_KEEP, Concept, GameConfig, Rule
 from policylens_server.models.contract import MAX_CONCEPTS

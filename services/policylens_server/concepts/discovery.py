@@ -16,14 +16,14 @@ from policylens_server.concepts.naming import mover_name, numbered
 from policylens_server.concepts.parts import Motion
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.concepts.still import find_gauges, find_still_objects
-from policylens_server.configs.library import DRAFT_STEPS
+from policylens_server.configs.library import DISCOVERY_STEPS
 from policylens_server.configs.schema import MAX_REACH, NEWEST_REVISION, Concept
 from policylens_server.errors import PreconditionError
 
 MAX_MOVERS, MAX_GAUGES, MAX_STILL = 8, 2, 2  # together, the most concepts that a model may have
 # For every environment. They are near those of the bundled agents.
 COMMON: dict[str, Any] = {
-    "steps": DRAFT_STEPS,
+    "steps": DISCOVERY_STEPS,
     "guidance": {"frames": 600, "batches": 2},
     "ppo": {"epochs": 3, "gae_lambda": 0.9},
 }
@@ -46,7 +46,7 @@ def discover(motion: Motion, patch_size: int | None = None) -> dict[str, Any]:
     concepts += list(islice(find_still_objects(motion, movers, concepts), MAX_STILL))
     concepts = numbered(concepts)
 
-    frames = motion.footage.thinned(400).frames
+    frames = motion.sampled.thinned(400).frames
     labels = label_pixels(frames, concepts)
     facing = anchor is not None and _turns(labels == 1)
     side = round(math.sqrt(motion.height * motion.width) / 18)  # which is 10 for Atari

@@ -1,4 +1,4 @@
-"""Watches an agent's games while it trains, for what its user should hear of early."""
+"""Watches an agent's games while it trains, and warns early of faults in its concepts."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.concepts.checks import Marks, overflow, uncovered_movers
-from policylens_server.concepts.footage import Footage
 from policylens_server.concepts.parts import Motion
+from policylens_server.concepts.random_play import SampledSteps
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.vector import Transition
 
@@ -42,20 +42,20 @@ class TrainingMonitor:
         """Those that are new, if a look is due."""
         if self.steps < self.due or not self.kept:
             return []
-        footage = Footage(*map(np.stack, zip(*self.kept, strict=True)))
+        sampled = SampledSteps(*map(np.stack, zip(*self.kept, strict=True)))
         self.kept, self.wait = [], min(2 * self.wait, LONGEST_WAIT)
         self.due, news = self.steps + self.wait, []
-        for topic, warning in self._look(footage):
+        for topic, warning in self._look(sampled):
             if topic not in self.told and len(self.told) < MAX_WARNINGS:
                 self.told.add(topic)
                 news.append(warning)
         return news
 
-    def _look(self, footage: Footage) -> Iterator[tuple[object, str]]:
-        marks = Marks(self.config, self.grid, footage.frames, self.label(footage.frames))
+    def _look(self, sampled: SampledSteps) -> Iterator[tuple[object, str]]:
+        marks = Marks(self.config, self.grid, sampled.frames, self.label(sampled.frames))
         if not self.rewarded:
             advice = "favour the action that {} with network.initial_bias"
-            if not self.eventful and self._stands_still(marks, footage):
+            if not self.eventful and self._stands_still(marks, sampled):
                 cause = "the game seems never to start: only the anchor has moved"
                 advice = advice.format("starts it")
             else:
@@ -66,13 +66,13 @@ class TrainingMonitor:
             )
         if self.config.network.architecture == "sparse":
             yield from (("K", warning) for warning in overflow(marks))
-            yield from uncovered_movers(Motion(footage), marks)
+            yield from uncovered_movers(Motion(sampled), marks)
 
-    def _stands_still(self, marks: Marks, footage: Footage) -> bool:
+    def _stands_still(self, marks: Marks, sampled: SampledSteps) -> bool:
         """Whether nothing changes from step to step, outside the anchor's patches."""
-        changed = self.grid.changed(*map(self.grid.pad, (footage.frames, footage.after)))
+        changed = self.grid.changed(*map(self.grid.pad, (sampled.frames, sampled.after)))
         if self.config.anchor:
             anchor = 1 + self.config.concept_names.index(self.config.anchor)
-            for labels in (marks.labels, self.label(footage.after)):
+            for labels in (marks.labels, self.label(sampled.after)):
                 changed &= self.grid.concepts((labels == anchor).astype(np.uint8)) == 0
         return bool(changed.any(1).mean() < 0.05)

@@ -10,8 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from policylens_common.patches import Indices
 from policylens_server.concepts.blobs import Blobs, unpack
-from policylens_server.concepts.footage import spread
 from policylens_server.concepts.parts import Motion, MovingPart, distinct, find_parts
+from policylens_server.concepts.random_play import spread
 
 MAX_PARTS = 150
 ALWAYS = 0.7  # of the time, that a piece touches the rest of its sprite
@@ -164,7 +164,7 @@ def _obedience(part: MovingPart) -> float:
     motion = part.motion
     members = part.members[motion.followed[part.members]]
     frames, frame = np.unique(motion.blobs.frame[members], return_inverse=True)
-    action = distinct(motion.footage.actions[frames])
+    action = distinct(motion.sampled.actions[frames])
     kinds = action.max(initial=0) + 1
     if len(frames) < max(0.15 * motion.count, 3 * kinds):
         return 0

@@ -10,9 +10,9 @@ from scipy.spatial import KDTree
 
 from policylens_common.patches import Indices
 from policylens_server.concepts.blobs import Blobs, Mask, Numbers, find_blobs, pack
-from policylens_server.concepts.footage import Footage
+from policylens_server.concepts.random_play import SampledSteps
 
-MAX_RUNS = 1_500_000  # of one colour along a line, in all the footage that is studied
+MAX_RUNS = 1_500_000  # of one colour along a line, in all the frames that are studied
 MAX_COLOURS = 200  # of moving objects; the rarer ones are ignored
 LARGE = 0.06  # of the screen: more than any sprite covers
 FIXED = 0.3  # of the frames, in which the very same blob is there
@@ -22,16 +22,16 @@ MOVES = 4  # the fewest different moves that make a part
 
 
 class Motion:
-    """Every blob of some footage, and what became of it a step later."""
+    """Every blob of some sampled steps, and what became of it a step later."""
 
-    def __init__(self, footage: Footage) -> None:
-        packed = pack(footage.thinned(8).frames)
+    def __init__(self, sampled: SampledSteps) -> None:
+        packed = pack(sampled.thinned(8).frames)
         runs = 1 + np.count_nonzero(np.diff(packed)) / len(packed)
-        self.footage = footage = footage.thinned(max(int(MAX_RUNS / runs), 8))
-        self.count, self.height, self.width = footage.frames.shape[:3]
-        self.blobs = blobs = find_blobs(footage.frames)
+        self.sampled = sampled = sampled.thinned(max(int(MAX_RUNS / runs), 8))
+        self.count, self.height, self.width = sampled.frames.shape[:3]
+        self.blobs = blobs = find_blobs(sampled.frames)
         self.large = self._large(blobs)
-        after = find_blobs(footage.after)
+        after = find_blobs(sampled.after)
         self.followed, self.reshaped, self.shift = self._follow(after[~self._large(after)])
         self.moved: Mask = np.abs(self.shift).sum(1) > 0
 

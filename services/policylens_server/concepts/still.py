@@ -73,10 +73,10 @@ def find_still_objects(
     last = min(rows[-1], int((1 - MARGIN) * motion.height))
     if last <= first:
         return
-    footage, field = motion.footage.thinned(120), slice(first, last + 1)
-    now, after = pack(footage.frames[:, field]), pack(footage.after[:, field])
-    clear = label_pixels(footage.frames, known)[:, field] == 0
-    still_clear = clear & (label_pixels(footage.after, known)[:, field] == 0)
+    sampled, field = motion.sampled.thinned(120), slice(first, last + 1)
+    now, after = pack(sampled.frames[:, field]), pack(sampled.after[:, field])
+    clear = label_pixels(sampled.frames, known)[:, field] == 0
+    still_clear = clear & (label_pixels(sampled.after, known)[:, field] == 0)
     colours, areas = np.unique(now[::4][clear[::4]], return_counts=True)
     moving = {part.colour for mover in movers for part in mover.parts}
     for index in np.argsort(-areas, kind="stable")[:24]:

@@ -13,7 +13,7 @@ from policylens_server.errors import InvalidInputError, LimitError, NotFoundErro
 CONFIGS = Path(__file__).parent / "games"
 GAMES = sorted(path.stem for path in CONFIGS.glob("*.yaml"))
 MAX_LENGTH = 2**18
-DRAFT_STEPS = 1_500_000  # of a run whose concepts are found
+DISCOVERY_STEPS = 1_500_000  # of a run whose concepts are found
 
 
 def built_in_name(game: str) -> str | None:
@@ -66,11 +66,11 @@ def read_settings(text: str) -> dict[str, Any]:
     return settings
 
 
-def check_draft(draft: dict[str, Any]) -> GameConfig:
+def check_partial(partial: dict[str, Any]) -> GameConfig:
     """Checks a config whose concepts are yet to be found, by giving it a stand-in for them."""
     stand_ins = {"concepts": [{"name": "unknown"}], "anchor": "unknown"}
-    config = check_config({"steps": DRAFT_STEPS} | draft | stand_ins)
-    if "anchor" in draft or (config.predicates and config.predicates.groups):
+    config = check_config({"steps": DISCOVERY_STEPS} | partial | stand_ins)
+    if "anchor" in partial or (config.predicates and config.predicates.groups):
         raise InvalidInputError("config: `anchor` and `predicates.groups` need `concepts`")
     return config
 

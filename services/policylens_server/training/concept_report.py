@@ -9,10 +9,10 @@ from policylens.v1.training_pb2 import ConceptTask
 from policylens_common.env_packages import is_atari
 from policylens_server.child import report_progress
 from policylens_server.concepts import checks
-from policylens_server.concepts.drafts import complete
 from policylens_server.concepts.edits import edited
-from policylens_server.concepts.footage import RandomPlay, spread
+from policylens_server.concepts.partial_configs import complete
 from policylens_server.concepts.parts import Motion
+from policylens_server.concepts.random_play import RandomPlay, spread
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import check_config, read_settings, short_text
 from policylens_server.envs.registry import describe
@@ -34,10 +34,10 @@ def make_report(request: bytes) -> bytes:
         may_pool = is_atari(environment.id) and environment.frame_skip > 1
         if may_pool and not environment.pool_frames and play.needs_pooling():
             warnings.append(checks.NEEDS_POOLING)
-        footage = play.watch(
+        sampled = play.watch(
             CHECK_STEPS, CHECK_SAMPLES, lambda done: report_progress(0.8 * done, "playing")
         )
-        motion = Motion(footage)
+        motion = Motion(sampled)
     else:
         config, motion, warnings = complete(settings, task.seed, report_progress)
         config = edited(config, task.edits)
@@ -49,7 +49,7 @@ def make_report(request: bytes) -> bytes:
         picks = spread(len(arrays["frames"]), CHECK_SAMPLES)
         frames, labels = arrays["frames"][picks], arrays["labels"][picks]
     else:
-        frames = motion.footage.thinned(2 * CHECK_SAMPLES).frames
+        frames = motion.sampled.thinned(2 * CHECK_SAMPLES).frames
         labels = label_pixels(frames, config.concepts)
     grid = config.grid(describe(config.environment.message()))
     marks = checks.Marks(config, grid, frames, labels)

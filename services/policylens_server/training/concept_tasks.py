@@ -13,7 +13,7 @@ from policylens_server.envs.registry import environment_named
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.rpc.host import Host
 from policylens_server.storage.annotation_sets import AnnotationSets
-from policylens_server.training.plans import check_game, plan_draft
+from policylens_server.training.plans import check_game, plan_partial
 
 SECONDS, CPU_SECONDS, MEMORY_BYTES = 1800, 600, 6 * 2**30
 
@@ -28,7 +28,7 @@ def plan_task(host: Host, request: FindConceptsRequest) -> ConceptTask:
         raise InvalidInputError("name an environment, or give a config")
     task = ConceptTask(seed=request.seed)
     if "concepts" not in settings:
-        task.config = settings_text(plan_draft(settings, request.annotation_set)[0])
+        task.config = settings_text(plan_partial(settings, request.annotation_set)[0])
         task.edits.extend(request.edits)
         return task
     config = edited(check_config(settings), request.edits)

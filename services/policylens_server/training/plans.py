@@ -14,7 +14,7 @@ from policylens_server.configs.library import (
     built_in,
     built_in_name,
     check_config,
-    check_draft,
+    check_partial,
     config_text,
     parse_config,
     read_settings,
@@ -62,8 +62,8 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     elif base_config:
         raise InvalidInputError("config: it needs the base model's `concepts`")
     else:
-        draft, config, model = plan_draft(settings, request.annotation_set)
-        plan.config, plan.finds_concepts = settings_text(draft), True
+        partial, config, model = plan_partial(settings, request.annotation_set)
+        plan.config, plan.finds_concepts = settings_text(partial), True
 
     plan.model_id = check_id(
         request.model_id or f"{_game_name(config)}-{new_id(request.request_id)[:8]}", "model"
@@ -88,20 +88,20 @@ def check_game(
     return model, grid
 
 
-def plan_draft(
-    draft: dict[str, Any], annotation_set: str
+def plan_partial(
+    partial: dict[str, Any], annotation_set: str
 ) -> tuple[dict[str, Any], GameConfig, Model]:
     """A config with no concepts, with its frames shrunk to fit; and stand-ins for what it gives."""
     if annotation_set:
         raise InvalidInputError("annotations need a config that names their `concepts`")
-    config = check_draft(draft)
+    config = check_partial(partial)
     spec = resolve(config.environment.message())
     if config.environment.shrink is None and (shrink := min(fitting_shrink(spec), MAX_SHRINK)) > 1:
-        draft = draft | {"environment": draft["environment"] | {"shrink": shrink}}
-        return plan_draft(draft, annotation_set)
+        partial = partial | {"environment": partial["environment"] | {"shrink": shrink}}
+        return plan_partial(partial, annotation_set)
     check_size(config.environment.id, spec)
     _check_actions(config, spec.actions)
-    return draft, config, describe_model(config, spec)
+    return partial, config, describe_model(config, spec)
 
 
 def planned_model(plan: TrainingPlan, config: GameConfig) -> Model:

@@ -1,4 +1,4 @@
-"""Plays an environment at random, for footage from which to find or check concepts."""
+"""Plays an environment at random, and samples steps in which to find or check concepts."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -15,27 +15,27 @@ from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.envs.vector import Transition, VectorEnv
 
 GAMES = 4
-HOLD = 8  # steps for which half of the games keep an action, on average, to get further
-FAVOUR = 0.85  # of the steps, on which a favoured action is taken
-TRIAL_STEPS = 400  # with each action favoured
-FLICKERING = 0.1  # of the frames, in which only pooling shows some sprite
+HOLD = 8  # half of the games repeat each action for about this many steps, which explores further
+FAVOUR = 0.85  # in a trial of one action, the share of steps that take it
+TRIAL_STEPS = 400  # in the trial of each action
+FLICKERING = 0.1  # frames are pooled if this share of them has a sprite that only pooling shows
 
 
 @dataclass(frozen=True)
-class Footage:
-    """Steps far enough apart to differ."""
+class SampledSteps:
+    """Steps from some games, far enough apart to differ from each other."""
 
     frames: Pixels  # [n, H, W, 3]
     actions: Indices  # [n]
     after: Pixels  # [n, H, W, 3], one step later in the same game
 
-    def thinned(self, most: int) -> "Footage":
+    def thinned(self, most: int) -> "SampledSteps":
         picks = spread(len(self.frames), most)
-        return Footage(self.frames[picks], self.actions[picks], self.after[picks])
+        return SampledSteps(self.frames[picks], self.actions[picks], self.after[picks])
 
 
 def spread(count: int, most: int) -> Indices:
-    """At most `most` of range(count), in order. A stride could keep to one of the games."""
+    """At most `most` of range(count), in order. A fixed stride could pick only one game's."""
     return np.sort(np.random.default_rng(0).permutation(count)[:most])
 
 
@@ -43,11 +43,11 @@ class RandomPlay:
     def __init__(self, environment: Environment, spec: EnvironmentSpec, seed: int) -> None:
         self.environment, self.actions = environment, len(spec.actions)
         self.grid = Grid(spec.height, spec.width, 1)  # so that frames are not padded
-        self.seed = 2**20 + seed % 2**30  # clear of the small ones that evaluations use
+        self.seed = 2**20 + seed % 2**30  # evaluations use small seeds
         self.rewards: NDArray[np.float32] = np.zeros((0, GAMES), np.float32)  # of the last `watch`
 
-    def watch(self, steps: int, samples: int, report: Callable[[float], None]) -> Footage:
-        """About `samples` of so many `steps`."""
+    def watch(self, steps: int, samples: int, report: Callable[[float], None]) -> SampledSteps:
+        """Plays `steps` steps, and keeps about `samples` of them."""
         rng, turns = np.random.default_rng(self.seed), steps // GAMES
         held, kept, rewards = np.zeros(GAMES, np.int64), [], []
         odds = np.where(np.arange(GAMES) % 2, 1 / HOLD, 1)
@@ -67,7 +67,7 @@ class RandomPlay:
         self.rewards = np.array(rewards)
         if not kept:  # every game ends at its first step
             kept = [(frame, 0, frame) for frame in before]
-        return Footage(*map(np.stack, zip(*kept, strict=True)))
+        return SampledSteps(*map(np.stack, zip(*kept, strict=True)))
 
     def chance_earns(self) -> bool:
         """Whether the games of `watch` that never held an action earned anything."""
@@ -108,7 +108,7 @@ class RandomPlay:
 
 
 def _hides_a_sprite(plain: Pixels, pooled: Pixels) -> bool:
-    """Pooling also smears what moves, but that is beside something which `plain` shows."""
+    """Whether `pooled` shows something far from any edge in `plain`, so no smear of motion."""
     packed = pack(plain)
     extra, count = ndimage.label(packed != pack(pooled), np.ones((3, 3)))
     edged = ndimage.maximum_filter(packed, 11) != ndimage.minimum_filter(packed, 11)

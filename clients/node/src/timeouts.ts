@@ -8,17 +8,17 @@ const QUICK = /^(Get|List|Explain|WhatIf)/;
 const REPEATABLE = /^(Get|List|Explain|WhatIf|BatchExplain|Check|Render)/;
 const BACKOFFS_MS = [100, 200, 400];
 
-export function silence(): ConnectError {
+export function timedOut(): ConnectError {
   return new ConnectError("the server did not answer in time", Code.DeadlineExceeded);
 }
 
 /** Gives quick calls a deadline, unless `timeoutMs` is 0, and retries those that change nothing. */
-export function patience(timeoutMs: number): Interceptor {
+export function deadlinesAndRetries(timeoutMs: number): Interceptor {
   return (next) => async (request) => {
     if (request.stream || !REPEATABLE.test(request.method.name)) return next(request);
     const bounded = timeoutMs && QUICK.test(request.method.name) && !request.header.has("grpc-timeout");
     const late = new AbortController();
-    const timer = bounded ? setTimeout(() => late.abort(silence()), timeoutMs) : undefined;
+    const timer = bounded ? setTimeout(() => late.abort(timedOut()), timeoutMs) : undefined;
     const signal = AbortSignal.any([request.signal, late.signal]);
     try {
       for (const backoff of BACKOFFS_MS) {

@@ -1,4 +1,4 @@
-"""A draft is a config with no `concepts`. Discovery completes it, and its own settings win."""
+"""Completes a partial config, one with no `concepts`. The settings that it has are kept."""
 
 import math
 from collections.abc import Callable
@@ -7,40 +7,40 @@ from typing import Any
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_common.env_packages import is_atari
 from policylens_server.concepts.discovery import discover
-from policylens_server.concepts.footage import RandomPlay
 from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
-from policylens_server.configs.library import check_config, check_draft
+from policylens_server.concepts.random_play import RandomPlay
+from policylens_server.configs.library import check_config, check_partial
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import describe
 
 STEPS, SAMPLES = 12_000, 900  # of random play. A game's later colours take this long to show.
 OTHER_STEPS = 4_000  # outside ALE, where a step may cost ten times as much
-# Outside ALE, it learns more from each step. Mistakes there often cost points, and without the
-# higher entropy an agent learns to do nothing before it finds a reward.
+# Outside ALE steps are slow, so PPO learns more from each. Mistakes there often cost points,
+# and with less entropy an agent learns to do nothing before it finds a reward.
 OTHER_PPO = {"environments": 16, "epochs": 4, "entropy": 0.1}
-NUDGE = 2  # the logit that favours an action, where chance alone earns nothing
+NUDGE = 2  # the starting logit of an action that earns rewards, where random play earns none
 
 Report = Callable[[float, str], None]  # the share that is done, and the stage
 
 
 def complete(
-    draft: dict[str, Any], seed: int, report: Report
+    partial: dict[str, Any], seed: int, report: Report
 ) -> tuple[GameConfig, Motion, list[str]]:
-    """The config, the footage that it was found in, and warnings."""
-    environment, warnings = check_draft(draft).environment.message(), []
+    """The config, the motion in which its concepts were found, and warnings."""
+    environment, warnings = check_partial(partial).environment.message(), []
     spec = describe(environment)
     play, atari = RandomPlay(environment, spec, seed), is_atari(environment.id)
-    may_pool = atari and environment.frame_skip > 1 and "pool_frames" not in draft["environment"]
+    may_pool = atari and environment.frame_skip > 1 and "pool_frames" not in partial["environment"]
     if may_pool and play.needs_pooling():
         environment.pool_frames = True
-        draft = draft | {"environment": draft["environment"] | {"pool_frames": True}}
-    footage = play.watch(
+        partial = partial | {"environment": partial["environment"] | {"pool_frames": True}}
+    sampled = play.watch(
         STEPS if atari else OTHER_STEPS, SAMPLES, lambda done: report(0.6 * done, "playing")
     )
     report(0.6, "finding concepts")
-    motion = Motion(footage)
-    found = discover(motion, draft.get("network", {}).get("patch_size"))
+    motion = Motion(sampled)
+    found = discover(motion, partial.get("network", {}).get("patch_size"))
     if not found["anchor"]:
         warnings.append(
             "nothing follows the actions clearly enough to be the anchor: set `anchor` if one of "
@@ -56,10 +56,10 @@ def complete(
         unit = _rounded(abs(play.rewards).max() or 1)
         found["ppo"] = found["ppo"] | OTHER_PPO | {"reward_unit": unit}
 
-    for name, setting in draft.items():
+    for name, setting in partial.items():
         found[name] = found.get(name, {}) | setting if isinstance(setting, dict) else setting
     config = check_config({"environment": found.pop("environment")} | found)
-    if "predicates" not in draft and (groups := starter_groups(config)):
+    if "predicates" not in partial and (groups := starter_groups(config)):
         config = config.model_copy(update={"predicates": PredicateSpec(groups=groups)})
     return config, motion, warnings
 
