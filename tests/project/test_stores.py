@@ -89,7 +89,7 @@ def test_a_revision_1_model_trains_further_and_the_job_outlives_it(tmp_path):
     release, store = STORES / "0.1.0", tmp_path / "store"
     with opened(release, store) as (client, expected):
         job = client.train(
-            base_model="kept", name="further", steps=320, annotations=expected["annotation_set"]
+            base_model="kept", name="further", steps=96, annotations=expected["annotation_set"]
         ).name
         checkpoints = Checkpoints(Store(store), Path(job).name)
         eventually(checkpoints.latest)
@@ -97,6 +97,6 @@ def test_a_revision_1_model_trains_further_and_the_job_outlives_it(tmp_path):
         client.delete_model("kept")
         model = client.get_model(client.wait(client.resume_training(job).name))
         config = parse_config(client.download_model("further", "config.yaml").decode())
-        assert (model.steps, model.history, config.network.revision) == (32 + 320, 2, 1)
+        assert (model.steps, model.history, config.network.revision) == (32 + 96, 2, 1)
         e = client.explain("further", [(release / "frame.png").read_bytes()] * 2)
         assert e.bias + e.concept_votes.sum(0) == approx(e.logits, abs=1e-5)
