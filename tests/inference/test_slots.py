@@ -2,6 +2,7 @@
 
 import asyncio
 from functools import partial
+from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
@@ -10,8 +11,10 @@ import pytest
 from footage import BUNDLE, footage
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from slots import assert_runs_by_slots
 
 from policylens.v1.inference_pb2 import ExplainOptions
+from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Grid
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.episode import explain_once
@@ -21,7 +24,10 @@ from policylens_server.policies.screens import screens_of
 from policylens_server.policies.sct.deciders import PlainDecider, SlotDecider
 from policylens_server.policies.sct.policy import SplitEngine, WholeEngine
 from policylens_server.policies.sessions import Runtime
+from policylens_server.storage.collection import Collection
+from policylens_server.storage.store import Store
 
+STORES = Path(__file__).parents[1] / "project" / "stores"
 assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 
 
@@ -46,6 +52,17 @@ def test_every_bundled_model_is_cut_and_gives_all_the_same_outputs(key):
     emptier[:120] = frames[5][0, 0]  # so that a history's frames need different numbers of slots
     clip = [*frames[:4], emptier, frames[6]]
     assert_agree(BUNDLE.get(key), BUNDLE.read(key, "model.onnx"), clip, SlotDecider)
+
+
+@pytest.mark.parametrize("key", BUNDLE.ids())
+def test_every_bundled_model_runs_by_slots(key):
+    assert_runs_by_slots(BUNDLE.get(key), BUNDLE.read(key, "model.onnx"))
+
+
+@pytest.mark.parametrize("release", sorted(STORES.iterdir()), ids=lambda path: path.name)
+def test_a_model_that_a_release_stored_runs_by_slots(release):
+    models = Collection(Store(release / "store"), "models", "model", Model)
+    assert_runs_by_slots(models.get("kept@1"), models.read("kept@1", "model.onnx"))
 
 
 def test_a_graph_that_keeps_other_patches_than_ours_runs_as_it_is(caplog):

@@ -12,9 +12,11 @@ import onnx
 import pytest
 from footage import footage
 from harness import eventually, redis_server, refused, serving
+from slots import assert_runs_by_slots
 from tiny import tiny_yaml
 
 import policylens
+from policylens_server.policies.sct import older_graphs
 
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from policylens_cli.main import main; main()"
@@ -38,7 +40,9 @@ def checkpointed(client, job):
     return eventually(curve, seconds=200)
 
 
-def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch(client, store):
+@pytest.fixture(scope="module")
+def fair(client):
+    """The progress of a job that trains `fair`, on another screen and grid than Pong's."""
     config = tiny_yaml(
         environment={"id": "ALE/Carnival-v5"},
         network={"patch_size": 12, "history": 3},  # neither side of the screen is whole patches
@@ -48,12 +52,16 @@ def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch
     seen = []
     name = client.wait(client.train(config=config, name="fair", steps=48).name, seen.append)
     assert name == "models/fair@1"
-    training = [job.progress for job in seen if job.progress.metrics]
+    return seen
+
+
+def test_another_screen_and_grid_is_served_by_a_process_without_torch(client, store, fair):
+    training = [job.progress for job in fair if job.progress.metrics]
     assert [progress.done for progress in training][:3] == [16, 32, 48]
     assert training[0].rate > 0 and training[0].time_left.ToNanoseconds() > 0
     assert {"policy_loss", "approx_kl", "explanation_loss"} <= set(training[0].metrics)
 
-    graph = client.download_model(name)
+    graph = client.download_model("fair")
     (metadata,) = onnx.load_from_string(graph).metadata_props
     assert json.loads(metadata.value)["environment"]["id"] == "ALE/Carnival-v5"
     assert b"site-packages" not in graph
@@ -68,6 +76,15 @@ def test_another_screen_and_grid_trains_and_is_served_by_a_process_without_torch
         assert e.message == fresh.explain("fair", frames).message
     assert e.mask.shape == (18, 14)
     np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
+
+
+def test_a_fresh_export_runs_by_slots_with_no_node_recognised_even_once_uploaded(
+    client, fair, tmp_path, monkeypatch
+):
+    monkeypatch.delattr(older_graphs._Graph, "of_kind")
+    (tmp_path / "fair.onnx").write_bytes(client.download_model("fair"))
+    copy = client.upload_model(tmp_path / "fair.onnx", name="fair-copy")
+    assert_runs_by_slots(copy, client.download_model("fair-copy"))
 
 
 @pytest.fixture(scope="module")

@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices
 from policylens_server.models.contract import Decision, Floats, Patches, from_outputs, grid_of
-from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Runtime
+from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Arrays, Runtime
 
 log = logging.getLogger(__name__)
 # Of slots, in one run on the CPU. With more, the tables of their distances leave the cache.
 CPU_PAIRS = 2**16
-Group = tuple[Indices | slice, int]  # some rows of a batch, and the slots that they need
+Rows = Indices | slice  # of a batch
+Layout = list[tuple[slice, tuple[int, ...]]]  # each output of `find`: its columns, and its shape
 
 
 class Decider(Protocol):
@@ -45,98 +46,104 @@ class PlainDecider:
 class SlotDecider:
     """Finds each frame's objects once, and runs only about as many slots as are in use.
 
-    A frame's row holds its number of slots, its places, and then each part, padded with zeros to K.
+    A frame's row holds the slots that it needs, its K places, and then each output of the graph's
+    `find` part, with room for K slots. The first of those outputs is the gates.
     """
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
-        from policylens_server.policies.sct.slot_graphs import SLOTS, cut  # slow to import
+        import onnx  # these three are slow to import
 
-        graphs, keep = cut(graph, model), model.keep
-        self._find, self._decide = (
-            runtime.open(part, FIXED_BATCHES, {SLOTS: keep}) for part in graphs[:2]
-        )
-        self._reads, self._bias = graphs.reads, graphs.bias
-        self._keep, self._concepts, self._size = keep, len(model.concepts), grid_of(model).size
-        self._fixed = runtime.fixed_sizes
-        # Each number of slots is a run of its own, so they come in steps.
-        step = keep if self._fixed else 8 if keep <= 48 else 16
-        self._slots_for = np.minimum(np.arange(keep + 1).clip(1) + step - 1, keep + step - 1)
-        self._slots_for = np.minimum(self._slots_for // step * step, keep)
-        # For each number of slots, the columns and the shape of each part.
-        self._layouts: dict[int, list[tuple[slice, list[int]]]] = {}
-        for slots in set(self._slots_for.tolist()):
-            self._layouts[slots], self._width = [], 1 + keep
-            for part in graphs.parts:
-                shape, whole = (
-                    [count if size == SLOTS else int(size) for size in part]
-                    for count in (slots, keep)
-                )
-                columns = slice(self._width, self._width + math.prod(shape))
-                self._layouts[slots].append((columns, [-1, *shape]))
-                self._width += math.prod(whole)
+        from policylens_server.policies.sct.older_graphs import recognise_parts
+        from policylens_server.policies.sct.slot_graphs import SLOTS, extract_parts, row_shape
+
+        parsed, keep = onnx.load_from_string(graph), model.keep
+        parts = extract_parts(parsed) or recognise_parts(parsed, model)
+        self._find = runtime.open(parts.find.SerializeToString(), FIXED_BATCHES, {SLOTS: keep})
+        self._decide = runtime.open(parts.decide.SerializeToString(), FIXED_BATCHES, {SLOTS: keep})
+        self._reads, self._keep, self._concepts = parts.reads, keep, len(model.concepts)
+        self._places = np.arange(grid_of(model).size, dtype=np.int32)
+        self._fixed_sizes = runtime.fixed_sizes
+
+        # Each number of slots takes a run of its own, so the numbers come in steps.
+        step = keep if runtime.fixed_sizes else 8 if keep <= 48 else 16
+        steps = np.ceil(np.arange(keep + 1) / step).astype(int).clip(min=1)
+        self._slots_for_count = (steps * step).clip(max=keep)
+        self._layouts: dict[int, Layout] = {slots: [] for slots in self._slots_for_count.tolist()}
+        self._width = 1 + keep
+        for output in parts.find.graph.output:
+            for slots, layout in self._layouts.items():
+                shape = [slots if axis == SLOTS else int(axis) for axis in row_shape(output)]
+                layout.append((slice(self._width, self._width + math.prod(shape)), (-1, *shape)))
+            self._width = self._layouts[keep][-1][0].stop
 
     def find(self, tokens: Floats) -> Floats:
-        # As sct/networks/objects.py ranks them: the open patches by concept, and then the rest.
-        every, size = tokens.reshape(-1, tokens.shape[2]), self._size
-        (opened,) = (every[:, 0] > 0).nonzero()
-        turns = np.full(len(every), self._concepts, np.int32)
-        turns[opened] = every.take(opened, 0)[:, 4:].argmax(1)
-        ranks = turns.reshape(-1, size) * size + np.arange(size, dtype=np.int32)
-        ranks.sort()
-        first = ranks[:, : self._keep].astype(np.int64)
-        concepts = first // size
-        places: Indices = first - concepts * size
-        kept = every.take(places + np.arange(0, len(every), size)[:, None], 0)
-        needed = self._slots_for[(concepts < self._concepts).sum(1)]
-
+        kept, concepts, places = self._select(tokens)
+        needed = self._slots_for_count[(concepts < self._concepts).sum(1)]
         found = np.zeros((len(tokens), self._width), np.float32)
         found[:, 0], found[:, 1 : 1 + self._keep] = needed, places
         for rows, slots in self._groups(needed):
-            parts = self._find.run(kept[rows, :slots], concepts[rows, :slots], places[rows, :slots])
-            for (columns, _), part in zip(self._layouts[slots], parts, strict=True):
-                found[rows, columns] = part.reshape(len(part), -1)
+            outputs = self._find.run(
+                kept[rows, :slots], concepts[rows, :slots], places[rows, :slots]
+            )
+            for (columns, _), output in zip(self._layouts[slots], outputs, strict=True):
+                found[rows, columns] = output.reshape(len(output), -1)
         return found
 
     def decide(self, found: Sequence[Floats]) -> Decision:
-        count, keep = len(found[0]), self._keep
-        # Each frame's number of slots, its places and its gates.
-        heads = np.concatenate([frame[:, None, : 1 + 2 * keep] for frame in found], 1)
-        outputs: list[NDArray[Any]] = []
-        for rows, slots in self._groups(heads[:, :, 0].max(1).astype(int)):
-            layout = self._layouts[slots]
-            pieces = self._decide.run(
-                *[
-                    found[age][rows, layout[part][0]].reshape(layout[part][1])
-                    for age, part in self._reads
-                ]
-            )
-            outputs = outputs or [
-                *[np.empty((count, *piece.shape[1:]), np.float32) for piece in pieces[:3]],
-                *[np.zeros((count, keep, *piece.shape[2:]), np.float32) for piece in pieces[3:]],
-            ]
-            for output, piece in zip(outputs[:3], pieces, strict=False):
-                output[rows] = piece
-            for output, piece in zip(outputs[3:], pieces[3:], strict=True):
-                output[rows, :slots] = piece
-        logits, concept_votes, value, *of_slots = outputs
-        places, gates = heads[:, :, 1 : 1 + keep].astype(np.int64), heads[:, :, 1 + keep :]
-        bias = self._bias[None].repeat(count, 0)
-        return Decision(logits, bias, concept_votes, value, Patches(places, gates, *of_slots))
+        keep = self._keep
+        starts = np.concatenate([frame[:, None, : 1 + 2 * keep] for frame in found], 1)
+        needed, places, gates = starts[..., 0], starts[..., 1 : 1 + keep], starts[..., 1 + keep :]
+        runs = []
+        for rows, slots in self._groups(needed.max(1)):
+            inputs = []
+            for frame, output in self._reads:
+                columns, shape = self._layouts[slots][output]
+                inputs.append(found[frame][rows, columns].reshape(shape))
+            runs.append((rows, self._decide.run(*inputs)))
+        logits, bias, concept_votes, value, *of_slots = _merge(runs, len(starts), keep)
+        patches = Patches(places.astype(np.int64), gates, *of_slots)
+        return Decision(logits, bias, concept_votes, value, patches)
 
-    def _groups(self, needed: Indices) -> Iterator[Group]:
-        if len(needed) == 1 or self._fixed:
+    def _select(self, tokens: Floats) -> tuple[Floats, Indices, Indices]:
+        """As `objects.select` does it in the graph, where it takes several times as long."""
+        count, size, _ = tokens.shape
+        every = tokens.reshape(count * size, -1)
+        (opened,) = (every[:, 0] > 0).nonzero()
+        strongest = np.full(len(every), self._concepts, np.int32)
+        strongest[opened] = every.take(opened, 0)[:, 4:].argmax(1)
+        ranks = strongest.reshape(count, size) * size + self._places
+        ranks.sort()
+        concepts, places = np.divmod(ranks[:, : self._keep], size, dtype=np.int64)
+        return every.take(places + np.arange(0, len(every), size)[:, None], 0), concepts, places
+
+    def _groups(self, needed: NDArray[Any]) -> Iterator[tuple[Rows, int]]:
+        """Rows of the batch that can run together, and the slots that they need."""
+        if len(needed) == 1 or self._fixed_sizes:
             yield slice(None), int(needed[0])
             return
-        for slots in set(needed.tolist()):
+        for slots in map(int, set(needed.tolist())):
             (rows,) = (needed == slots).nonzero()
             most = min(max(CPU_PAIRS // slots**2, 1), 2 * CPU_BATCH)
             for start in range(0, len(rows), most):
                 yield rows[start : start + most], slots
 
 
+def _merge(runs: Sequence[tuple[Rows, Arrays]], count: int, keep: int) -> list[Floats]:
+    """The outputs of `decide` for a whole batch. All but the first four are padded to K slots."""
+    first = runs[0][1]
+    of_games = [np.empty((count, *part.shape[1:]), np.float32) for part in first[:4]]
+    of_slots = [np.zeros((count, keep, *part.shape[2:]), np.float32) for part in first[4:]]
+    for rows, outputs in runs:
+        for whole, part in zip(of_games, outputs, strict=False):
+            whole[rows] = part
+        for whole, part in zip(of_slots, outputs[4:], strict=True):
+            whole[rows, : part.shape[1]] = part
+    return of_games + of_slots
+
+
 def open_decider(model: Model, graph: bytes, runtime: Runtime) -> Decider:
     """By slots, if that gives the graph's own answers. Anyone may have made an uploaded graph."""
-    if model.architecture == "sparse" and model.history > 1:
+    if model.architecture == "sparse":
         try:
             quick = SlotDecider(model, graph, runtime)
             _check_agreement(model, quick, PlainDecider(model, graph, Runtime()))

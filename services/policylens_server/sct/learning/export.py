@@ -1,32 +1,46 @@
 """Exports an agent to ONNX, and refuses to unless ONNX Runtime agrees with torch."""
 
+import sys
 from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx.utils
 import onnxruntime
 import torch
+from onnx import helper, numpy_helper
 from torch import Tensor, nn
+from torch.export import Dim
 
 from policylens_common.patches import Pixels
 from policylens_server.envs.vector import MakeVector, VectorEnv
 from policylens_server.errors import PreconditionError
 from policylens_server.models.contract import OUTPUTS, Decision, to_outputs
+from policylens_server.policies.sct.slot_graphs import (
+    DECIDE_OUTPUTS,
+    FIND_INPUTS,
+    FOUND,
+    READ,
+    SLOTS,
+)
+from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Agent
+from policylens_server.sct.networks.objects import Kept
 from policylens_server.sct.networks.sparse import SparseAgent
 
 TOLERANCE = 1e-4
+EXAMPLE_SLOTS = 3  # while tracing; every other second axis is shorter
 
 
 def export(agent: Agent, frames: Pixels, metadata: dict[str, str]) -> bytes:
     """One graph from `frames` [n, history, H, W, 3] to the outputs of the contract."""
     agent = agent.cpu().eval()
-    example, batch = torch.as_tensor(frames[:2]), torch.export.Dim("batch")
+    example, batch = torch.as_tensor(frames[:2]), Dim("batch")
     if isinstance(agent, SparseAgent):
         model = _export_in_parts(agent, example, batch)
     else:
-        model = _trace(agent, _flat(agent.explain), {"frames": example}, OUTPUTS, batch)
+        model = _trace(agent, _named(agent.explain, OUTPUTS), {"frames": example}, OUTPUTS, batch)
     onnx.helper.set_model_props(model, metadata)
     exported: bytes = model.SerializeToString()
     check_parity(agent, exported, frames)
@@ -65,29 +79,88 @@ def own_play(agent: Agent, make_vector: MakeVector, count: int = 32, gap: int = 
     return np.concatenate([np.stack(seen[end - agent.history : end], 1) for end in ends])
 
 
+@torch.no_grad()
 def _export_in_parts(agent: SparseAgent, frames: Tensor, batch: Any) -> onnx.ModelProto:
     """Traced apart and then joined, so that the graph splits cleanly at the joints."""
-    with torch.no_grad():
-        patches, places = agent.cut(frames)
-        tokens = agent.encoder(patches, places)
+    patches, places = agent.cut(frames)
+    tokens = agent.encoder(patches, places)
     joints = {"patches": patches, "patch_places": places}
     every_patch = agent.history * agent.grid.size * batch
     whole = _trace(agent, agent.cut, {"frames": frames}, list(joints), batch)
-    for part in (
-        _trace(agent, agent.encoder, joints, ["tokens"], torch.export.Dim("patches")),
-        _trace(agent, _flat(agent.decide), {"tokens": tokens}, OUTPUTS, every_patch),
-    ):
-        whole.graph.node.extend(part.graph.node)
-        whole.graph.initializer.extend(part.graph.initializer)
-        whole.graph.value_info.extend(part.graph.input)
-        del whole.graph.output[:]
-        whole.graph.output.extend(part.graph.output)
+    parts = [_trace(agent, agent.encoder, joints, ["tokens"], Dim("patches")).graph]
+    if agent.network.architecture == "sparse":
+        parts += _slot_parts(agent, tokens, batch, every_patch)
+    else:
+        decide = _named(agent.decide, OUTPUTS)
+        parts.append(_trace(agent, decide, {"tokens": tokens}, OUTPUTS, every_patch).graph)
+    for part in parts:
+        whole.graph.node.extend(part.node)
+        whole.graph.initializer.extend(part.initializer)
+        whole.graph.value_info.extend([*part.input, *part.output])
+    whole = onnx.utils.Extractor(whole).extract_model(["frames"], list(OUTPUTS))  # drops the unused
     onnx.checker.check_model(whole)
     return whole
 
 
-def _flat(method: Callable[[Tensor], Decision[Tensor]]) -> Callable[[Tensor], tuple[Tensor, ...]]:
-    return lambda inputs: tuple(to_outputs(method(inputs)).values())
+def _slot_parts(
+    agent: SparseAgent, tokens: Tensor, batch: Any, every_patch: Any
+) -> list[onnx.GraphProto]:
+    """From tokens to the outputs, by way of the two parts that slot_graphs.py extracts."""
+
+    def select(tokens: Tensor, slots: int = agent.slots) -> tuple[Tensor, ...]:
+        return objects.select(tokens.reshape(-1, agent.grid.size, tokens.shape[-1]), slots)
+
+    def decide_from(*fields: Tensor) -> Decision[Tensor]:
+        each = len(Kept._fields)
+        return agent.decide_from([Kept(*fields[i : i + each]) for i in range(0, len(fields), each)])
+
+    selected = dict(zip(FIND_INPUTS, select(tokens, EXAMPLE_SLOTS), strict=True))
+    kept = agent.find(*selected.values())._asdict()
+    found = [FOUND.format(field=field) for field in kept]
+    read = {
+        READ.format(frame=frame, field=field): example[frame :: agent.history].clone()
+        for frame in range(agent.history)
+        for field, example in kept.items()
+    }
+    decide = _named(decide_from, DECIDE_OUTPUTS)
+    return [
+        _trace(agent, select, {"tokens": tokens}, FIND_INPUTS, every_patch).graph,
+        _trace(agent, agent.find, selected, found, Dim("frames"), Dim(SLOTS)).graph,
+        _by_frame(agent.history, agent.slots),
+        _trace(agent, decide, read, DECIDE_OUTPUTS, batch, Dim(SLOTS)).graph,
+    ]
+
+
+def _by_frame(history: int, slots: int) -> onnx.GraphProto:
+    """Sorts what was found by frame. Tracing these few nodes would take seconds."""
+    graph = onnx.GraphProto()
+
+    def add(operator: str, source: str, constants: list[list[int]], output: str) -> None:
+        names = [f"{output}/{index}" for index in range(len(constants))]
+        graph.initializer.extend(map(numpy_helper.from_array, map(np.array, constants), names))
+        graph.node.append(helper.make_node(operator, [source, *names], [output]))
+
+    for frame, field in product(range(history), Kept._fields):
+        # The frames of each history lie in turn along the batch.
+        strided = [[frame], [sys.maxsize], [0], [history]]
+        add("Slice", FOUND.format(field=field), strided, READ.format(frame=frame, field=field))
+    for name, field, kind in (
+        ("places", "places", onnx.TensorProto.INT64),
+        ("gates", "gate", onnx.TensorProto.FLOAT),
+    ):
+        add("Reshape", FOUND.format(field=field), [[-1, history, slots]], name)
+        graph.output.append(helper.make_tensor_value_info(name, kind, ["batch", history, slots]))
+    return graph
+
+
+def _named(
+    method: Callable[..., Decision[Tensor]], names: Sequence[str]
+) -> Callable[..., list[Tensor]]:
+    def outputs(*inputs: Tensor) -> list[Tensor]:
+        every = to_outputs(method(*inputs))
+        return [every[name] for name in names]
+
+    return outputs
 
 
 class _Method(nn.Module):
@@ -107,13 +180,19 @@ def _trace(
     inputs: dict[str, Tensor],
     outputs: Sequence[str],
     length: Any,
+    slots: Any = None,
 ) -> onnx.ModelProto:
+    """The inputs' first axis may have any `length`, and an axis of slots any number of `slots`."""
+    free_axes = [
+        {0: length, 1: slots} if slots and example.shape[1] == EXAMPLE_SLOTS else {0: length}
+        for example in inputs.values()
+    ]
     program = torch.onnx.export(
         _Method(agent, method).eval(),
         tuple(inputs.values()),
         input_names=list(inputs),
         output_names=list(outputs),
-        dynamic_shapes=(tuple({0: length} for _ in inputs),),
+        dynamic_shapes=(tuple(free_axes),),
         opset_version=20,
         verbose=False,
     )

@@ -40,15 +40,36 @@ class Kept(NamedTuple):
 def keep(
     tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | None, turns: bool = False
 ) -> Kept:
-    """Picks from tokens [n, patches, ...] the patches whose gate is open, `slots` at most."""
-    every = Token.of(tokens)
-    concepts = every.scores.shape[-1]
+    """From the tokens [n, patches, ...] of whole frames."""
+    return find(*select(tokens, slots), grid, radius, anchor, turns)
+
+
+def select(tokens: Tensor, slots: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each slot's token, strongest concept and place: the open patches by concept, then the rest.
+
+    A masked patch's concept is one past the last.
+    """
+    every, (_, size, width) = Token.of(tokens), tokens.shape
+    strongest = torch.where(every.gate > 0, every.scores.argmax(-1), every.scores.shape[-1])
     # Ranks are distinct whole numbers, so that every runtime keeps the same patches.
-    turn = torch.where(every.gate > 0, every.scores.argmax(-1), concepts)
-    rank = turn * grid.size + torch.arange(grid.size, device=tokens.device)
+    rank = strongest * size + torch.arange(size, device=tokens.device)
     places = rank.float().topk(slots, largest=False).indices
-    token = Token.of(tokens.gather(1, places[..., None].expand(-1, -1, tokens.shape[-1])))
-    concept = (turn.gather(1, places)[..., None] == torch.arange(concepts).to(turn)).float()
+    kept = tokens.gather(1, places[..., None].expand(-1, -1, width))
+    return kept, strongest.gather(1, places), places
+
+
+def find(
+    tokens: Tensor,
+    strongest: Tensor,
+    places: Tensor,
+    grid: Grid,
+    radius: float,
+    anchor: int | None,
+    turns: bool,
+) -> Kept:
+    """The objects among the slots that `select` gave."""
+    token = Token.of(tokens)
+    concept = (strongest[..., None] == torch.arange(token.scores.shape[-1]).to(strongest)).float()
     gate = concept.sum(-1)
 
     corner = torch.stack([places % grid.columns, places // grid.columns], -1) * grid.side
@@ -169,5 +190,6 @@ def _or_level(features: Tensor, now: Kept, gauges: Tensor | None, noise: float) 
 def _distances(these: Tensor, those: Tensor) -> Tensor:
     x, y = those.mT.contiguous().chunk(2, 1)
     across, down = these[..., :1] - x, these[..., 1:] - y
-    # In place, since these are the largest tensors of a step. The floor keeps the slope finite.
-    return across.square_().add_(down.square_()).add_(1e-2).sqrt_()
+    # These are the largest tensors of a step, and ONNX Runtime is slow to raise to a power.
+    # The floor keeps the slope finite.
+    return (across * across).add_(down * down).add_(1e-2).sqrt_()

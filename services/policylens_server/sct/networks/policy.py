@@ -51,12 +51,16 @@ class Policy(nn.Module):
         values: Tensor = self.value(pooled.flatten(1).float())
         return values[:, 0]
 
-    def votes(self, described: Tensor) -> tuple[Tensor, Tensor]:
-        """The bias [actions] and α·β [n, K, concepts, actions], centred over the actions."""
-        hidden = self.actor(described[..., 1:])
-        votes = hidden @ self._centred_beta().transpose(0, 1).flatten(1)
-        votes = votes.unflatten(-1, (self.concepts, -1)) * self._say(described, hidden)[..., None]
-        return self.bias - self.bias.mean(), votes
+    def votes(self, described: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The bias [actions], and α·β summed by slot [n, K, actions] and by concept."""
+        hidden, actions = self.actor(described[..., 1:]), len(self.bias)
+        betas = hidden @ self._centred_beta().transpose(0, 1).flatten(1)
+        # By products, since ONNX Runtime is slow to broadcast or sum along a short axis.
+        each_action = torch.eye(self.concepts).repeat_interleave(actions, 1).to(betas)
+        over_concepts = torch.eye(actions).repeat(self.concepts, 1).to(betas)
+        votes = betas * (self._say(described, hidden) @ each_action)
+        concept_votes = votes.sum(1).reshape(-1, self.concepts, actions)
+        return self.bias - self.bias.mean(), votes @ over_concepts, concept_votes
 
     def _centred_beta(self) -> Tensor:
         return self.beta - self.beta.mean(-1, keepdim=True)

@@ -89,8 +89,11 @@ class SparseAgent(Agent):
         return patches.reshape(-1, side, side, 3), places.repeat(frames.shape[0] * self.history)
 
     def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
+        return self.find(*objects.select(tokens, slots))
+
+    def find(self, tokens: Tensor, strongest: Tensor, places: Tensor) -> objects.Kept:
         radius, turns = self.network.object_radius, self.network.facing
-        return objects.keep(tokens, self.grid, slots, radius, self.anchor, turns)
+        return objects.find(tokens, strongest, places, self.grid, radius, self.anchor, turns)
 
     def describe(
         self, frames: Sequence[objects.Kept], gauge_noise: float = 0
@@ -107,18 +110,23 @@ class SparseAgent(Agent):
     def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""
         kept = self.keep(tokens.reshape(-1, self.grid.size, tokens.shape[-1]), self.slots)
-        ages = range(self.history)
-        frames = [objects.Kept(*(part[age :: self.history] for part in kept)) for age in ages]
+        frames = [
+            objects.Kept(*(field[frame :: self.history] for field in kept))
+            for frame in range(self.history)
+        ]
+        return self.decide_from(frames)
+
+    def decide_from(self, frames: Sequence[objects.Kept]) -> Decision[Tensor]:
+        """From what was found in each frame of a history, oldest first."""
         described, moved = self.describe(frames)
-        bias, votes = self.policy.votes(described)
-        concept_votes = votes.sum(1)
+        bias, votes, concept_votes = self.policy.votes(described)
         logits, now = bias + concept_votes.sum(1), frames[-1]
         patches = Patches(
-            places=kept.places.reshape(-1, self.history, self.slots),
-            gates=kept.gate.reshape(-1, self.history, self.slots),
+            places=torch.stack([frame.places for frame in frames], 1),
+            gates=torch.stack([frame.gate for frame in frames], 1),
             attention=now.attention,
-            votes=votes.sum(2),
-            centres=now.centre + tokens.new_tensor([self.grid.width, self.grid.height]) / 2,
+            votes=votes,
+            centres=now.centre + now.centre.new_tensor([self.grid.width, self.grid.height]) / 2,
             motions=moved,
             shares=now.share,
         )
