@@ -22,7 +22,7 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import describe
-from policylens_server.policies.audit.measures import iou
+from policylens_server.explain.alignment import iou
 
 BUNDLED = ["pong", "space-invaders", "seaquest", "enduro", "assault", "battle-zone"]
 FRAMES, GAP = 300, 10

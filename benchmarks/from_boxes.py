@@ -23,7 +23,7 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, config_text
 from policylens_server.configs.schema import Concept
 from policylens_server.envs.atari import resolve
-from policylens_server.policies.audit.measures import iou
+from policylens_server.explain.alignment import iou
 from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.networks.architectures import section
 

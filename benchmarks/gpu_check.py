@@ -24,8 +24,9 @@ from policylens_server.configs.library import built_in
 from policylens_server.errors import PreconditionError
 from policylens_server.models.contract import to_outputs
 from policylens_server.models.registry import BUNDLED
+from policylens_server.policies.arrays import join
 from policylens_server.policies.audit.cases import decide
-from policylens_server.policies.sct.policy import open_sct
+from policylens_server.policies.kinds import open_sct
 from policylens_server.policies.sessions import Runtime, choose_runtime
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
@@ -45,21 +46,15 @@ def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
 
 def check_graph(name: str, device: str) -> None:
     model, graph, frames = record(name)
-    histories = [frames[start : start + model.history] for start in range(0, 1280, 10)]
+    histories = np.array([frames[start : start + model.history] for start in range(0, 1280, 10)])
     # Strict, so that it fails to open if any operator would run on the CPU.
-    engine = open_sct(model, graph, Runtime(device, fixed_sizes=True, strict=True))
-    expected = list(map(to_outputs, decide(open_sct(model, graph, Runtime()), histories)))
+    policy = open_sct(model, graph, Runtime(device, fixed_sizes=True, strict=True))
+    expected = to_outputs(decide(open_sct(model, graph, Runtime()), histories))
     for size in BATCHES:
         batches = [histories[start : start + size] for start in range(0, len(histories), size)]
-        found = [to_outputs(one) for batch in batches for one in decide(engine, batch)]
-        compare(
-            f"{name}, in batches of {size}",
-            (
-                (ours[field], theirs[field])
-                for ours, theirs in zip(found, expected, strict=True)
-                for field in ("logits", "attention", "votes")
-            ),
-        )
+        found = to_outputs(join([decide(policy, batch) for batch in batches]))
+        pairs = ((found[field], expected[field]) for field in ("logits", "attention", "votes"))
+        compare(f"{name}, in batches of {size}", pairs)
 
 
 def import_policies(client: policylens.Client) -> None:

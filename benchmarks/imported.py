@@ -2,6 +2,7 @@
 
     pip install shap captum
     python benchmarks/imported.py [--only exact sampled pong ...] [--agents DIR]
+    python benchmarks/imported.py --file POLICY.onnx TRACE    # a policy that gives amounts
 
 DIR holds a3c-pong.onnx, a3c-breakout.onnx and a3c-space-invaders.onnx: the agents of
 github.com/greydanus/baby-a3c, with the inputs `frames` and `state`. Times are the processor time
@@ -25,16 +26,16 @@ import policylens
 from policylens.environments import play
 from policylens.episodes import record_episodes, write_report
 from policylens_cli.play import SAMPLES
-from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.games import Games
+from policylens_server.policies.kinds import open_policy
+from policylens_server.policies.network import lift_batch
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import AllSubsets, SampledOrders
-from policylens_server.policies.states import State
-from policylens_server.policies.vector import FeatureEngine
+from policylens_server.policies.shapley import AllSubsets, Estimator, SampledOrders
 from policylens_server.serve import private_server
 from policylens_server.settings import Settings
 
 STATES = 10  # that are explained
-GAMES = {"pong": "pong@1", "space-invaders": "space-invaders@1", "breakout": "breakout"}
+GAMES = {"pong": "pong@2", "space-invaders": "space-invaders@2", "breakout": "breakout"}
 DECISIONS, PAGE_STEPS = 60, 300
 Explainer = Callable[[np.ndarray], np.ndarray]  # from a state to votes [features, outputs]
 
@@ -44,8 +45,8 @@ class Subject:
 
     def __init__(self, client: policylens.Client, name: str) -> None:
         read = partial(client.download_model, name)
-        self.engine = open_engine(client.get_model(name), read, Runtime())
-        self.session = plain_session(read("model.onnx"))
+        self.policy = open_policy(client.get_model(name), read, Runtime())
+        self.games, self.session = Games(self.policy), plain_session(lift_batch(read("model.onnx")))
         with tempfile.TemporaryFile() as file:
             file.write(read("states.npz"))
             file.seek(0)
@@ -55,22 +56,31 @@ class Subject:
 
     def forward(self, rows: np.ndarray) -> np.ndarray:
         """With the critic, which ours also runs."""
-        return self.session.run(None, {"observation": np.asarray(rows, np.float32)})[0]
+        return self.session.run(
+            None, {self.policy.network.observation.name: np.asarray(rows, np.float32)}
+        )[0]
 
     def ours(self, state: np.ndarray) -> np.ndarray:
-        return self.engine.step(None, State(state))[1].concept_votes
+        return self.games.show(state[None]).step().decision().concept_votes
+
+    def by(self, estimator: Estimator, state: np.ndarray) -> np.ndarray:
+        def play(shown: np.ndarray, some: slice) -> np.ndarray:
+            rows = np.where(shown, state, self.backgrounds[some]).reshape(-1, len(state))
+            outputs = [
+                self.forward(rows[start : start + 512]) for start in range(0, len(rows), 512)
+            ]
+            return np.concatenate(outputs).reshape(1, *shown.shape[:2], -1)
+
+        return estimator.attribute(play).votes[0]
 
     def truth(self) -> np.ndarray:
-        """Exact up to 17 features. Past that it is sampled, with 100 times our rows."""
+        """Exact up to 17 features. Past that it is sampled, with 50 orders to each of ours."""
         features, count = self.states.shape[1], len(self.backgrounds)
-        rows = 100 * self.engine.subsets.rows
-        subsets = (
-            AllSubsets(features, count) if features <= 17 else SampledOrders(features, count, rows)
-        )
-        engine = FeatureEngine(
-            self.engine.model, self.engine.policy, subsets, self.backgrounds, Runtime()
-        )
-        return np.array([engine.step(None, State(s))[1].concept_votes for s in self.states])
+        rows = 50 * self.policy.estimator.subsets * count
+        estimator = SampledOrders(features, count, rows, 10**5)
+        if features <= 17:
+            estimator = AllSubsets(features, count)
+        return np.array([self.by(estimator, state) for state in self.states])
 
     def timed(self, explain: Explainer, repeats: int = 3) -> tuple[np.ndarray, float]:
         """The votes on every state, and the median ms for one."""
@@ -96,9 +106,8 @@ def exact(client: policylens.Client, about: str, states: Path | np.ndarray) -> N
 
     client.import_policy(SAMPLES / "lunarlander-ppo.onnx", "lander", states=states)
     lander = Subject(client, "lander")
-    rows = np.where(lander.engine.subsets.shown, lander.states[0], lander.backgrounds).reshape(
-        -1, 8
-    )
+    shown = np.arange(256)[:, None, None] & 1 << np.arange(8) > 0
+    rows = np.where(shown, lander.states[0], lander.backgrounds).reshape(-1, 8)
     forward = min(
         lander.timed(
             lambda _, n=n: np.concatenate(list(map(lander.forward, np.split(rows, n)))), 10
@@ -114,10 +123,7 @@ def exact(client: policylens.Client, about: str, states: Path | np.ndarray) -> N
     print(f"  the largest difference in a vote: {np.abs(ours - theirs).max():.1g}", flush=True)
 
 
-def sampled(client: policylens.Client, features: int) -> None:
-    import shap
-    from captum.attr import ShapleyValueSampling
-
+def random_policy(client: policylens.Client, features: int) -> str:
     torch.manual_seed(0)
     layers = [torch.nn.Linear(*sizes) for sizes in ((features, 64), (64, 64), (64, 1))]
     for layer in layers:  # large enough weights that the features interact
@@ -125,23 +131,32 @@ def sampled(client: policylens.Client, features: int) -> None:
     network = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1], torch.nn.Tanh(), layers[2])
     states = np.random.default_rng(0).normal(size=(1000, features))
     client.import_policy(network, f"wide-{features}", states=states, outputs="amounts")
-    subject = Subject(client, f"wide-{features}")
-    truth, backgrounds = subject.truth(), torch.as_tensor(subject.backgrounds)
+    return f"wide-{features}"
+
+
+def sampled(subject: Subject) -> None:
+    import shap
+    from captum.attr import ShapleyValueSampling
+
+    features = subject.states.shape[1]
+    truth = subject.truth()
     permuter = shap.PermutationExplainer(subject.forward, subject.backgrounds, seed=0)
-    sampler = ShapleyValueSampling(
-        lambda rows: torch.as_tensor(subject.forward(rows.numpy()))[:, 0]
-    )
+
+    def mean_outputs(shown: torch.Tensor, state: np.ndarray) -> torch.Tensor:
+        """Captum attributes one output, or all of those of one example, which is here a mask."""
+        rows = np.where(shown[:, None].numpy() > 0, state, subject.backgrounds)
+        outputs = subject.forward(rows.reshape(-1, features))
+        return torch.as_tensor(outputs.reshape(*rows.shape[:2], -1).mean(1))
 
     def by_shap(orders: int, state: np.ndarray) -> np.ndarray:
         budget = orders * (2 * features + 1)
-        return permuter(state[None], max_evals=budget, silent=True).values.reshape(-1, 1)
+        return permuter(state[None], max_evals=budget, silent=True).values.reshape(features, -1)
 
     def by_captum(orders: int, state: np.ndarray) -> np.ndarray:
-        inputs = torch.as_tensor(state).expand_as(backgrounds)
-        votes = sampler.attribute(
-            inputs, backgrounds, n_samples=orders, perturbations_per_eval=features
-        )
-        return votes.mean(0).numpy()[:, None]
+        sampler = ShapleyValueSampling(partial(mean_outputs, state=state))
+        shown = torch.ones(1, features)
+        votes = sampler.attribute(shown, n_samples=orders, perturbations_per_eval=features)
+        return votes.numpy().reshape(-1, features).T
 
     def show(name: str, votes: np.ndarray, ms: float) -> None:
         error = np.sqrt(np.square(votes - truth).mean() / np.square(truth).mean())
@@ -149,6 +164,7 @@ def sampled(client: policylens.Client, features: int) -> None:
 
     ours, allowed = subject.timed(subject.ours)
     show("ours", ours, allowed)
+    show("ours, with no pooling", *subject.timed(partial(subject.by, subject.policy.estimator)))
     for name, peer in (("shap", by_shap), ("Captum", by_captum)):
         for orders in range(1, 100):  # the first budget that takes at least as long as ours
             votes, ms = subject.timed(partial(peer, orders))
@@ -192,8 +208,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=["exact", "sampled", *GAMES])
     parser.add_argument("--agents", type=Path, metavar="DIR")
+    parser.add_argument("--file", type=Path, nargs=2, metavar=("POLICY", "TRACE"))
     options = parser.parse_args()
     wanted = options.only or ["exact", "sampled", *(GAMES if options.agents else ())]
+    if options.file:
+        wanted = options.only or []
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
     with (
@@ -205,10 +224,13 @@ def main() -> None:
             exact(client, "the lander's states", SAMPLES / "lunarlander-ppo.csv")
             # Ours and shap's both skip the rows in which a hidden value equals the real one.
             exact(client, "no two values alike", np.random.default_rng(0).normal(size=(1000, 8)))
+        print("| Features | Method | ms | Error |\n|--:|---|--:|--:|")
         if "sampled" in wanted:
-            print("| Features | Method | ms | Error |\n|--:|---|--:|--:|")
             for features in (17, 100):
-                sampled(client, features)
+                sampled(Subject(client, random_policy(client, features)))
+        if options.file:
+            client.import_policy(options.file[0], "file", states=options.file[1], outputs="amounts")
+            sampled(Subject(client, "file"))
         for game in GAMES:
             if game in wanted:
                 agent(client, game, options.agents, Path(scratch))

@@ -1,8 +1,8 @@
 """Serves one model in several ways, on the same real frames, and prints their speed side by side.
 
-    python benchmarks/serving.py [--model space-invaders@1] [--peers DIR]
+    python benchmarks/serving.py [--model space-invaders] [--peers DIR]
 
-With `--peers`, our first release, MLServer and Triton take part. Each is installed into a venv of
+With `--peers`, the last release, MLServer and Triton take part. Each is installed into a venv of
 its own in DIR. Each figure is the median of seven rounds; frames/s also has their least and most.
 """
 
@@ -41,13 +41,14 @@ from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
 from policylens_common.patches import Pixels
 from policylens_server.policies.games import Games
-from policylens_server.policies.sct.policy import SplitEngine
+from policylens_server.policies.kinds import open_sct
+from policylens_server.policies.policy import Policy
 from policylens_server.policies.sessions import Runtime
 
 HERE = Path(__file__).parent
 GAMES = 64
 STREAMS = {f"{GAMES} streams": GAMES, "1 stream": 1}
-RELEASE = "0a89233"
+RELEASE = "43a6994"
 PEERS = {"MLServer": "mlserver", "Triton": "nvidia-pytriton"}
 CLIENTS = 8  # for workers: with fewer, the kernel may give them all to one
 
@@ -75,12 +76,12 @@ def vectors(model: str, frames: Pixels, games: int, clients: int = 1) -> Opener:
     return opener
 
 
-def kserve_calls(frames: Pixels, games: int) -> Opener:
+def kserve_calls(frames: Pixels, history: int, games: int) -> Opener:
     async def ask(stub: GRPCInferenceServiceStub, step: int) -> object:
-        pairs = np.stack([stack(frames, step + age, games) for age in (0, 1)], axis=1)
+        histories = np.stack([stack(frames, step + age, games) for age in range(history)], axis=1)
         request = kserve.ModelInferRequest(model_name="agent")
-        request.inputs.add(name="frames", datatype="UINT8", shape=pairs.shape)
-        request.raw_input_contents.append(pairs.tobytes())
+        request.inputs.add(name="frames", datatype="UINT8", shape=histories.shape)
+        request.raw_input_contents.append(histories.tobytes())
         return await stub.ModelInfer(request)
 
     async def opener(opened: AsyncExitStack, address: str) -> list[Ask]:
@@ -90,21 +91,23 @@ def kserve_calls(frames: Pixels, games: int) -> Opener:
     return opener
 
 
-def from_frames(engine: SplitEngine, frames: Pixels) -> Callable[[int], object]:
-    games = Games(engine, GAMES)
-    return lambda step: games.step(
-        games.screens.show(stack(frames, step, GAMES)), np.full(GAMES, step == 0)
-    )
+def from_frames(policy: Policy, frames: Pixels) -> Callable[[int], object]:
+    games = Games(policy, GAMES)
+    return lambda step: games.show(stack(frames, step, GAMES)).step()
 
 
-def from_changes(engine: SplitEngine, frames: Pixels) -> Callable[[int], object]:
+def from_changes(policy: Policy, frames: Pixels) -> Callable[[int], object]:
     """The server's share of the work: a client finds the changed patches."""
-    games, deltas = Games(engine, GAMES), Deltas()
+    games, deltas = Games(policy, GAMES), Deltas()
     _, *changes = (deltas.of(stack(frames, step, GAMES)) for step in range(len(frames) // 2 + 1))
-    games.step(games.screens.show(stack(frames, 0, GAMES)), np.full(GAMES, True))
-    return lambda step: games.step(
-        games.screens.patch(*changes[step % len(changes)]), np.full(GAMES, False)
-    )
+    games.show(stack(frames, 0, GAMES)).step()
+
+    def take_step(step: int) -> object:
+        indices, patches = changes[step % len(changes)]
+        games.reader.patch(indices, patches.reshape(-1).data)
+        return games.step()
+
+    return take_step
 
 
 def installed(venv: Path, *packages: object) -> Path:
@@ -125,8 +128,8 @@ def released(peers: Path) -> tuple[Path, Path]:
     return installed(peers / RELEASE, f"{source}[cpu]", "psutil"), source
 
 
-def released_in_process(opened: AsyncExitStack, python: Path, source: Path, model: str) -> Round:
-    command = [python, HERE / "peers/released.py", source, model, str(GAMES)]
+def released_round(opened: AsyncExitStack, python: Path, *arguments: object) -> Round:
+    command = [python, HERE / "peers/released.py", *arguments]
     child = opened.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
 
     async def play_round(seconds: float) -> Result:
@@ -138,7 +141,7 @@ def released_in_process(opened: AsyncExitStack, python: Path, source: Path, mode
 
 async def entrants(opened: AsyncExitStack, name: str, peers: Path | None) -> dict[str, Round]:
     model, graph, frames = record(name)
-    engine, rounds = SplitEngine(model, graph, Runtime()), {}
+    policy, rounds = open_sct(model, graph, Runtime()), {}
 
     def serving(python: object, *flags: object) -> Server:
         command = [python, "-P", "-m", "policylens_cli", "serve", "inference", *flags, "--port"]
@@ -148,21 +151,26 @@ async def entrants(opened: AsyncExitStack, name: str, peers: Path | None) -> dic
         rounds[label] = Load(await opener(opened, server[0]), server[1], games)
 
     for given, path in (("changed patches", from_changes), ("frames", from_frames)):
-        rounds[f"In process, from {given}"] = in_process(path(engine, frames), GAMES)
-    one, two = serving(sys.executable), serving(sys.executable, "--workers", 2)
-    await enter("`stream_many`", vectors(name, frames, GAMES), one, GAMES)
-    for label, server in ((f"{CLIENTS} clients", one), (f"{CLIENTS} clients, two workers", two)):
-        await enter(label, vectors(name, frames, GAMES, CLIENTS), server, GAMES)
-    for label, count in STREAMS.items():
-        await enter(label, streams(name, frames, count), one)
+        rounds[f"In process, from {given}"] = in_process(path(policy, frames), GAMES)
+
+    async def enter_ours(prefix: str, python: object) -> None:
+        one, two = serving(python), serving(python, "--workers", 2)
+        await enter(f"{prefix}`stream_many`", vectors(name, frames, GAMES), one, GAMES)
+        for label, server in (("", one), (", two workers", two)):
+            several = vectors(name, frames, GAMES, CLIENTS)
+            await enter(f"{prefix}{CLIENTS} clients{label}", several, server, GAMES)
+        for label, count in STREAMS.items():
+            await enter(prefix + label, streams(name, frames, count), one)
+
+    await enter_ours("", sys.executable)
     if not peers:
         return rounds
 
     python, source = released(peers)
-    server = serving(python)
-    for label, count in reversed(STREAMS.items()):
-        await enter(f"{RELEASE}, {label}", streams(name, frames, count), server)
-    rounds[f"{RELEASE}, in process"] = released_in_process(opened, python, source, name)
+    for given in ("changes", "frames"):
+        arguments = source, name, given
+        rounds[f"{RELEASE}, in process, from {given}"] = released_round(opened, python, *arguments)
+    await enter_ours(f"{RELEASE}, ", python)
     file = Path(opened.enter_context(tempfile.TemporaryDirectory()), "agent.onnx")
     file.write_bytes(graph)
     for peer, package in PEERS.items():
@@ -170,13 +178,18 @@ async def entrants(opened: AsyncExitStack, name: str, peers: Path | None) -> dic
         command = [python, HERE / f"peers/serve_{peer.lower()}.py", file]
         server = opened.enter_context(started(command, partial(model_ready, "agent")))
         for games in (GAMES, 1):
-            await enter(f"{peer}, {games} in a request", kserve_calls(frames, games), server, games)
+            await enter(
+                f"{peer}, {games} in a request",
+                kserve_calls(frames, model.history, games),
+                server,
+                games,
+            )
     return rounds
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", default="pong@1")
+    parser.add_argument("--model", default="pong")
     parser.add_argument("--peers", type=lambda text: Path(text).resolve(), metavar="DIR")
     parser.add_argument("--seconds", type=float, default=2, help="of a round")
     options = parser.parse_args()

@@ -25,13 +25,13 @@ from policylens_server.configs.library import GAMES, built_in, parse_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
+from policylens_server.explain.alignment import iou
 from policylens_server.explain.unfamiliar import find_landmarks
 from policylens_server.models.contract import CONFIG, GRAPH, grid_of
 from policylens_server.models.description import describe_model
 from policylens_server.models.registry import BUNDLED
-from policylens_server.policies.audit.measures import iou
+from policylens_server.policies.kinds import open_sct
 from policylens_server.policies.play import play_games
-from policylens_server.policies.sct.policy import open_sct
 from policylens_server.policies.sessions import Runtime
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
@@ -123,7 +123,7 @@ def reword(bundle: Bundle, game: str) -> None:
         make = partial(make_vector, model.environment)
         model.landmarks.CopyFrom(find_landmarks(make, grid_of(model), config.guidance.frames))
         steps = play_games(open_sct(model, bundle.read(key, GRAPH), Runtime()), seed=0)
-        votes = [step.decision.concept_votes for _, step in islice(steps, USUAL_STEPS)]
+        votes = [step.decision.concept_votes for step in islice(steps, USUAL_STEPS)]
         model.usual_votes[:] = np.median(votes, axis=0).round(3).ravel().tolist()
         manifest = bundle.manifest(key) | {"resource": json_format.MessageToDict(model)}
         text = json.dumps(manifest, indent=1, sort_keys=True) + "\n"

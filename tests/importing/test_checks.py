@@ -11,10 +11,10 @@ from pytest import approx
 
 from policylens.v1.models_pb2 import ImportSettings
 from policylens_server.errors import InvalidInputError
+from policylens_server.policies.games import Games
 from policylens_server.policies.importing import describe
-from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.kinds import open_policy
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.states import State
 from policylens_server.traces.read import read_trace
 
 STATES = [[0.5, 1], [1.5, 3], [2.5, 8]]
@@ -113,7 +113,8 @@ def test_a_fixed_or_leaky_batch_still_gives_the_right_votes(imported, batch, bod
     model, files = imported(text, flat=[1, -1], bare=[2], zero=[0], three=np.zeros((3, 2)))
     assert model.imported.batch_size == batch_size
     assert bool(model.imported.notes) == bool(batch_size)
-    _, decision = open_engine(model, files.get, Runtime()).step(None, State(np.array([2.0, 5])))
+    games = Games(open_policy(model, files.get, Runtime()))
+    decision = games.show(np.array([[2.0, 5]])).step().decision()
     assert decision.concept_votes == approx(np.diag([2.0, 5] - decision.bias))
 
 

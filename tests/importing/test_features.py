@@ -13,6 +13,7 @@ from pytest import approx
 import policylens
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
+from policylens_server.policies.network import Network
 from policylens_server.rpc import trace_input
 
 # Means of 0, 10, 0.5 and 2. With 32 states, all of them stand in for a hidden feature.
@@ -107,6 +108,27 @@ def test_a_what_if_sets_a_feature_and_the_smallest_change_really_flips(client, l
     # WAIT has 1.2, which LEFT's 2 × angle falls below at 0.6.
     assert (change.feature, change.action, change.new_value) == ("angle", 2, approx(0.6, abs=0.002))
     assert client.what_if("lander", state, set={"angle": change.new_value})[1].action == 2
+
+
+def test_a_hidden_feature_is_hidden_as_it_is_for_votes(client, folder, trace):
+    # The size of the angle is 1.5 in every state of the trace, but 0 at its mean.
+    text = "(float[n,4] x) => (float[n,3] y) {size = Abs(x) y = MatMul(size, w)}"
+    client.import_policy(
+        write_policy(folder / "abs.onnx", text, w=np.eye(4, 3)), "abs", states=trace
+    )
+    actual, imagined = client.what_if("abs", [4.0, 10, 1, 2], hide=["angle"], reasons=True)
+    assert imagined.logits == approx([1.5, 10, 1]) == actual.logits - actual.concept_votes[0]
+    assert imagined.bias == approx(actual.bias) and not imagined.concept_votes[0].any()
+    quick = client.what_if("abs", [4.0, 10, 1, 2], hide=["angle"], fields=["logits"])[1]
+    assert quick.logits == approx(imagined.logits)
+
+
+def test_an_action_alone_costs_one_row_for_each_game(client, lander, monkeypatch):
+    rows, run_rows = [], Network.run
+    monkeypatch.setattr(Network, "run", lambda *a: rows.append(len(a[1])) or run_rows(*a))
+    with client.stream_many("lander", 32, fields=["action"]) as games:
+        actions = games.explain(np.array(STATES)).actions
+    assert rows == [32] and (actions == np.argmax(STATES @ np.array(WEIGHTS), 1)).all()
 
 
 def test_a_mask_limits_the_action_and_its_foil_but_not_the_outputs(client, lander):

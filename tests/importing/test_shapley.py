@@ -6,13 +6,22 @@ from pytest import approx
 
 from policylens_common.patches import Grid
 from policylens_server.explain.causes import leading_causes
+from policylens_server.policies.arrays import take
 from policylens_server.policies.frame_input import _area_weights
 from policylens_server.policies.frame_masker import scenery
+from policylens_server.policies.pooled_orders import PooledOrders
 from policylens_server.policies.shapley import AllSubsets, SampledOrders
 
 
-def attribute(subsets, function, state, backgrounds):
-    return subsets.attribute(function(np.where(subsets.shown, state, backgrounds)))
+def attribute(subsets, function, state, backgrounds, played=None):
+    """`played` gets the number of rows in each run."""
+    played = [] if played is None else played
+
+    def play(shown, some):
+        played.append(shown.size // shown.shape[-1])
+        return function(np.where(shown, state, backgrounds[some]))[None]
+
+    return take(subsets.attribute(play), 0)
 
 
 def test_the_glove_game():
@@ -46,11 +55,44 @@ def test_sampled_votes_add_up_spare_the_unused_and_are_within_their_errors(seed)
         return np.tanh(x @ first) @ second
 
     exact = attribute(AllSubsets(11, 4), policy, state, backgrounds)
-    bias, votes, errors = attribute(SampledOrders(11, 4, 2000), policy, state, backgrounds)
+    bias, votes, errors = attribute(SampledOrders(11, 4, 2000, 1600), policy, state, backgrounds)
     assert bias + votes.sum(0) == approx(policy(state)) == exact.bias + exact.votes.sum(0)
     assert np.abs(votes[4]).max() < 1e-12 and np.abs(exact.votes[4]).max() < 1e-12
     misses = np.delete(votes - exact.votes, 4, 0) / np.delete(errors, 4, 0)
     assert 0.5 < misses.std() < 1.6
+
+
+def pooled(function, state, backgrounds, played=None):
+    estimator = PooledOrders(SampledOrders(36, 32, 1, 10**6), state - backgrounds)
+    return attribute(estimator, function, state, backgrounds, played)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_pooled_votes_add_up_from_fewer_rows_and_are_within_their_errors(seed):
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(size=(36, 8)) * rng.random((36, 1)) / 3, rng.normal(size=(8, 3))
+    state, backgrounds, played = rng.normal(size=36), rng.normal(size=(32, 36)), []
+
+    def policy(x):
+        return np.tanh(x @ first) @ second
+
+    truth = attribute(SampledOrders(36, 32, 60_000, 10**6), policy, state, backgrounds).votes
+    bias, votes, errors = pooled(policy, state, backgrounds, played)
+    assert bias + votes.sum(0) == approx(policy(state))
+    assert sum(played) < 0.56 * 32 * 4 * 35
+    assert 0.5 < np.sqrt(np.square(votes - truth).sum() / np.square(errors).sum()) < 1.4
+
+
+def test_pooling_gives_no_vote_to_an_unused_feature_and_all_of_its_own_to_a_rare_one():
+    rng = np.random.default_rng(0)
+    state, backgrounds = rng.random(36), rng.random((32, 36))
+    backgrounds[20, 35] = 1.01
+
+    def policy(x):  # the last feature matters against one background of the 32, and the first never
+        return (x[..., 1:35].sum(-1) + 32 * (x[..., 35] > 1))[..., None]
+
+    votes = pooled(policy, state, backgrounds).votes[:, 0]
+    assert votes == approx([0, *(state - backgrounds.mean(0))[1:35], -1])
 
 
 @pytest.mark.parametrize(

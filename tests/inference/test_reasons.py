@@ -9,12 +9,13 @@ from harness import refused
 from PIL import Image
 from pytest import approx
 
-from policylens_server.explain.actions import default_foil
+from policylens_server.explain import alignment
 from policylens_server.explain.features import feature_names, feature_values
+from policylens_server.explain.foils import choose_foil
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import read_scene
+from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import Decision, Patches
-from policylens_server.policies.audit import measures
 
 PONG = BUNDLE.get("pong@2")
 PONG.ClearField("usual_votes")  # the votes here are made up
@@ -65,7 +66,7 @@ def test_the_sentence_names_what_counted_most(changes, cause):
 def test_the_default_foil_moves_another_way():
     made = decision()
     assert np.argsort(-made.logits)[:2].tolist() == [UP, UP_FIRE]
-    assert PONG.action_labels[default_foil(PONG, made, UP)] == "STAY"
+    assert PONG.action_labels[choose_foil(ActionSpace(PONG), made.logits, UP)] == "STAY"
     reasons = give_reasons(PONG, made, read_scene(PONG, made.patches), UP, UP_FIRE)
     assert reasons.sentence.startswith("RIGHT rather than RIGHTF")
 
@@ -138,11 +139,11 @@ def test_an_overlay_dims_exactly_the_masked_patches(client):
 
 def test_concepts_are_audited_by_hand():
     labels, seen = np.array([1, 1, 1, 2, 0, 0]), np.array([1, 2, 0, 2, 1, 0])
-    first, second, third = measures.audit_concepts(["a", "b", "c"], seen, labels)
+    first, second, third = alignment.audit_concepts(["a", "b", "c"], seen, labels)
     assert (first.labelled_patches, first.iou, first.accuracy) == (3, 1 / 4, 1 / 2)
     assert (second.iou, second.accuracy) == (1 / 2, 1)
     assert not third.HasField("iou")
-    assert measures.strongest(np.array([0, -3, 1, 0]), 3).tolist() == [False, True, True, False]
+    assert alignment.strongest(np.array([0, -3, 1, 0]), 3).tolist() == [False, True, True, False]
 
 
 def test_an_audit_finds_the_votes_aligned_and_better_than_chance(client):

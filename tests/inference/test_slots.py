@@ -13,16 +13,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from slots import assert_runs_by_slots
 
-from policylens.v1.inference_pb2 import ExplainOptions
+from policylens.v1.inference_pb2 import Frame, RawImage
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Grid
 from policylens_server.inference.batcher import Batcher
-from policylens_server.inference.episode import explain_once
+from policylens_server.inference.episode import Episode
 from policylens_server.models.contract import to_outputs
-from policylens_server.policies.readers import Screens
-from policylens_server.policies.screens import screens_of
+from policylens_server.policies.frame_reader import FrameReader
+from policylens_server.policies.games import Games
+from policylens_server.policies.policy import Detail
 from policylens_server.policies.sct.deciders import PlainDecider, SlotDecider
-from policylens_server.policies.sct.policy import SplitEngine, WholeEngine
+from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
 from policylens_server.policies.sessions import Runtime
 from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
@@ -32,17 +33,17 @@ assert_close = partial(np.testing.assert_allclose, rtol=1e-4, atol=1e-4)
 
 
 def assert_agree(model, graph, frames, decider):
-    whole, quick = (kind(model, graph, Runtime()) for kind in (WholeEngine, SplitEngine))
+    whole, quick = (kind(model, graph, Runtime()) for kind in (BaselinePolicy, SctPolicy))
     assert isinstance(quick.decider, decider)
-    theirs = ours = None
-    for screen in screens_of(frames, quick.grid):
-        (theirs, expected), (ours, alone) = whole.step(theirs, screen), quick.step(ours, screen)
-        batched = quick.decide([ours, ours])
-        expected.seen.centres[expected.seen.gates[-1] == 0] = 0  # a spare slot has no centre
-        for one in (alone, *batched):
-            one.seen.centres[one.seen.gates[-1] == 0] = 0
+    every = Games(whole), Games(quick), Games(quick, 2)
+    for frame in frames:
+        expected, *found = (
+            games.show(np.stack([frame] * games.count)).step().result() for games in every
+        )
+        for one in (expected, *found):
+            one.seen.centres[one.seen.gates[:, -1] == 0] = 0  # a spare slot has no centre
             for name, output in to_outputs(one).items():
-                assert_close(output, to_outputs(expected)[name], err_msg=name)
+                assert_close(output[-1], to_outputs(expected)[name][0], err_msg=name)
 
 
 @pytest.mark.parametrize("key", BUNDLE.ids())
@@ -73,23 +74,26 @@ def test_a_graph_that_keeps_other_patches_than_ours_runs_as_it_is(caplog):
 
 
 def test_a_stateless_call_decides_only_on_its_last_frame(monkeypatch):
-    engine = SplitEngine(BUNDLE.get("pong@2"), BUNDLE.read("pong@2", "model.onnx"), Runtime())
-    screens = screens_of(footage()[:2], engine.grid)
-    _, expected = engine.step(engine.step(None, screens[0])[0], screens[1])
-    monkeypatch.setattr(engine, "decide", Mock(wraps=engine.decide))
-    reply = asyncio.run(explain_once(Batcher(engine), screens, ExplainOptions()))
-    assert engine.decide.call_count == 1 and reply.logits == expected.logits.tolist()
+    policy = SctPolicy(BUNDLE.get("pong@2"), BUNDLE.read("pong@2", "model.onnx"), Runtime())
+    games, episode = Games(policy), Episode(Batcher(policy))
+    expected = [games.show(frame[None]).step().decision() for frame in footage()[:3]][-1]
+    monkeypatch.setattr(policy.decider, "decide", Mock(wraps=policy.decider.decide))
+    frames = [Frame(raw=RawImage(height=210, width=160, pixels=f.tobytes())) for f in footage()[:3]]
+    asyncio.run(episode.replay(frames, Detail.VOTES))
+    assert policy.decider.decide.call_count == 1
+    assert (episode.games.decision().logits == expected.logits).all()
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 12), st.integers(0, 40))
 def test_changed_patches_are_found_exactly_in_frames_of_any_size(height, width, side, count):
     grid, rng = Grid(height, width, side), np.random.default_rng(count)
-    screens = Screens(grid, rng.integers(256, size=(height, width, 3), dtype=np.uint8), 3)
-    before, frames = screens.pixels.copy(), screens.frames.copy()
+    before = grid.pad(rng.integers(256, size=(1, height, width, 3), dtype=np.uint8)).repeat(3, 0)
+    reader, frames = FrameReader(grid, before[:1], 3), grid.crop(before).copy()
     frames.ravel()[rng.integers(frames.size, size=count)] += 1
-    places, patches = screens.show(frames)
-    differs = grid.view(grid.pad(frames) != before).any((3, 4, 5))
-    assert places.tolist() == np.flatnonzero(differs).tolist() and (screens.frames == frames).all()
-    screens.patch(places, patches | 1)  # a caller's padding may not be 0
-    assert (screens.pixels == grid.pad(screens.frames)).all()
+    reader.show(frames)
+    changes, differs = reader.inputs(), grid.view(grid.pad(frames) != before).any((3, 4, 5))
+    assert (changes.games * grid.size + changes.places).tolist() == np.flatnonzero(differs).tolist()
+    assert (reader.observations == frames).all()
+    reader.patch(np.arange(3), bytes([1] * 900))  # a caller's padding may not be 0
+    assert (reader.inputs().applied(grid, before) == grid.pad(reader.observations)).all()

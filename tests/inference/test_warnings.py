@@ -42,7 +42,6 @@ def test_a_frame_with_more_open_patches_than_the_model_reads_warns(client):
 def test_a_model_without_landmarks_still_knows_its_colours():
     model, frame = BUNDLE.get("pong@2"), footage()[0]
     model.ClearField("landmarks")
-    check, nothing = FrameCheck(model), Patches(*[np.zeros((1, 1))] * 7)
-    assert check.warnings(frame, nothing) == []
-    assert "BGR" in check.warnings(frame[..., ::-1], nothing)[0]
-    assert "grey" in check.warnings(grey(frame), nothing)[0]
+    frames = np.stack([frame, frame[..., ::-1], grey(frame)])
+    warned = FrameCheck(model).warnings(frames, Patches(*[np.zeros((3, 1, 1))] * 7))
+    assert list(warned) == [1, 2] and "BGR" in warned[1] and "grey" in warned[2]

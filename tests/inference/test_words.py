@@ -15,17 +15,17 @@ from policylens_server.analysis.spec import read_spec
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import built_in, parse_config
 from policylens_server.envs.spec import EnvironmentSpec
-from policylens_server.explain.actions import default_foil
 from policylens_server.explain.features import feature_names, feature_stem, feature_values
+from policylens_server.explain.foils import choose_foil
 from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import Anchor, Scene, read_scene
 from policylens_server.explain.words import heading
 from policylens_server.models.contract import Decision
 from policylens_server.policies.audit.typical import transplant
+from policylens_server.policies.games import Games
+from policylens_server.policies.kinds import open_sct
 from policylens_server.policies.play import play_game
-from policylens_server.policies.screens import screens_of
-from policylens_server.policies.sct.policy import open_sct
 from policylens_server.policies.sessions import Runtime
 from policylens_server.sct.networks.architectures import load_agent
 from policylens_server.traces.trace import Feature
@@ -37,14 +37,13 @@ RULED_OUT = {"level": "above|below", "in line": "left|right"}
 
 
 @cache
-def engine_of(key):
+def policy_of(key):
     return open_sct(BUNDLE.get(key), BUNDLE.read(key, "model.onnx"), Runtime())
 
 
 def scene_on(key, frame):
-    engine = engine_of(key)
-    _, decision = engine.step(None, screens_of([frame], engine.grid)[0])
-    return read_scene(engine.model, decision.seen)
+    policy = policy_of(key)
+    return read_scene(policy.model, Games(policy).show(frame[None]).step().decision().seen)
 
 
 def predicates_of(key):
@@ -208,9 +207,9 @@ def test_what_is_not_seen_satisfies_no_predicate_about_its_place(key):
 )
 def test_over_a_game_sentences_and_predicates_agree_and_mostly_is_true(key):
     model, predicates, compared = BUNDLE.get(key), predicates_of(key), 0
-    for step in islice(play_game(engine_of(key), seed=0), 5000):
+    for step in islice(play_game(policy_of(key), seed=0), 5000):
         action, scene = int(step.decision.logits.argmax()), read_scene(model, step.decision.seen)
-        foil = default_foil(model, step.decision, action)
+        foil = choose_foil(policy_of(key).actions, step.decision.logits, action)
         reasons = give_reasons(model, step.decision, scene, action, foil)
         said, state = reasons.sentence, np.array([feature_values(model, scene)])
         support = np.maximum([*reasons.concept_margins, reasons.bias_margin], 0)

@@ -54,6 +54,7 @@ IMPORTS = list(imports())
         ([SERVER, "policylens_cli"], TORCH, [f"{SERVER}.sct", f"{SERVER}.training.trainer"]),
         ([SERVER], [f"{SERVER}.training.trainer"], []),
         ([f"{SERVER}.analysis"], ANALYSES, ANALYSES),
+        ([f"{SERVER}.explain"], [f"{SERVER}.policies", "onnxruntime"], []),
         ([SERVER], ["ale_py"], [f"{SERVER}.envs.atari"]),
         (
             [SERVER],
@@ -71,7 +72,7 @@ def test_imports_run_one_way(importers, forbidden, allowed):
 def test_the_server_imports_nothing_of_the_sdk_but_its_stubs():
     uses = {b for a, b, _ in IMPORTS if within(a, [SERVER, COMMON]) and within(b, ["policylens"])}
     stubs = {name for name in uses if within(name, ["policylens.v1", "policylens.kserve"])}
-    assert stubs and uses - stubs <= {"policylens._explanation.Explanation"}
+    assert stubs and uses == stubs
 
 
 def test_no_modules_import_each_other_even_in_a_ring():

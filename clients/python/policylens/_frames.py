@@ -13,13 +13,15 @@ from policylens_common.errors import invalid
 from policylens_common.patches import Grid, Indices, Pixels
 
 # uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or a dictionary.
-Frame = ArrayLike | bytes | Mapping[str, ArrayLike]
+Frame = ArrayLike | bytes | Mapping[str, ArrayLike] | api.FeatureVector
 
 
 def whole(frame: Frame) -> api.Frame:
     """The message for one frame or state."""
     if isinstance(frame, bytes):
         return api.Frame(png=frame)
+    if isinstance(frame, api.FeatureVector):
+        return api.Frame(features=frame)
     if isinstance(frame, Mapping):
         parts = {str(key): _vector(part) for key, part in frame.items()}
         return api.Frame(features=api.FeatureVector(parts=parts))

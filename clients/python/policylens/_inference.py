@@ -209,7 +209,7 @@ def what_if(
     """The decision on `frames` as `explain` gives it, and with part of them changed.
 
     `hide` lists concepts, or regions as (left, top, width, height), to paint out. For a policy
-    on feature vectors, `set` gives features new values, and a hidden one gets its mean.
+    on feature vectors, `set` gives features new values, and a hidden one is hidden as for votes.
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change

@@ -58,11 +58,11 @@ def reliance(
         report: RelianceReport = final_report(client._inference.Reliance(requests), on_progress)
     if env is not None and episodes != 0:
         report.episodes, report.max_steps = episodes or EPISODES, max_steps
-        report.score = _score(client, found, env, report, "", seed)
+        report.score = _score(client, found, env, report, [], seed)
         for done, entry in enumerate(scored := report.concepts[:SCORED]):
             if on_progress:
                 on_progress(Progress(stage="playing", done=done, total=len(scored)))
-            entry.hidden_score = _score(client, found, env, report, entry.concept, seed)
+            entry.hidden_score = _score(client, found, env, report, [entry.concept], seed)
     return report
 
 
@@ -163,20 +163,17 @@ def _read_episode(
 
 
 def _score(
-    client: Connection, model: Model, env: Any, report: RelianceReport, hidden: str, seed: int
+    client: Connection, model: Model, env: Any, report: RelianceReport, hidden: list[str], seed: int
 ) -> float:
-    """The mean return when at each step `hidden` takes its values from another state."""
-    features = model.imported.features
-    replaced = np.array([model.concepts[feature.concept] == hidden for feature in features])
-    stand_ins = np.reshape(report.stand_ins, (-1, len(features)))
-    rng, total = np.random.default_rng(seed), 0.0
+    """The mean return with those concepts `hidden` at every step."""
+    total = 0.0
     sample = model.imported.samples_actions
     with stream(client, pinned(model), fields=["action"], sample=sample, seed=seed) as game:
         for episode in range(report.episodes):
             observation, _ = env.reset(seed=seed + episode)
             game.new_episode()
             for _ in range(report.max_steps):
-                state = np.where(replaced, rng.choice(stand_ins), _flat(observation, model))
+                state = api.FeatureVector(values=_flat(observation, model), hidden=hidden)
                 observation, reward, *ended, _ = env.step(game.explain(state).action)
                 total += float(reward)
                 if any(ended):

@@ -1,1 +1,1 @@
-"""What is made of a decision: objects, features, sentences, what-ifs and audits."""
+"""What is made of a decision: objects, features, sentences and measures. It runs no model."""

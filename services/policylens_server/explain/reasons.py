@@ -4,8 +4,8 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import name_pair
 from policylens_server.explain import words
-from policylens_server.explain.actions import name_pair
 from policylens_server.explain.causes import Causes, leading_causes
 from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.scene import Scene, kind_of

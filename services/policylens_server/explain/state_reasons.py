@@ -1,7 +1,6 @@
 """Reasons for a policy on feature vectors, in the user's own names and predicates."""
 
 import re
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -10,11 +9,11 @@ from policylens.v1.models_pb2 import Model, PolicyFeature
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import read_spec
 from policylens_server.analysis.tree import Holds
-from policylens_server.explain.actions import Mask, default_foil, parts_of
 from policylens_server.explain.causes import leading_causes
-from policylens_server.models.contract import Decision, Floats
-from policylens_server.policies.shapley import Doubles
-from policylens_server.policies.vector import Flip
+from policylens_server.explain.foils import choose_foil
+from policylens_server.explain.wording import Measure, Moment
+from policylens_server.models.actions import ActionSpace
+from policylens_server.models.contract import Decision, Doubles, Flags, Floats
 from policylens_server.traces.trace import Feature
 
 # How a predicate's text fits after "because": "it is tilting", "it is near the pad", "of a gap".
@@ -24,57 +23,56 @@ STATE = re.compile(
     r"|(left|right) of)\b|\w+$",
     re.I,
 )
+UNFAMILIAR = 0.5  # how far past a feature's known range, in widths of that range, gives a warning
+MOST_WARNINGS = 3
 
 
-class FeatureWording:
+class StateWording:
     def __init__(self, model: Model) -> None:
-        self.model, self.features = model, model.imported.features
+        self.model, self.features, self._actions = (
+            model,
+            model.imported.features,
+            ActionSpace(model),
+        )
+        self.measures = [Measure(one.name, _name(one), one.concept) for one in self.features]
         self._predicates = compile_predicates(model)
+        low, high = np.array([(feature.low, feature.high) for feature in self.features]).T
+        slack = UNFAMILIAR * (high - low) + 1e-6 * np.abs(high)
+        self._lowest, self._highest = low - slack, high + slack
 
-    def reasons(
-        self,
-        state: Doubles,
-        decision: Decision,
-        chosen: Sequence[int],
-        foil: int | None,
-        allowed: Mask | None,
-    ) -> Reasons:
-        """`chosen` has an output for each part. `foil` serves for the part that it belongs to."""
-        parts = []
-        for part, action in zip(parts_of(self.model), chosen, strict=True):
-            if self.model.imported.outputs == "amounts":
-                parts.append(self._amount(state, decision, action))
-            else:
-                usable = foil in part and foil != action
-                other = (
-                    foil
-                    if foil is not None and usable
-                    else default_foil(self.model, decision, action, allowed)
-                )
-                parts.append(self._choice(state, decision, action, other, allowed))
+    def measure(self, observation: Doubles, decision: Decision) -> list[float]:
+        return list(observation.tolist())
+
+    def reasons(self, moment: Moment, foil: int | None) -> Reasons:
+        """`foil` serves for the part that it belongs to."""
+        state, decision, chosen, allowed = moment
+        amounts = self._actions.amounts
+        parts = [self._amount(state, decision, amount) for amount in range(amounts)]
+        for action in chosen[amounts:]:
+            other = choose_foil(self._actions, decision.logits, action, allowed, foil)
+            parts.append(self._choice(state, decision, action, other, allowed))
         if len(parts) == 1:
             return parts[0]
         reasons = Reasons(parts=parts)
         reasons.MergeFrom(max(parts, key=lambda part: abs(sum(part.concept_margins))))
         return reasons
 
-    def change(self, state: Doubles, flip: Flip) -> FeatureChange:
-        feature, value = self.features[flip.feature], float(state[flip.feature])
-        return FeatureChange(
-            feature=feature.name,
-            value=value,
-            new_value=flip.new_value,
-            action=flip.action,
-            sentence=f"It would choose {self.model.actions[flip.action]} if {_name(feature)} were "
-            f"{flip.new_value:.10g}, not {value:.4g}",
-        )
+    def warnings(self, observations: Doubles, decisions: Decision) -> dict[int, list[str]]:
+        outside = (observations < self._lowest) | (observations > self._highest)
+        return {
+            game: [
+                _out_of_range(self.features[column], observations[game, column])
+                for column in np.flatnonzero(outside[game])[:MOST_WARNINGS]
+            ]
+            for game in np.flatnonzero(outside.any(1)).tolist()
+        }
 
     def _choice(
-        self, state: Doubles, decision: Decision, action: int, foil: int, allowed: Mask | None
+        self, state: Doubles, decision: Decision, action: int, foil: int, allowed: Flags
     ) -> Reasons:
         margins = decision.concept_votes[:, action] - decision.concept_votes[:, foil]
         bias = float(decision.bias[action] - decision.bias[foil])
-        if (allowed is not None and not allowed[foil]) or bias == np.inf:
+        if not allowed[foil] or bias == np.inf:
             cause = "which is not allowed"
         elif decision.logits[action] < decision.logits[foil]:
             cause = "by chance: it was drawn, though less likely"
@@ -149,6 +147,27 @@ def compile_predicates(model: Model) -> list[Holds]:
     features = [Feature(f.name, tuple(f.categories), f.label) for f in model.imported.features]
     groups = compile_groups(read_spec(model.predicates.encode()), features)
     return [predicate for group in groups for predicate in group.predicates]
+
+
+def describe_change(
+    model: Model, state: Doubles, column: int, new_value: float, action: int
+) -> FeatureChange:
+    feature, value = model.imported.features[column], float(state[column])
+    return FeatureChange(
+        feature=feature.name,
+        value=value,
+        new_value=new_value,
+        action=action,
+        sentence=f"It would choose {model.actions[action]} if {_name(feature)} were "
+        f"{new_value:.10g}, not {value:.4g}",
+    )
+
+
+def _out_of_range(feature: PolicyFeature, value: float) -> str:
+    return (
+        f"{_name(feature)} is {value:.4g}, but was {feature.low:.4g} to {feature.high:.4g} in the "
+        "model's trace: are the features in its order and units?"
+    )
 
 
 def _name(feature: PolicyFeature) -> str:

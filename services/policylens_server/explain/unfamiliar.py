@@ -17,6 +17,7 @@ TOLERANCE = 32  # levels of a colour channel, which covers JPEG's blur
 LUMA = np.array([[0.299], [0.587], [0.114]])
 FAMILIAR = 0.55  # of the landmarks, that a frame must show: scores and lives change some
 INTACT = 0.95  # of the lasting ones, in a flash: a good player's score has more digits
+REMEMBERED = 4096  # sets of landmarks' colours
 
 
 def find_landmarks(make_vector: MakeVector, grid: Grid, count: int) -> Landmarks:
@@ -46,34 +47,37 @@ class FrameCheck:
         if not marks.pixels:  # an older model has only each line's background, which may change
             middles = (np.arange(len(model.background) // 3) + 0.5) * model.frame_width
             marks = Landmarks(pixels=middles.astype(int).tolist(), looks=[model.background])
-        self._at = np.divmod(np.array(marks.pixels, np.intp), model.frame_width)
+        self._pixels = np.array(marks.pixels, np.intp)
         looks = np.frombuffer(b"".join(marks.looks), np.uint8)
         self._looks = _by_channel(looks.reshape(len(marks.looks), -1, 3))
-        self._last: tuple[bytes, list[str]] = marks.looks[0], []
+        self._familiar: set[bytes] = set()  # landmarks' colours that gave no warning
 
-    def warnings(self, frame: Pixels, patches: Patches) -> list[str]:
-        shown = frame[self._at]
-        last = self._last
-        if shown.tobytes() != last[0]:  # they seldom change, so most frames stop here
-            last = self._last = shown.tobytes(), list(self._of_colours(shown[None]).values())
-        if last[1] or not patches.gates[-1, -1]:
-            return last[1]
-        return self._of_crowding(patches.tokens)
+    def warnings(self, frames: Pixels, patches: Patches) -> dict[int, str]:
+        """By game. Both arguments have the games' axis first."""
+        warned = {}
+        if patches.tokens is not None and self.model.architecture == "sparse":
+            for game in patches.gates[:, -1, -1].nonzero()[0].tolist():  # its last slot is in use
+                if warning := self._of_crowding(patches.tokens[game]):
+                    warned[game] = warning
+        lasting = self.model.landmarks.lasting
+        colours = [row.tobytes() for row in self._colours(frames, self._pixels[lasting:])]
+        # Landmarks seldom change, so most frames stop here.
+        if new := [game for game, shown in enumerate(colours) if shown not in self._familiar]:
+            strange = self._of_colours(self._colours(frames, self._pixels)[new])
+            warned |= {new[row]: warning for row, warning in strange.items() if warning}
+            if len(self._familiar) > REMEMBERED:
+                self._familiar.clear()
+            self._familiar.update(
+                colours[game] for row, game in enumerate(new) if row not in strange
+            )
+        return warned
 
-    def warnings_by_game(self, frames: Pixels, patches: Patches) -> dict[int, str]:
-        """As `warnings`, where both arguments have the games' axis first. Frames may be padded."""
-        lines, columns = self._at
-        pixels = frames.reshape(len(frames), -1, 3).take(lines * frames.shape[2] + columns, 1)
-        assert patches.tokens is not None
-        crowded = {
-            game: warning
-            for game in np.flatnonzero(patches.gates[:, -1, -1]).tolist()
-            for warning in self._of_crowding(patches.tokens[game])
-        }
-        return crowded | self._of_colours(pixels)
+    @staticmethod
+    def _colours(frames: Pixels, pixels: Indices) -> Pixels:
+        return frames.reshape(len(frames), -1, 3).take(pixels, 1)
 
     def _of_colours(self, landmarks: Pixels) -> dict[int, str]:
-        """By frame, from [frames, landmarks, 3]."""
+        """By frame, from [frames, landmarks, 3]. What may be only a flash gets an empty one."""
         game, lasting = self.model.environment.id, self.model.landmarks.lasting
         every, looks = _by_channel(landmarks), self._looks[..., lasting:]
         shown, warned = every[..., lasting:], {}
@@ -97,22 +101,17 @@ class FrameCheck:
                 may_be_a_flash = (
                     lasting and _likeness(one[..., :lasting], self._looks[..., :lasting]) >= INTACT
                 )
-                if not may_be_a_flash:
-                    warned[frame] = (
-                        f"the frame does not look like {game}: is it another game's, or cropped?"
-                    )
+                unlike = f"the frame does not look like {game}: is it another game's, or cropped?"
+                warned[frame] = "" if may_be_a_flash else unlike
         return warned
 
-    def _of_crowding(self, tokens: Floats | None) -> list[str]:
-        """For a frame whose last slot is in use."""
-        if tokens is None or self.model.architecture != "sparse":
-            return []
+    def _of_crowding(self, tokens: Floats) -> str:
         if (count := int((tokens[:, 0] > 0).sum())) <= self.model.keep:
-            return []
-        return [
+            return ""
+        return (
             f"{count} patches seem to show something, but the model reads only {self.model.keep}: "
             "the frame may be noisy, compressed or scaled, or busier than any that it learnt from"
-        ]
+        )
 
 
 def _by_channel(landmarks: Pixels) -> NDArray[np.int16]:

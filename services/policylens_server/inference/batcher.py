@@ -1,92 +1,84 @@
-"""Runs together the turns that are waiting, and never waits for more."""
+"""Steps together the games that are waiting, and never waits for more."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from functools import partial
-from typing import Any, TypeVar
+from typing import NamedTuple
 
-from policylens_server.errors import RefusedError
-from policylens_server.models.contract import Decision
-from policylens_server.policies.sct.policy import Engine, Memory, Turn
+from policylens_server.policies.games import Games, step_together
+from policylens_server.policies.policy import Detail, Policy
 from policylens_server.telemetry import metrics
+from policylens_server.threads import ThreadPool
 
 # Handing a batch to a thread costs more than a small model does, so only slow ones go there.
 INLINE_SECONDS = 0.005
-Result = TypeVar("Result")
-Outcome = tuple[Memory, Decision]
-Waiting = tuple[Turn, bool, asyncio.Future[Any]]  # the flag asks for a decision
+JOINED_GAMES = 64  # callers are batched up to this; a larger one is a batch of its own
 
 
-class Pace:
-    """Runs work on the event loop for as long as that is quick, and otherwise in a thread."""
-
-    def __init__(self) -> None:
-        self._seconds_each = INLINE_SECONDS
-
-    async def run(self, count: int, work: Callable[[], Result]) -> Result:
-        """`work` is on `count` things."""
-
-        def timed() -> Result:
-            started = time.perf_counter()
-            result = work()
-            self._seconds_each = (time.perf_counter() - started) / count
-            return result
-
-        quick = count * self._seconds_each < INLINE_SECONDS
-        return timed() if quick else await asyncio.to_thread(timed)
+class Waiting(NamedTuple):
+    games: Games
+    detail: Detail
+    done: asyncio.Future[None]
 
 
 class Batcher:
-    def __init__(self, engine: Engine) -> None:
-        self.engine = engine
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self._thread = policy, ThreadPool(1)
         self._waiting: list[Waiting] = []
         self._draining: asyncio.Task[None] | None = None
-        self._pace = Pace()
+        self._seconds_each = dict.fromkeys(Detail, INLINE_SECONDS)  # a game, in the last batch
 
-    def submit(self, turn: Turn) -> asyncio.Future[Outcome]:
-        return self._queue(turn, decides=True)
-
-    def remember(self, turn: Turn) -> asyncio.Future[Memory]:
-        """For an observation that is only history."""
-        return self._queue(turn, decides=False)
-
-    def _queue(self, turn: Turn, decides: bool) -> asyncio.Future[Any]:
+    def step(self, games: Games, detail: Detail) -> asyncio.Future[None]:
+        """`games.step`, with whoever else is waiting."""
         loop = asyncio.get_running_loop()
-        outcome = loop.create_future()
-        self._waiting.append((turn, decides, outcome))
+        self._waiting.append(waiting := Waiting(games, detail, loop.create_future()))
         if self._draining is None:
             self._draining = loop.create_task(self._drain())
-        return outcome
+        return waiting.done
 
     async def _drain(self) -> None:
-        while self._waiting:
-            size = self.engine.largest_batch
-            batch = [entry for entry in self._waiting[:size] if not entry[2].cancelled()]
-            del self._waiting[:size]
-            if not batch:
-                continue
-            metrics.BATCH_SIZE.observe(len(batch))
-            results = await self._pace.run(len(batch), partial(self._run, batch))
-            for (_, _, outcome), result in zip(batch, results, strict=True):
-                if outcome.cancelled():
-                    continue
-                if isinstance(result, Exception):
-                    outcome.set_exception(result)
-                else:
-                    outcome.set_result(result)
+        while batch := self._next_batch():
+            try:
+                await self._run(batch)
+            except Exception as error:
+                for waiting in _still_wanted(batch):
+                    waiting.done.set_exception(error)
+            for waiting in _still_wanted(batch):
+                waiting.done.set_result(None)
         self._draining = None
 
-    def _run(self, batch: list[Waiting]) -> list[Any]:
-        try:
-            results = self.engine.remember([turn for turn, _, _ in batch])
-            if asked := [index for index, (_, decides, _) in enumerate(batch) if decides]:
-                decisions = self.engine.decide([results[index] for index in asked])
-                for index, decision in zip(asked, decisions, strict=True):
-                    results[index] = results[index], decision
-        except Exception as error:
-            if len(batch) == 1 or not isinstance(error, RefusedError):
-                return [error] * len(batch)
-            # An imported policy can fail on one caller's input, which must not fail the others.
-            return [result for entry in batch for result in self._run([entry])]
-        return results
+    def _next_batch(self) -> list[Waiting]:
+        """The longest waiting, and those that want the same detail while there is room."""
+        queue, self._waiting = _still_wanted(self._waiting), []
+        if not queue:
+            return []
+        batch, detail = queue[:1], queue[0].detail
+        room = min(JOINED_GAMES, self.policy.largest_batch(detail)) - queue[0].games.count
+        for waiting in queue[1:]:
+            if waiting.detail == detail and waiting.games.count <= room:
+                batch.append(waiting)
+                room -= waiting.games.count
+            else:
+                self._waiting.append(waiting)
+        return batch
+
+    async def _run(self, batch: list[Waiting]) -> None:
+        groups, detail = [waiting.games for waiting in batch], batch[0].detail
+        count = sum(games.count for games in groups)
+        metrics.BATCH_SIZE.observe(count)
+
+        def timed() -> None:
+            started = time.perf_counter()
+            step_together(groups, detail)
+            self._seconds_each[detail] = (time.perf_counter() - started) / count
+
+        if count * self._seconds_each[detail] < INLINE_SECONDS:
+            return timed()
+        work = asyncio.ensure_future(self._thread.run(timed))
+        for waiting in batch:  # the work stops once all its callers have gone
+            waiting.done.add_done_callback(lambda _: _still_wanted(batch) or work.cancel())
+        await asyncio.wait([work])
+        return None if work.cancelled() else work.result()
+
+
+def _still_wanted(callers: list[Waiting]) -> list[Waiting]:
+    return [waiting for waiting in callers if not waiting.done.done()]

@@ -1,30 +1,30 @@
 """The Open Inference Protocol (KServe V2), so that existing tools can call a model."""
 
-import asyncio
 import math
-from collections.abc import Sequence
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+from google.protobuf.field_mask_pb2 import FieldMask
 from numpy.typing import NDArray
 
-from policylens._explanation import Explanation
 from policylens.kserve import open_inference_pb2 as api
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceServicer
 from policylens.v1.inference_pb2 import ExplainOptions
-from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
-from policylens_server.explain.actions import parts_of
+from policylens_server.inference.answers import Answers, Question
 from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.episode import MAX_REPLAYED, explain_once
+from policylens_server.inference.episode import MAX_REPLAYED, off_loop_if
 from policylens_server.inference.model_cache import ModelCache
-from policylens_server.models.contract import grid_of, reads_frames
-from policylens_server.policies.screens import screens_of
-from policylens_server.policies.states import Observation, State, check_finite
+from policylens_server.policies.games import Games
+from policylens_server.policies.policy import Detail, Policy
+from policylens_server.policies.reader import Reader
 
 MAX_BATCH = 256
 NUMPY_TYPES = {"UINT8": "u1", "INT64": "<i8", "FP32": "<f4", "FP64": "<f8"}
+INPUT_TYPES = {"frames": ("UINT8",), "states": ("FP32", "FP64")}
+OF_PATCHES = ("mask", "attention", "votes")
 
 
 class KServeServicer(GRPCInferenceServiceServicer):
@@ -52,18 +52,16 @@ class KServeServicer(GRPCInferenceServiceServicer):
     async def ModelMetadata(
         self, request: api.ModelMetadataRequest, context: object
     ) -> api.ModelMetadataResponse:
-        model = (await self.cache.get(_name(request.name, request.version))).engine.model
+        policy = (await self.cache.get(_name(request.name, request.version))).policy
         reply = api.ModelMetadataResponse(
-            name=request.name, versions=[str(model.version)], platform="onnx_onnxv1"
+            name=request.name, versions=[str(policy.model.version)], platform="onnx_onnxv1"
         )
-        if reads_frames(model):
-            reply.inputs.add(name="frames", datatype="UINT8", shape=[-1, -1, *_frame_shape(model)])
-        else:
-            steps = [-1] * model.imported.recurrent
-            shape = [-1, *steps, len(model.imported.features)]
-            reply.inputs.add(name="states", datatype="FP32", shape=shape)
-        for name, shape in _output_shapes(model).items():
-            reply.outputs.add(name=name, datatype=_datatype(name, model), shape=[-1, *shape])
+        reader = policy.reader(1)
+        steps = [-1] if reader.name == "frames" or policy.recurrent else []
+        shape = [-1, *steps, *reader.observations.shape[1:]]
+        reply.inputs.add(name=reader.name, datatype=INPUT_TYPES[reader.name][0], shape=shape)
+        for name, shape in _output_shapes(policy).items():
+            reply.outputs.add(name=name, datatype=_datatype(name, policy), shape=[-1, *shape])
         return reply
 
     async def ModelInfer(
@@ -71,27 +69,31 @@ class KServeServicer(GRPCInferenceServiceServicer):
     ) -> api.ModelInferResponse:
         with self.capacity:
             batcher = await self.cache.get(_name(request.model_name, request.model_version))
-            model, shapes = batcher.engine.model, _output_shapes(batcher.engine.model)
+            policy, shapes = batcher.policy, _output_shapes(batcher.policy)
             wanted = dict.fromkeys(output.name for output in request.outputs) or shapes
             if unknown := wanted.keys() - shapes.keys():
                 raise InvalidInputError(
                     f"there is no output {min(unknown)!r}: use {', '.join(shapes)}"
                 )
-            games = _read_histories(request, model)
-            messages = await asyncio.gather(
-                *(explain_once(batcher, history, ExplainOptions()) for history in games)
-            )
+            fields = FieldMask(paths=["patches" if name in OF_PATCHES else name for name in wanted])
+            question = Question(policy, ExplainOptions(read_mask=fields))
+            steps = _steps_read(policy, _read_input(request, policy.reader(1)))
+            games = Games(policy, steps.shape[1])
+            for number, observations in enumerate(steps, 1):
+                await off_loop_if(games.count > 1, partial(games.read_array, observations))
+                await batcher.step(
+                    games, question.detail if number == len(steps) else Detail.MEMORY
+                )
+                games.raise_refusal()
+        answers = question.answer(games)
         reply = api.ModelInferResponse(
-            model_name=request.model_name, model_version=str(model.version), id=request.id
+            model_name=request.model_name, model_version=str(policy.model.version), id=request.id
         )
-        for name in wanted:  # each is the SDK's attribute of the same name
-            values = [getattr(Explanation(message), name) for message in messages]
-            reply.outputs.add(
-                name=name, datatype=_datatype(name, model), shape=[len(games), *shapes[name]]
-            )
-            reply.raw_output_contents.append(
-                np.array(values, NUMPY_TYPES[_datatype(name, model)]).tobytes()
-            )
+        for name in wanted:
+            datatype = _datatype(name, policy)
+            reply.outputs.add(name=name, datatype=datatype, shape=[games.count, *shapes[name]])
+            values = _output(name, answers).astype(NUMPY_TYPES[datatype])
+            reply.raw_output_contents.append(values.tobytes())
         return reply
 
 
@@ -99,77 +101,67 @@ def _name(model: str, pinned_version: str) -> str:
     return f"{model}@{pinned_version}" if pinned_version else model
 
 
-def _datatype(output: str, model: Model) -> str:
-    return "INT64" if output == "action" and model.imported.outputs != "amounts" else "FP32"
+def _datatype(output: str, policy: Policy) -> str:
+    return "INT64" if output == "action" and not policy.actions.amounts else "FP32"
 
 
-def _frame_shape(model: Model) -> list[int]:
-    return [model.frame_height, model.frame_width, 3]
-
-
-def _output_shapes(model: Model) -> dict[str, list[int]]:
+def _output_shapes(policy: Policy) -> dict[str, list[int]]:
+    model = policy.model
     actions, concepts, grid = len(model.actions), len(model.concepts), [model.rows, model.columns]
-    in_parts = model.imported.action_parts or model.imported.outputs == "amounts"
     terms = {
-        "action": [len(parts_of(model))] if in_parts else [],
+        "action": [len(policy.actions.parts)] if policy.actions.is_array else [],
         "value": [],
         "logits": [actions],
         "bias": [actions],
         "concept_votes": [concepts, actions],
     }
     patches = {"mask": grid, "attention": [*grid, concepts], "votes": [*grid, actions]}
-    return terms | patches if reads_frames(model) else terms
+    return terms | patches if model.rows else terms
 
 
-def _read_histories(request: api.ModelInferRequest, model: Model) -> list[Sequence[Observation]]:
-    """What the model reads of each game in the batch."""
-    read = MAX_REPLAYED if model.imported.recurrent else model.history
-    if (
-        batch := max((size for one in request.inputs for size in one.shape[:1]), default=0)
-    ) > MAX_BATCH:
-        raise LimitError(f"the batch is {batch:,}; the limit is {MAX_BATCH}")
-    games = _read_frames(request, model) if reads_frames(model) else _read_states(request, model)
-    if model.imported.recurrent and games.shape[1] > read:
-        raise LimitError(f"a call can replay {read:,} steps at most")
-    if reads_frames(model):
-        return [screens_of(frames[-read:], grid_of(model)) for frames in games]
-    return [[State(check_finite(state, model)) for state in states[-read:]] for states in games]
+def _output(name: str, answers: Answers) -> NDArray[Any]:
+    if name == "action":
+        return answers.columns.get("action_parts", answers.chosen)
+    if name not in OF_PATCHES:
+        return answers.columns[name]
+    model, seen = answers.games.policy.model, answers.decisions.seen
+    by_slot = seen.gates[:, -1] if name == "mask" else getattr(seen, name)
+    dense = np.zeros((len(by_slot), model.rows * model.columns, *by_slot.shape[2:]), np.float32)
+    games, slots = seen.gates[:, -1].nonzero()
+    dense[games, seen.places[games, -1, slots]] = by_slot[games, slots]
+    return dense
 
 
-def _read_frames(request: api.ModelInferRequest, model: Model) -> NDArray[Any]:
-    described = [(entry.name, entry.datatype, entry.shape[2:]) for entry in request.inputs]
-    if described != [("frames", "UINT8", _frame_shape(model))] or min(request.inputs[0].shape) < 1:
+def _steps_read(policy: Policy, histories: NDArray[Any]) -> NDArray[Any]:
+    """[steps, batch, ...]: what the model reads of `histories` [batch, steps, ...]."""
+    if policy.recurrent and histories.shape[1] > MAX_REPLAYED:
+        raise LimitError(f"a call can replay {MAX_REPLAYED:,} steps at most")
+    return histories.swapaxes(0, 1)[0 if policy.recurrent else -policy.history :]
+
+
+def _read_input(request: api.ModelInferRequest, reader: Reader) -> NDArray[Any]:
+    """[batch, steps, ...]. A request with one step may leave that axis out."""
+    name, one, datatypes = reader.name, reader.observations.shape[1:], INPUT_TYPES[reader.name]
+    fits = [entry.name for entry in request.inputs] == [name] and request.inputs[
+        0
+    ].datatype in datatypes
+    shape = tuple(request.inputs[0].shape) if fits else ()
+    if one not in (shape[1:], shape[2:]) or min(shape) < 1:
         raise InvalidInputError(
-            "expected one input, `frames`, of UINT8 with shape [batch, frames, "
-            f"{model.frame_height}, {model.frame_width}, 3]"
+            f"expected one input, `{name}`, of {' or '.join(datatypes)} with shape "
+            f"[batch, steps, {', '.join(map(str, one))}]"
         )
-    shape, contents = request.inputs[0].shape, request.inputs[0].contents.uint_contents
-    if request.raw_input_contents:
-        values = np.frombuffer(request.raw_input_contents[0], np.uint8)
-    else:
-        values = np.array(contents, np.uint32)
-    if len(values) != math.prod(shape) or values.max() > 255:
-        raise InvalidInputError(f"`frames` does not hold {list(shape)} values from 0 to 255")
-    return values.astype(np.uint8, copy=False).reshape(shape)
-
-
-def _read_states(request: api.ModelInferRequest, model: Model) -> NDArray[Any]:
-    """[batch, steps, features]."""
-    features, inputs = len(model.imported.features), request.inputs
-    fits = len(inputs) == 1 and inputs[0].datatype in ("FP32", "FP64")
-    shape = inputs[0].shape if fits else []
-    if len(shape) not in (2, 3) or shape[-1] != features or min(shape) < 1:
-        raise InvalidInputError(
-            f"expected one input, `states`, of FP32 or FP64 with shape [batch, {features}] or "
-            f"[batch, steps, {features}]"
-        )
-    kind, contents = np.dtype(NUMPY_TYPES[inputs[0].datatype]), inputs[0].contents
-    listed = contents.fp32_contents or contents.fp64_contents
+    if shape[0] > MAX_BATCH:
+        raise LimitError(f"the batch is {shape[0]:,}; the limit is {MAX_BATCH}")
+    kind, contents = np.dtype(NUMPY_TYPES[request.inputs[0].datatype]), request.inputs[0].contents
+    if max(contents.uint_contents, default=0) > 255:
+        raise InvalidInputError(f"`{name}` does not hold {list(shape)} values from 0 to 255")
+    listed = contents.uint_contents or contents.fp32_contents or contents.fp64_contents
     raw = (
-        request.raw_input_contents[0]
-        if request.raw_input_contents
-        else np.array(listed, kind).tobytes()
+        next(iter(request.raw_input_contents), None)
+        or np.array(listed, np.float64).astype(kind).data
     )
-    if len(raw) != math.prod(shape) * kind.itemsize:
-        raise InvalidInputError(f"`states` does not hold {list(shape)} values")
-    return np.frombuffer(raw, kind).astype(np.float64).reshape(shape[0], -1, features)
+    if memoryview(raw).nbytes != math.prod(shape) * kind.itemsize:
+        raise InvalidInputError(f"`{name}` does not hold {list(shape)} values")
+    values = np.frombuffer(raw, kind).astype(reader.observations.dtype, copy=False)
+    return values.reshape(shape[0], -1, *one)

@@ -2,23 +2,22 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from policylens.v1.inference_pb2 import StepOutcome
-from policylens.v1.models_pb2 import Model, PolicyFeature
+from policylens.v1.models_pb2 import PolicyFeature
 from policylens_server.analysis.binning import LIVES
-from policylens_server.explain import actions
-from policylens_server.models.contract import Decision
+from policylens_server.explain.wording import Moment
+from policylens_server.models.contract import Doubles
+from policylens_server.policies.policy import Policy
 from policylens_server.traces import ranges
 from policylens_server.traces.cells import spell
 from policylens_server.traces.limits import MAX_CATEGORIES
 from policylens_server.traces.trace import Action, Ending, Feature, Trace
 
-Doubles = NDArray[np.float64]
 ENDING, REWARD, LIVES_AFTER, VALUE = range(-4, 0)  # the last numbers of a row
 MASKED_Q = -1e100
 
@@ -26,10 +25,9 @@ MASKED_Q = -1e100
 class LiveSteps:
     """A row is a step's features, chosen outputs and scores, and then the four numbers above."""
 
-    def __init__(self, model: Model) -> None:
-        self.model, self.outputs = model, model.imported.outputs
+    def __init__(self, policy: Policy) -> None:
+        self.policy, self.model, self.actions = policy, policy.model, policy.actions
         self.notes: list[str] = []
-        self._names: list[str] = []
         self._rows, self._count, self._unexplained_ends = array("d"), 0, 0
 
     def __len__(self) -> int:
@@ -39,26 +37,17 @@ class LiveSteps:
         """Whether one more step would make more numbers than this."""
         return len(self._rows) * (self._count + 1) > cells * self._count
 
-    def name_features(self, names: Iterable[str]) -> None:
-        """For a model that reads frames, whose features are its concepts'."""
-        self._names = self._names or list(names)
-
-    def add(
-        self,
-        values: Sequence[float],
-        decision: Decision,
-        chosen: Sequence[int],
-        allowed: actions.Mask | None,
-        new_episode: bool,
-    ) -> None:
+    def add(self, moment: Moment, new_episode: bool) -> None:
+        observation, decision, chosen, allowed = moment
         if new_episode and self._count and self._rows[ENDING] == Ending.CONTINUES:
             self._rows[ENDING] = Ending.TRUNCATED
             self._unexplained_ends += 1
         scores = decision.logits.astype(np.float64)
-        if self.outputs == "q-values" and allowed is not None:
+        if self.actions.has_odds:
+            scores[:] = self.actions.probabilities(decision.logits, allowed)
+        else:
             scores[~allowed] = MASKED_Q
-        elif self.outputs not in ("q-values", "amounts"):
-            scores[:] = actions.probabilities(self.model, decision.logits, allowed)
+        values = self.policy.wording.measure(observation, decision)
         last = Ending.CONTINUES, math.nan, math.nan, float(decision.value)
         self._rows.extend([*values, *chosen, *scores.tolist(), *last])
         self._count += 1
@@ -76,8 +65,9 @@ class LiveSteps:
 
     def to_trace(self) -> Trace:
         rows, model = np.frombuffer(self._rows).reshape(self._count, -1), self.model
-        described = model.imported.features or [PolicyFeature(name=name) for name in self._names]
-        ends = np.cumsum([len(described), len(actions.parts_of(model)), len(model.actions)])
+        measured = (PolicyFeature(name=measure.name) for measure in self.policy.wording.measures)
+        described = model.imported.features or list(measured)
+        ends = np.cumsum([len(described), len(self.actions.parts), len(model.actions)])
         values, chosen, scores, _ = np.split(rows, ends, axis=1)
         endings = rows[:, ENDING].astype(np.int8)
         endings[-1] = endings[-1] or Ending.TRUNCATED
@@ -108,15 +98,15 @@ class LiveSteps:
 
     def _with_actions(self, trace: Trace, chosen: NDArray[np.intp], scores: Doubles) -> Trace:
         """As the reader of files would give them."""
-        if self.outputs == "amounts":
+        if self.actions.amounts:
             cut = ranges.choose_ranges(self.model.actions, scores, ranges.DEFAULT_RANGES)
             return ranges.with_amounts(trace, cut, scores)
         if chosen.shape[1] > 1:
-            starts = [part.start for part in actions.parts_of(self.model)]
+            starts = [part.start for part in self.actions.parts]
             seen, taken = np.unique(chosen - starts, axis=0, return_inverse=True)
             table = tuple(Action(n, str(tuple(parts))) for n, parts in enumerate(seen.tolist()))
             return replace(trace, action_table=table, actions=taken.ravel())
-        if self.outputs == "q-values":
+        if not self.actions.has_odds:
             values = scores.max(axis=1) if trace.values is None else trace.values
             return replace(trace, q_values=scores, values=values)
         return replace(trace, probabilities=scores)

@@ -12,7 +12,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_server.errors import NotFoundError, UnavailableError
 from policylens_server.inference.batcher import Batcher
 from policylens_server.models.registry import MODELS_CHANGED, key_of
-from policylens_server.policies.kinds import open_engine
+from policylens_server.policies.kinds import open_policy
 from policylens_server.policies.sessions import choose_runtime
 from policylens_server.rpc.host import Host
 from policylens_server.telemetry import metrics
@@ -82,8 +82,8 @@ class ModelCache:
         async with self._loading:
             if (batcher := self.loaded.get(key)) is None:
                 read = partial(self.host.models.read, model)
-                engine = await asyncio.to_thread(open_engine, model, read, self.runtime)
-                batcher = self.loaded[key] = Batcher(engine)
+                policy = await asyncio.to_thread(open_policy, model, read, self.runtime)
+                batcher = self.loaded[key] = Batcher(policy)
                 log.info("loaded model %s on %s", key[0], self.runtime.device)
-                finalize(engine, log.info, "unloaded model %s", key[0]).atexit = False
+                finalize(policy, log.info, "unloaded model %s", key[0]).atexit = False
         return batcher

@@ -8,6 +8,7 @@ from policylens.v1.inference_pb2 import ReadEpisodeRequest, ReadEpisodeResponse
 from policylens_server.analysis.caps.locate import check_summary, locate
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import reads_frames
 from policylens_server.policies.trace_states import states_at
 from policylens_server.rpc.host import Host
@@ -37,7 +38,7 @@ def read_episode(host: Host, request: ReadEpisodeRequest, upload: Path) -> ReadE
         raise LimitError(f"the episode up to that row has over {MAX_VALUES:,} values, the limit")
 
     reply = ReadEpisodeResponse(first_row=first)
-    one_choice = model.imported.outputs != "amounts" and not model.imported.action_parts
+    one_choice = not ActionSpace(model).is_array
     for index, values in zip(rows, states_at(model, trace, rows).values, strict=True):
         step = reply.steps.add(reward=0 if trace.rewards is None else trace.rewards[index])
         step.frame.features.values.extend(values.tolist())

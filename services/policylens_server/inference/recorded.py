@@ -1,35 +1,32 @@
-"""Explains each frame of a recorded episode, deciding many frames at a time."""
+"""Explains each frame of a recorded episode."""
 
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
-from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.inference.behaviour import LiveReplier
-from policylens_server.policies.sct.policy import Engine, Turn
-from policylens_server.policies.states import read_observation
+from policylens_server.inference.answers import Question
+from policylens_server.inference.episode import naming_frame
+from policylens_server.inference.replies import write_one
+from policylens_server.policies.games import Games
+from policylens_server.policies.policy import Detail, Policy
 
 MAX_FRAMES = 1024
 
 
-def explain_recorded(engine: Engine, request: BatchExplainRequest) -> BatchExplainResponse:
+def explain_recorded(policy: Policy, request: BatchExplainRequest) -> BatchExplainResponse:
     count = len(request.frames)
     if count > MAX_FRAMES:
         raise LimitError(f"the request has {count:,} frames; the limit is {MAX_FRAMES:,}")
     if not 0 <= request.lead_in < count:
         raise InvalidInputError("the request has no frames to explain after its lead_in")
-    replier, reply = LiveReplier(engine, request.options), BatchExplainResponse()
-    observation, memory, observations, memories = None, None, [], []
+    question, games, reply = (
+        Question(policy, request.options),
+        Games(policy),
+        BatchExplainResponse(),
+    )
     for index, frame in enumerate(request.frames):
-        check_cancelled()
-        try:
-            observation = read_observation(frame, engine.model, index, observation)
-            (memory,) = engine.remember([Turn(memory, observation)])
-        except InvalidInputError as error:
-            raise InvalidInputError(f"frames[{index}]: {error}") from None
-        if index >= request.lead_in:
-            observations.append(observation)
-            memories.append(memory)
-        if len(memories) == engine.largest_batch or index == count - 1:
-            for step in zip(observations, memories, engine.decide(memories), strict=True):
-                replier.fill(reply.explanations.add(), *step)
-            observations, memories = [], []
+        with naming_frame(index):
+            games.read(frame, index)
+            if index < request.lead_in:
+                games.step(Detail.MEMORY).raise_refusal()
+            else:
+                write_one(question, games.step(question.detail), reply.explanations.add())
     return reply

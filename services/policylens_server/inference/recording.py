@@ -5,16 +5,12 @@ import logging
 import threading
 from concurrent.futures import Future
 
-from google.protobuf.field_mask_pb2 import FieldMask
-
 from policylens.v1 import inference_pb2 as api
 from policylens_server.errors import InvalidInputError, LimitError, PreconditionError
+from policylens_server.explain.wording import Moment
 from policylens_server.inference.live_steps import LiveSteps
-from policylens_server.inference.replies import Replier
-from policylens_server.models.contract import Decision
 from policylens_server.models.registry import key_of
-from policylens_server.policies.sct.policy import Engine, Memory
-from policylens_server.policies.states import Observation, State
+from policylens_server.policies.policy import Policy
 from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import SUMMARIZE
 from policylens_server.storage.store import Store
@@ -31,7 +27,6 @@ log = logging.getLogger(__name__)
 DEFAULT_STEPS = 100_000
 MAX_RECORDED_CELLS = 5_000_000  # steps × numbers a step, at 8 bytes each
 MAX_RECORDINGS = 16  # held in memory at once
-FEATURES_ONLY = api.ExplainOptions(read_mask=FieldMask(paths=["features"]))
 
 
 class StreamRecorders:
@@ -41,11 +36,11 @@ class StreamRecorders:
         self.traces, self.threads = trace_collection(store), ThreadPool(2)
         self.places = threading.Semaphore(MAX_RECORDINGS)
 
-    def open(self, engine: Engine, options: api.RecordOptions) -> "StreamRecorder":
+    def open(self, policy: Policy, options: api.RecordOptions) -> "StreamRecorder":
         CALLER.get().require(SUMMARIZE)
         if options.max_steps < 0:
             raise InvalidInputError(f"max_steps must be 1 or more, not {options.max_steps}")
-        recorder = StreamRecorder(self, engine, options)
+        recorder = StreamRecorder(self, policy, options)
         if not self.places.acquire(blocking=False):
             raise LimitError(f"the server is at its limit of {MAX_RECORDINGS} recordings at once")
         return recorder
@@ -54,11 +49,10 @@ class StreamRecorders:
 class StreamRecorder:
     """Whoever opens one must `close` it, however the stream ends."""
 
-    def __init__(self, shared: StreamRecorders, engine: Engine, options: api.RecordOptions) -> None:
-        self._shared, self._steps = shared, LiveSteps(engine.model)
-        self._title = options.display_name or f"{key_of(engine.model)}, live"
+    def __init__(self, shared: StreamRecorders, policy: Policy, options: api.RecordOptions) -> None:
+        self._shared, self._steps = shared, LiveSteps(policy)
+        self._title = options.display_name or f"{key_of(policy.model)}, live"
         self._max_steps = options.max_steps or DEFAULT_STEPS
-        self._describer = Replier(engine, FEATURES_ONLY)
         self._saved: Future[str] | None = None
 
     def report(self, outcome: api.StepOutcome) -> None:
@@ -67,14 +61,7 @@ class StreamRecorder:
         if self._saved is None:
             self._steps.report(outcome)
 
-    def add(
-        self,
-        observation: Observation,
-        memory: Memory,
-        decision: Decision,
-        chosen: list[int],
-        new_episode: bool,
-    ) -> None:
+    def add(self, moment: Moment, new_episode: bool) -> None:
         if self._saved is not None:
             return
         # It is full only now, when the last step's outcome has come.
@@ -84,14 +71,7 @@ class StreamRecorder:
             )
             self.close()
             return
-        if isinstance(observation, State):
-            values = observation.values.tolist()
-        else:
-            seen = api.Explanation()
-            self._describer.fill(seen, observation, memory, decision)
-            self._steps.name_features(feature.name for feature in seen.features)
-            values = [feature.value for feature in seen.features]
-        self._steps.add(values, decision, chosen, observation.allowed, new_episode)
+        self._steps.add(moment, new_episode)
 
     async def finish(self) -> str:
         """Stops recording, and gives the stored trace's name."""
@@ -106,7 +86,7 @@ class StreamRecorder:
         return self._saved
 
     def _save(self) -> str:
-        steps, self._steps = self._steps, LiveSteps(self._steps.model)
+        steps, self._steps = self._steps, LiveSteps(self._steps.policy)
         try:
             if not len(steps):
                 return ""

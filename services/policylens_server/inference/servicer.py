@@ -1,7 +1,5 @@
 """InferenceService."""
 
-import asyncio
-import time
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -21,27 +19,23 @@ from policylens.v1.reliance_pb2 import (
     RenderRelianceRequest,
     RenderRelianceResponse,
 )
-from policylens_server.errors import InvalidInputError, RefusedError
+from policylens_server.errors import InvalidInputError
+from policylens_server.inference.answers import Question
 from policylens_server.inference.audit import run_audit
-from policylens_server.inference.behaviour import LiveReplier
 from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.decoding import decoding
-from policylens_server.inference.episode import Episode, explain_once, read_history
+from policylens_server.inference.episode import FORGOTTEN, Episode
 from policylens_server.inference.kserve import KServeServicer
-from policylens_server.inference.many import open_games
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.read_episode import read_episode
 from policylens_server.inference.recorded import explain_recorded
-from policylens_server.inference.recording import StreamRecorder, StreamRecorders
+from policylens_server.inference.recording import StreamRecorders
 from policylens_server.inference.reliance import run_reliance
 from policylens_server.inference.render_episode import render_episode
-from policylens_server.inference.what_if import what_if
-from policylens_server.policies.states import read_observation
+from policylens_server.inference.streams import answer_many, answer_stream
+from policylens_server.policies.policy import Detail
 from policylens_server.render.reliance_page import reliance_page
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import next_message, receive
-from policylens_server.statuses import status_of
-from policylens_server.telemetry import metrics
 from policylens_server.threads import ThreadPool
 
 # Batches, audits and videos share these threads, and wait their turn.
@@ -72,22 +66,23 @@ class InferenceServicer(InferenceServiceServicer):
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
         with self.capacity:
             batcher = await self.cache.get(request.model)
-            model = batcher.engine.model
-            history = await decoding(request.frames, read_history, request.frames, model)
-            return await explain_once(batcher, history, request.options, len(request.frames))
+            question, episode = Question(batcher.policy, request.options), Episode(batcher)
+            await episode.replay(request.frames, question.detail)
+            await episode.explain(question, reply := api.Explanation())
+            if batcher.policy.recurrent and not request.frames[0].WhichOneof("image"):
+                reply.warnings.append(FORGOTTEN)
+            return reply
 
     async def StreamExplain(self, _: object, context: Any) -> None:  # type: ignore[override]
-        # Reading and writing through the context skips two layers of generators for each frame.
-        # One request is read at a time, so a slow reader holds up only itself.
         with self.capacity:
             request = await context.read()
             if request is grpc.aio.EOF:
                 return
             batcher, recorder = await self.cache.get(request.model), None
             if request.HasField("record"):
-                recorder = self.recorders.open(batcher.engine, request.record)
+                recorder = self.recorders.open(batcher.policy, request.record)
             try:
-                await _answer_stream(request, context, Episode(batcher), recorder)
+                await answer_stream(request, context, Episode(batcher), recorder)
             finally:
                 if recorder:
                     recorder.close()
@@ -99,32 +94,25 @@ class InferenceServicer(InferenceServiceServicer):
         if request.games < 1:
             raise InvalidInputError(f"games must be 1 or more, not {request.games}")
         with self.capacity.several(request.games):
-            batcher = await self.cache.get(request.model)
-            games, sequence = await asyncio.to_thread(open_games, batcher, request), 0
-            while request is not grpc.aio.EOF:
-                started, reply = time.perf_counter(), api.StreamManyResponse(sequence=sequence)
-                try:
-                    await games.answer(request, reply.explanations)
-                except RefusedError as error:
-                    reply.error.CopyFrom(status_of(error))
-                metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
-                await context.write(reply)
-                request, sequence = await context.read(), sequence + 1
+            await answer_many(request, context, await self.cache.get(request.model))
 
     async def BatchExplain(
         self, request: api.BatchExplainRequest, context: object
     ) -> api.BatchExplainResponse:
         with self.batches:
-            engine = (await self.cache.get(request.model)).engine
-            return await self.threads.run(explain_recorded, engine, request)
+            policy = (await self.cache.get(request.model)).policy
+            return await self.threads.run(explain_recorded, policy, request)
 
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
         with self.capacity:
-            return await what_if(await self.cache.get(request.model), request)
+            episode = Episode(await self.cache.get(request.model))
+            await episode.replay(request.frames, Detail.MEMORY)
+            await episode.what_if(request, reply := api.WhatIfResponse())
+            return reply
 
     async def Audit(self, request: AuditRequest, context: object) -> AsyncIterator[AuditResponse]:
         with self.audits:
-            news = run_audit(self.host, (await self.cache.get(request.model)).engine, request)
+            news = run_audit(self.host, (await self.cache.get(request.model)).policy, request)
             while (reply := await self.threads.run(lambda: next(news, None))) is not None:
                 yield reply
 
@@ -134,8 +122,8 @@ class InferenceServicer(InferenceServiceServicer):
         limit = self.host.settings.max_upload_bytes
         async with receive(request_iterator, limit, optional=True) as (request, upload):
             with self.audits:
-                engine = (await self.cache.get(request.model)).engine
-                news = run_reliance(self.host, engine, request, upload)
+                policy = (await self.cache.get(request.model)).policy
+                news = run_reliance(self.host, policy, request, upload)
                 while (reply := await self.threads.run(lambda: next(news, None))) is not None:
                     yield reply
 
@@ -162,40 +150,3 @@ class InferenceServicer(InferenceServiceServicer):
             model = await self.threads.run(self.host.models.get, first.header.model)
             async for reply in render_episode(model, first.header, requests, self.threads):
                 yield reply
-
-
-async def _answer_stream(
-    request: Any,
-    context: Any,
-    episode: Episode,
-    recorder: StreamRecorder | None,
-) -> None:
-    """From the first `request` on, until the caller ends the stream."""
-    engine, sequence = episode.batcher.engine, 0
-    replier = LiveReplier(engine, api.ExplainOptions())
-    while request is not grpc.aio.EOF:
-        started = time.perf_counter()
-        reply = api.StreamExplainResponse(sequence=sequence, model_version=engine.model.version)
-        try:
-            if recorder and request.HasField("outcome"):
-                recorder.report(request.outcome)
-            if request.HasField("options"):
-                replier = LiveReplier(engine, request.options)
-            if not request.finish_recording:
-                arguments = request.frame, engine.model, sequence, episode.observation
-                observation = await decoding([request.frame], read_observation, *arguments)
-                decision = await episode.advance(observation, request.new_episode)
-                await episode.explain(decision, replier, reply.explanation)
-                if recorder:
-                    step = observation, episode.memory, decision, replier.chosen
-                    recorder.add(*step, request.new_episode)
-            elif recorder:
-                reply.trace = await recorder.finish()
-            else:
-                raise InvalidInputError("the stream's first message did not ask for a recording")
-        except RefusedError as error:
-            reply.error.CopyFrom(status_of(error))
-        if not request.finish_recording:
-            metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
-        await context.write(reply)
-        request, sequence = await context.read(), sequence + 1

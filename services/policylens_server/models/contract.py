@@ -3,7 +3,7 @@
 `logits == bias + concept_votes.sum(0)`, whatever the model. Patches and objects are optional.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Generic, NamedTuple
 
 import numpy as np
@@ -15,7 +15,11 @@ from policylens_common.patches import Grid
 from policylens_server.errors import InvalidInputError
 
 Floats = NDArray[np.float32]
-# Served, it is NumPy and one decision. In training it is torch, with a batch axis in front.
+Doubles = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Observation = NDArray[Any]  # a frame, uint8 [H, W, 3], or a state, [features]
+# NumPy when served, and torch in training. The shapes below are of one decision; a batch of them
+# has the games' axis in front.
 Array = TypeVar("Array", default=NDArray[Any])
 
 # A model's files. An uploaded one has only its graph.
@@ -49,7 +53,7 @@ class Decision(NamedTuple, Generic[Array]):
     value: Array  # a scalar; NaN without a critic
     patches: Patches[Array] | None = None
     standard_errors: Array | None = None  # of `concept_votes`, if they are sampled
-    warnings: tuple[str, ...] = ()
+    unexplained: Array | None = None  # [actions]: true for a score that could be given no votes
 
     @property
     def seen(self) -> Patches[Array]:
@@ -76,6 +80,19 @@ def grid_of(model: Model) -> Grid:
 
 def reads_frames(model: Model) -> bool:
     return not model.imported.features
+
+
+def concept_numbers(model: Model, names: Iterable[str]) -> list[int]:
+    """Letter case matters only between concepts that differ in nothing else."""
+    numbers = {concept.casefold(): number for number, concept in enumerate(model.concepts)}
+    numbers |= {concept: number for number, concept in enumerate(model.concepts)}
+    found = []
+    for name in names:
+        if (number := numbers.get(name, numbers.get(name.casefold()))) is None:
+            known = ", ".join(model.concepts[:24])
+            raise InvalidInputError(f"{model.name} has no concept {name!r}: use {known}")
+        found.append(number)
+    return found
 
 
 def check_outputs(model: Model, outputs: Sequence[NDArray[Any]], count: int) -> None:

@@ -1,5 +1,6 @@
 """Makes an imported policy's input from RGB frames."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,37 +9,31 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Pixels
 from policylens_server.models.contract import Floats
-from policylens_server.policies.network import OnnxPolicy
+from policylens_server.policies.network import Network
 
 GREY_STACK = (4, 84, 84)
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 class FrameInput:
-    def __init__(self, model: Model, policy: OnnxPolicy) -> None:
+    def __init__(self, model: Model, network: Network) -> None:
         self._about = model.imported
-        self.history = 1 if self._about.observation == "frame" else policy.observation.shape[1]
+        self.history = 1 if self._about.observation == "frame" else network.observation.shape[1]
         self._lines = _area_weights(model.frame_height, GREY_STACK[1])
         self._columns = _area_weights(model.frame_width, GREY_STACK[2]).T
 
     def reduce(self, frames: Pixels) -> Pixels:
-        """What a stack keeps of frames [n, H, W, 3]: for a grey one, what OpenCV would make."""
+        """What a stack keeps of frames [..., H, W, 3]: for a grey one, what OpenCV would make."""
         if self._about.observation != "grey-stack":
             return frames
         grey = (frames.astype(np.float32) @ LUMA).round()
         shrunk: Pixels = (self._lines @ grey @ self._columns).round().astype(np.uint8)
         return shrunk
 
-    def push(self, stacks: Pixels | None, frames: Pixels) -> Pixels:
-        """Stacks [n, history, ...] after `frames`. A first frame stands in for those before it."""
-        newest = self.reduce(frames)[:, None]
-        if self.history == 1:
-            return newest
-        if stacks is None:
-            return newest.repeat(self.history, 1)
-        return np.concatenate([stacks[:, 1:], newest], 1)
-
-    def of(self, stacks: Pixels) -> NDArray[Any]:
+    def of(self, history: Sequence[Pixels]) -> NDArray[Any]:
+        """From reduced frames, oldest first."""
+        frame_axes = 2 if self._about.observation == "grey-stack" else 3
+        stacks = np.stack(history, -1 - frame_axes) if len(history) > 1 else history[0]
         return stacks / np.float32(255) if self._about.unit_pixels else stacks
 
 

@@ -1,4 +1,4 @@
-"""Paints concepts and regions out of frames, with scenery."""
+"""Hides things in frames, by painting scenery over them."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,25 +6,60 @@ from itertools import pairwise
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens.v1.inference_pb2 import Region
+from policylens.v1.inference_pb2 import Region, WhatIfRequest
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.models.contract import Patches
+from policylens_server.models.contract import Flags, Patches, concept_numbers, grid_of
 
 MAX_REGIONS = 1000
 COLOUR_KEY = np.array([2**16, 2**8, 1])  # orders whole colours, so that a median is a real one
 
 
-def kept_places(patches: Patches) -> Indices:
-    """Of the newest frame."""
-    return np.asarray(patches.places[-1][patches.gates[-1] > 0])
+class Canvas:
+    """One frame, with the scenery behind the objects that were `seen` in it."""
+
+    def __init__(self, grid: Grid, frame: Pixels, seen: Patches) -> None:
+        self._grid, self._seen, self._frame = grid, seen, grid.pad(frame[None])
+        self._kept = seen.gates[-1] > 0
+        self._scenery = scenery(grid, self._frame[0], seen.places[-1][self._kept])[None]
+
+    def without_concepts(self, hidden: Flags) -> Pixels:
+        """A frame for each row of `hidden`, which is [rows, concepts]."""
+        rows, slots = np.nonzero(hidden[:, self._seen.attention.argmax(1)] & self._kept)
+        return self._painted(len(hidden), rows, self._seen.places[-1][slots])
+
+    def without_patches(self, hidden: Sequence[ArrayLike]) -> Pixels:
+        """A frame for each list of places."""
+        rows = np.arange(len(hidden)).repeat(list(map(np.size, hidden)))
+        return self._painted(len(hidden), rows, np.concatenate(hidden))
+
+    def without_pixels(self, frame: Pixels, hidden: Flags) -> Pixels:
+        return np.where(hidden[..., None], self._grid.crop(self._scenery)[0], frame)
+
+    def _painted(self, count: int, rows: Indices, places: Indices) -> Pixels:
+        frames = self._frame.repeat(count, 0)
+        self._grid.paste(frames, rows, places, self._grid.cut(self._scenery, 0 * rows, places))
+        return self._grid.crop(frames)
 
 
-def places_of(patches: Patches, concepts: Sequence[int]) -> Indices:
-    """The patches of the newest frame in which the model sees one of `concepts`."""
-    shown = (patches.gates[-1] > 0) & np.isin(patches.attention.argmax(1), concepts)
-    return np.asarray(patches.places[-1][shown])
+class FrameMasker:
+    def __init__(self, model: Model) -> None:
+        self.model = model
+
+    def alter(self, observation: Pixels, seen: Patches | None, change: WhatIfRequest) -> Pixels:
+        model = self.model
+        if change.set_features or not (change.hidden_concepts or change.hidden_regions):
+            raise InvalidInputError(
+                "name a concept or a region to hide; a frame has no feature to set"
+            )
+        assert seen
+        canvas = Canvas(grid_of(model), observation, seen)
+        hidden = np.isin(range(len(model.concepts)), concept_numbers(model, change.hidden_concepts))
+        (frame,) = canvas.without_concepts(hidden[None])
+        if not change.hidden_regions:
+            return np.asarray(frame)
+        return canvas.without_pixels(frame, _region_mask(model, change.hidden_regions))
 
 
 def scenery(grid: Grid, frame: Pixels, objects: ArrayLike) -> Pixels:
@@ -58,25 +93,7 @@ def scenery(grid: Grid, frame: Pixels, objects: ArrayLike) -> Pixels:
     return painted
 
 
-def paint_out(
-    grid: Grid, frame: Pixels, objects: ArrayLike, places: ArrayLike, pixels: ArrayLike = False
-) -> Pixels:
-    """A frame with scenery over the patches at `places`, and over any `pixels` [H, W]."""
-    hidden = grid.spread(np.isin(np.arange(grid.size), places)) | np.asarray(pixels)
-    behind = grid.crop(scenery(grid, grid.pad(frame[None])[0], objects)[None])[0]
-    return np.where(hidden[..., None], behind, frame)
-
-
-def concept_index(model: Model, name: str) -> int:
-    for index, concept in enumerate(model.concepts):
-        if concept.casefold() == name.casefold():
-            return index
-    raise InvalidInputError(
-        f"{model.name} has no concept {name!r}: use {', '.join(model.concepts[:24])}"
-    )
-
-
-def region_mask(model: Model, regions: Sequence[Region]) -> np.ndarray:
+def _region_mask(model: Model, regions: Sequence[Region]) -> Flags:
     """[H, W]: the pixels that `regions` cover."""
     if len(regions) > MAX_REGIONS:
         raise LimitError(f"{len(regions):,} regions are hidden; the limit is {MAX_REGIONS:,}")

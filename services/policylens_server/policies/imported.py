@@ -1,130 +1,115 @@
-"""What every imported policy's engine does: run the subsets, and make a decision of the outputs."""
+"""What imported policies share: they run on subsets of their input, and the outputs give votes."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
-from policylens_server.models.contract import Decision, Floats, reads_frames
-from policylens_server.policies.network import OnnxPolicy, PolicyOutputs, RecurrentState
-from policylens_server.policies.sct.policy import Engine, Turn
-from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import AllSubsets, SampledOrders, Subsets
-from policylens_server.policies.states import Observation
+from policylens_server.models.contract import Decision, Flags, Floats
+from policylens_server.policies.arrays import each_array, put, repeat, take
+from policylens_server.policies.network import Network, RecurrentState
+from policylens_server.policies.policy import Batch
+from policylens_server.policies.shapley import EVERY, Estimator
 
-# Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
-EXACT_FEATURES, FEATURE_ROWS = 10, 8192
-EXACT_CONCEPTS, FRAME_ROWS = 7, 128
-# States of the trace that stand in for a hidden feature. Recurrent and wide policies get fewer.
-BACKGROUNDS, FEW_BACKGROUNDS, WIDE = 32, 8, 128
-BATCH_CELLS = 2**22  # of the inputs of the games that run together
+CELLS_AT_ONCE = 2**22  # of the inputs, outputs or states of the rows that are held together
+MOST_GAMES = 256
+# From what is shown, and which backgrounds, to inputs [n, subsets, backgrounds, ...].
+Hide = Callable[[Flags, slice], NDArray[Any]]
 
 
-def subsets_of(model: Model) -> Subsets:
-    players, about = len(model.concepts), model.imported
-    if reads_frames(model):
-        exact, rows, backgrounds = EXACT_CONCEPTS, FRAME_ROWS, 1
-    else:
-        few = about.recurrent or len(about.features) > WIDE
-        exact, rows = EXACT_FEATURES, FEATURE_ROWS // (4 if about.recurrent else 1)
-        backgrounds = FEW_BACKGROUNDS if few else BACKGROUNDS
-    if players <= exact:
-        return AllSubsets(players, backgrounds)
-    return SampledOrders(players, backgrounds, rows)
+class NetworkMemory(NamedTuple):
+    # [n, subsets, backgrounds, ...]. Each has its own, or what is hidden would live on in memory.
+    state: RecurrentState
+    earlier: RecurrentState  # [n, backgrounds, ...]: with nothing hidden, before the last step
 
 
-class Decided(NamedTuple):
-    """One game's step."""
+def start_network(network: Network, estimator: Estimator, count: int) -> NetworkMemory:
+    def zeros(*rows: int) -> RecurrentState:
+        one = network.initial_state(1)
+        return each_array(lambda part: np.broadcast_to(part, (1, *rows, *part.shape[1:])), one)
 
-    observation: Observation
-    decision: Decision
-    earlier_state: RecurrentState  # of the unhidden input, before this step
-    state: RecurrentState  # each row has its own, or what is hidden would live on in memory
+    subsets, backgrounds = estimator.subsets, estimator.backgrounds
+    return repeat(NetworkMemory(zeros(subsets, backgrounds), zeros(backgrounds)), count)
 
 
-class ImportedEngine(Engine):
-    """`remember` does all the work, since running the policy is what moves its state on."""
+def games_at_once(estimator: Estimator, width: int) -> int:
+    """`width` is the most numbers that a row has as input, output or state."""
+    cells = estimator.subsets * estimator.backgrounds * width
+    return min(max(CELLS_AT_ONCE // cells, 1), MOST_GAMES)
 
-    def __init__(
-        self, model: Model, policy: OnnxPolicy, subsets: Subsets, cells: int, runtime: Runtime
-    ) -> None:
-        """`cells` is the size of one input."""
-        super().__init__(model, runtime)
-        self.policy, self.subsets = policy, subsets
-        self.largest_batch = int(np.clip(BATCH_CELLS // (subsets.rows * cells), 1, 64))
 
-    def _run(
-        self,
-        turns: Sequence[Turn],
-        inputs: NDArray[Any],
-        states: Sequence[RecurrentState | None],
-        twins: Indices | None = None,
-    ) -> list[Decided]:
-        """`inputs` has each turn's rows in turn. A row whose twin is another row is not run."""
-        rows = self.subsets.rows
-        before = [state or self.policy.initial_state(rows) for state in states]
-        joined = tuple(map(np.concatenate, zip(*before, strict=True)))
-        observations = [turn.observation for turn in turns]
-        masks = self._masks(observations, rows)
+def decide(
+    network: Network,
+    estimator: Estimator,
+    hide: Hide,
+    memory: NetworkMemory,
+    batch: Batch,
+    twins: Indices | None = None,
+) -> tuple[NetworkMemory, Decision]:
+    """One step of each game. A row whose twin is another row is not run."""
+    state = each_array(np.array, memory.state)
+    put(state, batch.first, (0,) * len(state))
+    earlier = each_array(lambda part: part[:, -1].copy(), state)
+    unhidden: list[tuple[Floats, Floats]] = []
+
+    def play(shown: Flags, backgrounds: slice) -> Floats:
+        inputs, own = hide(shown, backgrounds), (EVERY, EVERY, backgrounds)
+        shape = inputs.shape[:3]
+        rows, before = each_array(_flattened, (inputs, take(state, own)))
+        allowed = batch.allowed.repeat(math.prod(shape[1:]), 0) if network.mask else None
         if twins is None:
-            scores, values, after = self.policy.run(inputs, joined, masks)
+            outputs = network.run(rows, before, allowed)
         else:
             distinct = twins == np.arange(len(twins))
-            masks = None if masks is None else masks[distinct]
-            scores, values, after = self.policy.run(inputs.compress(distinct, 0), joined, masks)
-            places = (distinct.cumsum() - 1).take(twins)
-            scores, values = scores.take(places, 0), values.take(places)
-        return [
-            Decided(
-                observation,
-                self._decision(scores[end - rows : end], values[end - 1]),
-                tuple(part[-1:].copy() for part in earlier),
-                tuple(part[end - rows : end].copy() for part in after),
+            rows, allowed = each_array(lambda array: array.compress(distinct, 0), (rows, allowed))
+            sources = (distinct.cumsum() - 1).take(twins)
+            outputs = each_array(
+                lambda array: array.take(sources, 0), network.run(rows, (), allowed)
             )
-            for observation, earlier, end in zip(
-                observations, before, range(rows, len(inputs) + 1, rows), strict=True
-            )
-        ]
+        scores, values, after = each_array(lambda a: a.reshape(*shape, *a.shape[1:]), outputs)
+        put(state, own, after)
+        unhidden.append((scores[:, -1].copy(), values[:, -1]))
+        return scores
 
-    def _instead(self, step: Decided, inputs: NDArray[Any]) -> PolicyOutputs:
-        """The outputs, had each row of `inputs` come in place of that step's input."""
-        state = tuple(part.repeat(len(inputs), 0) for part in step.earlier_state)
-        return self.policy.run(inputs, state, self._masks([step.observation], len(inputs)))
+    with np.errstate(invalid="ignore"):
+        bias, votes, errors = estimator.attribute(play)
+    logits, value = (
+        np.concatenate(outputs, 1).mean(1, np.float64).astype(np.float32)
+        for outputs in zip(*unhidden, strict=True)
+    )
+    failed = ~(logits < np.inf).all(1) | ~np.isfinite(logits).any(1)
+    if failed.any():
+        raise InvalidInputError(f"the policy gives {logits[failed][0].tolist()} on this input")
+    # Policies give a masked action -inf, from which nothing can be subtracted.
+    finite = np.isfinite(bias) & np.isfinite(votes).all(1)
+    votes, errors = each_array(
+        lambda term: np.where(finite[:, None], term, 0).astype(np.float32), (votes, errors)
+    )
+    decisions = Decision(
+        logits,
+        np.where(finite, bias, logits).astype(np.float32),
+        votes,
+        value,
+        standard_errors=errors,
+        unexplained=~finite & np.isfinite(logits),
+    )
+    return NetworkMemory(state, earlier), decisions
 
-    def _masks(self, observations: Sequence[Observation], rows: int) -> NDArray[np.bool_] | None:
-        if not self.policy.mask:
-            return None
-        every = np.ones(len(self.model.actions), np.bool_)
-        masks = [every if one.allowed is None else one.allowed for one in observations]
-        return np.repeat(masks, rows, axis=0)
 
-    def _decision(self, scores: Floats, value: Floats) -> Decision:
-        logits, outputs = scores[-1].copy(), scores.astype(np.float64)
-        warnings: tuple[str, ...] = ()
-        # Policies give a masked action -inf, from which nothing can be subtracted.
-        unsound = np.zeros(len(logits), np.bool_)
-        if not np.isfinite(scores).all():
-            if not (logits < np.inf).all() or not np.isfinite(logits).any():
-                raise InvalidInputError(f"the policy gives {logits.tolist()} on this input")
-            unsound |= ~np.isfinite(scores).all(0)
-            outputs[:, unsound] = 0
-            if (lost := unsound & np.isfinite(logits)).any():
-                name = self.model.actions[lost.argmax()]
-                warnings = (
-                    f"{name} has no votes: with some inputs hidden, its score is not finite",
-                )
-        bias, votes, errors = self.subsets.attribute(
-            outputs.reshape(*self.subsets.shown.shape[:2], -1)
-        )
-        return Decision(
-            logits,
-            np.where(unsound, logits, bias).astype(np.float32),
-            votes.astype(np.float32),
-            value,
-            standard_errors=None if errors is None else errors.astype(np.float32),
-            warnings=warnings,
-        )
+def run_instead(
+    network: Network, inputs: NDArray[Any], earlier: RecurrentState, allowed: Flags
+) -> Floats:
+    """The scores, had each of `inputs` [tries, backgrounds, ...] been one game's last input."""
+    tries, backgrounds = inputs.shape[:2]
+    state = tuple(np.concatenate([part[:backgrounds]] * tries) for part in earlier)
+    masks = allowed[None].repeat(tries * backgrounds, 0)
+    scores = network.run(inputs.reshape(-1, *inputs.shape[2:]), state, masks).scores
+    return np.asarray(scores.reshape(tries, backgrounds, -1).mean(1))
+
+
+def _flattened(array: NDArray[Any]) -> NDArray[Any]:
+    return array.reshape(-1, *array.shape[3:])

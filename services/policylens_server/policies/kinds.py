@@ -1,4 +1,4 @@
-"""Opens the engine that a model needs."""
+"""The one place that asks what kind a model is."""
 
 import io
 from collections.abc import Callable
@@ -6,22 +6,28 @@ from collections.abc import Callable
 import numpy as np
 
 from policylens.v1.models_pb2 import Model
-from policylens_server.models.contract import CONCEPT_GRAPH, GRAPH, STATES, reads_frames
-from policylens_server.policies.imported import subsets_of
-from policylens_server.policies.network import OnnxPolicy
-from policylens_server.policies.pixels import FrameEngine
-from policylens_server.policies.sct.policy import Engine, open_sct
+from policylens_server.models.contract import CONCEPT_GRAPH, GRAPH, SPLITTING, STATES, reads_frames
+from policylens_server.policies.frames import FramePolicy
+from policylens_server.policies.network import Network
+from policylens_server.policies.pixels import PixelPolicy
+from policylens_server.policies.policy import Policy
+from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.vector import FeatureEngine
+from policylens_server.policies.vector import VectorPolicy
 
 
-def open_engine(model: Model, read: Callable[[str], bytes], runtime: Runtime) -> Engine:
+def open_policy(model: Model, read: Callable[[str], bytes], runtime: Runtime) -> Policy:
     """`read` gives one of the model's files."""
     if not model.HasField("imported"):
         return open_sct(model, read(GRAPH), runtime)
-    policy, subsets = OnnxPolicy(read(GRAPH), model.imported, runtime), subsets_of(model)
+    network = Network(read(GRAPH), model.imported, runtime)
     if reads_frames(model):
         finder = open_sct(model.imported.concept_model, read(CONCEPT_GRAPH), runtime)
-        return FrameEngine(model, policy, subsets, finder, runtime)
+        return PixelPolicy(model, network, finder, runtime)
     backgrounds = np.load(io.BytesIO(read(STATES)))["backgrounds"]
-    return FeatureEngine(model, policy, subsets, backgrounds, runtime)
+    return VectorPolicy(model, network, backgrounds, runtime)
+
+
+def open_sct(model: Model, graph: bytes, runtime: Runtime) -> FramePolicy:
+    kind = SctPolicy if model.architecture in SPLITTING else BaselinePolicy
+    return kind(model, graph, runtime)

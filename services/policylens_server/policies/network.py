@@ -1,4 +1,4 @@
-"""Runs an imported ONNX policy on any number of rows. docs/importing.md describes the file."""
+"""Runs an imported policy's ONNX file, which docs/importing.md describes, on any number of rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import ImportedPolicy
+from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Floats
 from policylens_server.policies.sessions import Runtime, Session
@@ -14,7 +15,7 @@ from policylens_server.policies.sessions import Runtime, Session
 MASK_NAMES = ("action_mask", "action_masks", "mask")
 TYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not NumPy's
 NUMBERS = ("float16", "float32", "float64", "uint8", "int32", "int64", "bool")
-CPU_ROWS, CPU_CELLS = 1024, 2**20  # in one run; past these, activations leave the cache
+CPU_ROWS, CPU_CELLS = 512, 2**20  # in one run; past these, activations leave the cache
 RecurrentState = tuple[NDArray[Any], ...]  # each [rows, ...]
 
 
@@ -37,16 +38,17 @@ class Port:
         return f"{self.name!r}, {self.dtype} [{sizes}]"
 
 
-class PolicyOutputs(NamedTuple):
+class NetworkOutputs(NamedTuple):
     scores: Floats  # [rows, actions]
     values: Floats  # [rows]; NaN without a critic
     state: RecurrentState
 
 
-class OnnxPolicy:
+class Network:
     def __init__(self, graph: bytes, about: ImportedPolicy, runtime: Runtime) -> None:
         # A decision's rows are always as many, so a GPU needs no padding to fixed sizes.
         self._session = Session(lift_batch(graph) if about.batch_lifted else graph, runtime).session
+        self.file_bytes = len(graph)
         self._batch_size, self._on_cpu = about.batch_size, runtime.device == "cpu"
         self.observation, *others = map(Port.of, self._session.get_inputs())
         self.scores, *rest = map(Port.of, self._session.get_outputs())
@@ -57,6 +59,11 @@ class OnnxPolicy:
         self.unexplained = [port for port in others if port not in (*self.states, self.mask)]
         self._wanted = [self.scores.name, *["value"] * self.has_value]
         self._wanted += [f"next_{port.name}" for port in self.states]
+
+    @property
+    def state_size(self) -> int:
+        """How many numbers it remembers."""
+        return sum(part.size for part in self.initial_state(1))
 
     def initial_state(self, rows: int) -> RecurrentState:
         return tuple(
@@ -70,7 +77,7 @@ class OnnxPolicy:
 
     def run(
         self, observations: NDArray[Any], state: RecurrentState, allowed: NDArray[np.bool_] | None
-    ) -> PolicyOutputs:
+    ) -> NetworkOutputs:
         """`allowed` is [rows, actions], and is needed only by a graph that has a `mask`."""
         rows = len(observations)
         observations = observations.reshape(rows, *self.observation.shape[1:])
@@ -85,11 +92,12 @@ class OnnxPolicy:
         scores, *others = (np.concatenate(parts)[:rows] for parts in zip(*pieces, strict=True))
         values = others.pop(0).reshape(rows) if self.has_value else np.full(rows, np.nan)
         scores = scores.reshape(rows, -1).astype(np.float32, copy=False)
-        return PolicyOutputs(scores, values.astype(np.float32, copy=False), tuple(others))
+        return NetworkOutputs(scores, values.astype(np.float32, copy=False), tuple(others))
 
     def _run_rows(
         self, inputs: list[tuple[Port, int, NDArray[Any]]], start: int, count: int
     ) -> list[NDArray[Any]]:
+        check_cancelled()
         feed = {}
         for port, axis, array in inputs:
             part = array[start : start + count]

@@ -1,125 +1,139 @@
-"""The engine of a policy on frames. An SCT finds the concepts, and scenery is painted over them."""
+"""An imported policy on frames. An SCT finds the concepts, and scenery is painted over them."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Pixels
 from policylens_server.explain.objects import find_objects
-from policylens_server.models.contract import Decision, Floats, Patches
+from policylens_server.models.contract import Decision, Flags, Floats, Patches
+from policylens_server.policies import imported
+from policylens_server.policies.arrays import repeat, take
 from policylens_server.policies.frame_input import FrameInput
-from policylens_server.policies.frame_masker import kept_places, scenery
-from policylens_server.policies.imported import Decided, ImportedEngine
-from policylens_server.policies.network import OnnxPolicy
-from policylens_server.policies.screens import Screen
-from policylens_server.policies.sct.policy import Engine, Memory, Turn
+from policylens_server.policies.frame_masker import Canvas
+from policylens_server.policies.frames import FramePolicy
+from policylens_server.policies.imported import NetworkMemory
+from policylens_server.policies.network import Network
+from policylens_server.policies.policy import Batch, Detail, History, Memory, push
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import NoSubsets, Subsets
+from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
+
+# Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
+EXACT_CONCEPTS, SAMPLED_ROWS = 7, 128
 
 
-class FrameMemory(NamedTuple):
-    step: Decided
-    stack: NDArray[Any]  # [rows, history, ...]: each subset's own frames
-    concepts: Memory  # of the SCT
-    scenery: Pixels  # padded
+class PixelMemory(NamedTuple):
+    frames: Pixels  # the newest, padded
+    older: History  # [n, subsets, ...]: each subset's own frames, as the network reads them
+    finder: Memory
+    network: NetworkMemory
 
 
-class FrameEngine(ImportedEngine):
+def frame_estimator(concepts: int) -> Estimator:
+    if concepts <= EXACT_CONCEPTS:
+        return AllSubsets(concepts, 1)
+    return SampledOrders(concepts, 1, SAMPLED_ROWS, SAMPLED_ROWS)
+
+
+class PixelPolicy(FramePolicy):
     def __init__(
-        self,
-        model: Model,
-        policy: OnnxPolicy,
-        subsets: Subsets,
-        finder: Engine | None,
-        runtime: Runtime,
+        self, model: Model, network: Network, finder: FramePolicy | None, runtime: Runtime
     ) -> None:
-        """Without a `finder` it hides nothing, and gives no patches."""
-        cells = 3 * model.frame_height * model.frame_width
-        super().__init__(model, policy, subsets, cells, runtime)
-        self._finder, self._runtime, self._input = finder, runtime, FrameInput(model, policy)
+        """Without a `finder` it hides nothing, and gives no votes or patches."""
+        super().__init__(model, runtime)
+        self.network, self._finder, self._runtime = network, finder, runtime
+        self._input, self.recurrent = FrameInput(model, network), bool(network.states)
         self.history = model.history if finder else self._input.history
+        self._plain = NoSubsets(len(model.concepts), 1)
+        self.estimator = frame_estimator(len(model.concepts)) if finder else self._plain
 
     @cached_property
-    def actor(self) -> Engine:
-        subsets = NoSubsets(len(self.model.concepts))
-        return FrameEngine(self.model, self.policy, subsets, None, self._runtime)
+    def actor(self) -> FramePolicy:
+        return PixelPolicy(self.model, self.network, None, self._runtime)
 
     @property
-    def concept_finder(self) -> Engine:
-        assert self._finder
-        return self._finder
+    def concept_finder(self) -> FramePolicy:
+        return self._finder or self
 
-    def remember(self, turns: Sequence[Turn]) -> list[FrameMemory]:
-        concepts: Sequence[Memory] = [None] * len(turns)
-        seen: Sequence[Decision | None] = [None] * len(turns)
+    def largest_batch(self, detail: Detail) -> int:
+        return imported.games_at_once(self._estimator_for(detail), self.empty.size)
+
+    def start(self, count: int) -> PixelMemory:
+        reduced = self._input.reduce(self.grid.crop(self.empty))
+        older = (repeat(reduced, self.estimator.subsets)[None],) * (self._input.history - 1)
+        return PixelMemory(
+            *repeat((self.empty, older), count),
+            self._finder and self._finder.start(count),
+            imported.start_network(self.network, self.estimator, count),
+        )
+
+    def step(
+        self, memory: PixelMemory, batch: Batch, detail: Detail
+    ) -> tuple[PixelMemory, Decision | None]:
+        padded = batch.inputs.applied(self.grid, memory.frames)
+        frames, finder, found = self.grid.crop(padded), None, None
         if self._finder:
-            concepts = self._finder.remember(
-                [Turn(turn.memory and turn.memory.concepts, turn.observation) for turn in turns]
-            )
-            seen = self._finder.decide(concepts)
-        stacks, sceneries = [], []
-        for turn, found in zip(turns, seen, strict=True):
-            screen: Screen = turn.observation
-            frames, behind = screen.frame[None], screen.pixels
-            if found:
-                behind = scenery(self.grid, screen.pixels, kept_places(found.seen))
-                shown = self.subsets.shown[:, 0, found.seen.attention.argmax(1)]
-                frames = self._painted(screen, behind, found.seen, ~shown)
-            stacks.append(self._input.push(turn.memory and turn.memory.stack, frames))
-            sceneries.append(behind)
-        earlier = [turn.memory and turn.memory.step.state for turn in turns]
-        steps = self._run(turns, self._input.of(np.concatenate(stacks)), earlier)
-        steps = [
-            step._replace(decision=_with_patches(step.decision, found)) if found else step
-            for step, found in zip(steps, seen, strict=True)
-        ]
-        return list(map(FrameMemory, steps, stacks, concepts, sceneries))
+            finder, found = self._finder.step(memory.finder, batch, Detail.ACTION)
+        estimator, canvases = self._estimator_for(detail), []
+        if found and estimator is not self._plain:
+            canvases = [Canvas(self.grid, f, take(found.seen, n)) for n, f in enumerate(frames)]
+        history: History = ()
 
-    def decide(self, memories: Sequence[FrameMemory]) -> list[Decision]:
-        return [memory.step.decision for memory in memories]
+        def hide(shown: Flags, backgrounds: slice) -> np.ndarray:
+            nonlocal history
+            painted = [canvas.without_concepts(~shown[:, 0]) for canvas in canvases]
+            newest = self._input.reduce(np.stack(painted) if painted else frames[:, None])
+            history = push(memory.older, newest, batch.first)
+            return self._input.of(history)[:, :, None]
 
-    def by_object(self, memory: FrameMemory, decision: Decision) -> Decision:
+        network, decisions = imported.decide(self.network, estimator, hide, memory.network, batch)
+        after = PixelMemory(padded, history[1:], finder, network)
+        if not found:
+            return after, decisions
+        decisions = decisions._replace(patches=found.seen)
+        for game in range(len(frames)):
+            decision = take(decisions, game)
+            votes = _spread(decision.concept_votes, decision.seen)
+            if detail == Detail.OBJECTS:
+                context = take(history[:-1], (game, -1)), take(network, game), batch.allowed[game]
+                votes = self._votes_by_object(decision, canvases[game], *context)
+            decision.seen.votes[:] = votes
+        return after, decisions
+
+    def _estimator_for(self, detail: Detail) -> Estimator:
+        """A policy that remembers runs every subset, since a later step's votes need their past."""
+        remembers = self.recurrent or self._input.history > 1
+        return self.estimator if remembers or detail >= Detail.VOTES else self._plain
+
+    def _votes_by_object(
+        self,
+        decision: Decision,
+        canvas: Canvas,
+        older: History,
+        memory: NetworkMemory,
+        allowed: Flags,
+    ) -> Floats:
         """Of a concept with several objects, each gets what hiding it alone from this frame does.
 
         The rest of the concept's vote is theirs jointly, or from earlier frames. They share it.
         """
-        patches, screen = decision.seen, memory.step.observation
-        assert isinstance(screen, Screen)
-        seen = find_objects(patches)
-        counts = np.bincount([one.concept for one in seen], minlength=len(self.model.concepts))
-        crowd = [one for one in seen if counts[one.concept] > 1]
+        patches, objects = decision.seen, find_objects(decision.seen)
+        counts = np.bincount([one.concept for one in objects], minlength=len(self.model.concepts))
+        crowd = [one for one in objects if counts[one.concept] > 1]
         if not crowd:
-            return decision
-        kept = patches.gates[-1] > 0
-        members = np.array([kept & np.isin(patches.places[-1], one.places) for one in crowd])
-        stacks = memory.stack[-1:].repeat(len(crowd), 0)
-        stacks[:, -1] = self._input.reduce(self._painted(screen, memory.scenery, patches, members))
-        scores = self._instead(memory.step, self._input.of(stacks)).scores
+            return _spread(decision.concept_votes, patches)
+        newest = self._input.reduce(canvas.without_patches([one.places for one in crowd]))
+        inputs = self._input.of(np.broadcast_arrays(*older, newest))[:, None]
+        scores = imported.run_instead(self.network, inputs, memory.earlier, allowed)
         effects = np.nan_to_num(decision.logits - scores, posinf=0, neginf=0)
         rest = decision.concept_votes.copy()
         np.subtract.at(rest, [one.concept for one in crowd], effects)
+        kept = patches.gates[-1] > 0
+        members = np.array([kept & np.isin(patches.places[-1], one.places) for one in crowd])
         own = (members / members.sum(1, keepdims=True)).T @ effects
-        votes = (own + _spread(rest, patches)).astype(np.float32)
-        return decision._replace(patches=patches._replace(votes=votes))
-
-    def _painted(
-        self, screen: Screen, behind: Pixels, patches: Patches, hidden: NDArray[np.bool_]
-    ) -> Pixels:
-        """A frame for each row of `hidden`, which is [rows, K], with those slots painted out."""
-        row, slot = np.nonzero(hidden & (patches.gates[-1] > 0))
-        places, frames = patches.places[-1][slot], screen.pixels[None].repeat(len(hidden), 0)
-        down, across = np.divmod(places, self.grid.columns)
-        self.grid.view(frames)[row, down, across] = self.grid.view(behind[None])[0, down, across]
-        return self.grid.crop(frames)
-
-
-def _with_patches(decision: Decision, found: Decision) -> Decision:
-    patches = found.seen._replace(votes=_spread(decision.concept_votes, found.seen))
-    return decision._replace(patches=patches, warnings=decision.warnings + found.warnings)
+        return np.asarray(own + _spread(rest, patches), np.float32)
 
 
 def _spread(concept_votes: Floats, patches: Patches) -> Floats:

@@ -7,43 +7,40 @@ from typing import NamedTuple
 import numpy as np
 
 from policylens_common.patches import Pixels
-from policylens_server.cancellation import check_cancelled
-from policylens_server.explain.actions import draw
 from policylens_server.models.contract import Decision
-from policylens_server.policies.screens import Screen, screen_of
-from policylens_server.policies.sct.policy import Engine, Memory
+from policylens_server.policies.games import Games
+from policylens_server.policies.policy import Policy
 
 
 class PlayedStep(NamedTuple):
-    screen: Screen
-    memory: Memory  # after this frame
+    first: bool  # of its game
+    frame: Pixels
     decision: Decision
     reward: float
 
 
 def play_game(
-    engine: Engine, seed: int, alter: Callable[[Pixels], Pixels] | None = None
+    policy: Policy, seed: int, alter: Callable[[Pixels], Pixels] | None = None
 ) -> Iterator[PlayedStep]:
     """One whole game. `alter` changes each frame before the model sees it."""
     from policylens_common.environments import make_environment  # slow to import
 
-    model, rng = engine.model, np.random.default_rng(seed)
-    with make_environment(model.environment) as game:
-        frame, _ = game.reset(seed=seed)
-        screen, memory, ended = None, None, False
+    model, games, rng = policy.model, Games(policy), np.random.default_rng(seed)
+    with make_environment(model.environment) as environment:
+        frame, _ = environment.reset(seed=seed)
+        ended = False
         while not ended:
-            check_cancelled()
-            screen = screen_of(alter(frame) if alter else frame, engine.grid, 0, screen)
-            memory, decision = engine.step(memory, screen)
-            action = decision.logits.argmax()
+            seen = alter(frame) if alter else frame
+            decision = games.show(seen[None]).step().decision()
+            (action,) = policy.actions.choose(decision.logits)
             if model.imported.samples_actions:
-                (action,) = draw(model, decision.logits, None, rng)
-            frame, reward, terminated, truncated, _ = game.step(action)
+                (action,) = policy.actions.draw(decision.logits, True, rng)
+            frame, reward, terminated, truncated, _ = environment.step(action)
             ended = terminated or truncated
-            yield PlayedStep(screen, memory, decision, float(reward))
+            yield PlayedStep(bool(games.first[0]), seen, decision, float(reward))
 
 
-def play_games(engine: Engine, seed: int) -> Iterator[tuple[int, PlayedStep]]:
-    """Game after game, for ever. Each step comes with its number in its game."""
+def play_games(policy: Policy, seed: int) -> Iterator[PlayedStep]:
+    """Game after game, for ever."""
     for game in count(seed):
-        yield from enumerate(play_game(engine, game))
+        yield from play_game(policy, game)

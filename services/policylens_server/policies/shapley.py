@@ -6,82 +6,141 @@ with every player hidden, and the votes add up to the rest, whether they are exa
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Doubles = NDArray[np.float64]
+from policylens_common.patches import Indices
+from policylens_server.models.contract import Doubles, Flags, Floats
+
+# From what is shown, [subsets, backgrounds, players], and which backgrounds those are, to the
+# outputs [n, subsets, backgrounds, outputs]. The last subset must show every player.
+Play = Callable[[Flags, slice], Floats]
+EVERY = slice(None)
 
 
 class Attribution(NamedTuple):
-    bias: Doubles  # [outputs]
-    votes: Doubles  # [players, outputs]
-    standard_errors: Doubles | None
+    bias: Doubles  # [n, outputs]
+    votes: Doubles  # [n, players, outputs]
+    standard_errors: Doubles | None = None
 
 
-class Subsets(ABC):
-    # [subsets, backgrounds, players]. The first subset hides every player, and the last none.
-    shown: NDArray[np.bool_]
+class Estimator(ABC):
+    subsets: int  # that meet each background, at most
 
-    @property
-    def rows(self) -> int:
-        return math.prod(self.shown.shape[:2])
+    def __init__(self, players: int, backgrounds: int) -> None:
+        self.players, self.backgrounds = players, backgrounds
 
     @abstractmethod
-    def attribute(self, outputs: Doubles) -> Attribution:
-        """From the outputs [subsets, backgrounds, outputs] on `shown`."""
+    def attribute(self, play: Play) -> Attribution: ...
 
 
-class AllSubsets(Subsets):
+class NoSubsets(Estimator):
+    """Runs the input as it is, for a caller who needs no votes. All of the output is bias."""
+
+    subsets = 1
+
+    def attribute(self, play: Play) -> Attribution:
+        shown = np.ones((1, self.backgrounds, self.players), np.bool_)
+        bias = play(shown, slice(self.backgrounds)).mean((1, 2), np.float64)
+        return Attribution(bias, np.zeros((len(bias), self.players, bias.shape[1])))
+
+
+class AllSubsets(Estimator):
+    """A subset's number has a bit for each player that it shows."""
+
     def __init__(self, players: int, backgrounds: int) -> None:
-        numbers, bits = np.arange(2**players), 1 << np.arange(players)
+        super().__init__(players, backgrounds)
+        self.subsets = 2**players
+        numbers, bits = np.arange(self.subsets), 1 << np.arange(players)
         members = numbers[:, None] & bits > 0
-        self.shown = np.broadcast_to(members[:, None], (len(numbers), backgrounds, players))
+        self._shown = members[:, None].repeat(backgrounds, 1)
         self._without = np.stack([numbers[~column] for column in members.T])
         self._with = self._without + bits[:, None]
         by_size = np.array([1 / (players * math.comb(players - 1, k)) for k in range(players)])
         self._weights = by_size[members.sum(1)[self._without]][:, None]
         self._mean = np.full(backgrounds, 1 / backgrounds)
 
-    def attribute(self, outputs: Doubles) -> Attribution:
-        worth = self._mean @ outputs
+    def attribute(self, play: Play) -> Attribution:
+        worth = self._mean @ play(self._shown, EVERY).astype(np.float64)
         # Differences first, so that a player who changes nothing gets exactly 0.
-        gains = worth.take(self._with, axis=0) - worth.take(self._without, axis=0)
-        return Attribution(worth[0], (self._weights @ gains)[:, 0], None)
+        gains = worth.take(self._with, 1) - worth.take(self._without, 1)
+        return Attribution(worth[:, 0], (self._weights @ gains)[:, :, 0])
+
+    def twins(self, differs: Flags, players: Indices) -> Indices | None:
+        """For each row, the first with the same input: hiding a feature may leave it as it was.
+
+        `differs` is [n, backgrounds, features], and `players` has each feature's player.
+        """
+        changed = np.bitwise_or.reduce(differs * (1 << players), axis=2)
+        if (changed == self.subsets - 1).all():
+            return None
+        subsets = np.arange(self.subsets)[:, None] & changed[:, None]
+        subsets += np.arange(len(differs))[:, None, None] * self.subsets
+        return np.ravel(subsets * self.backgrounds + np.arange(self.backgrounds))
 
 
-class SampledOrders(Subsets):
+class SampledOrders(Estimator):
     """Players are shown one by one, in random orders and in their reverses.
 
     Each order meets one background, not all of them, which buys many more orders for the same
     rows. Every background has equally many, so the sum stays exact.
     """
 
-    def __init__(self, players: int, backgrounds: int, rows: int) -> None:
-        pairs = max(2, rows // (2 * backgrounds * (players - 1)))  # two give a standard error
-        ranks = np.random.default_rng(0).random((pairs, backgrounds, players)).argsort(-1)
-        self._ranks = np.stack([ranks, players - 1 - ranks], 1)  # [pairs, 2, backgrounds, players]
-        partial = self._ranks[:, :, None] < np.arange(1, players)[:, None, None]
-        nobody = np.zeros((1, backgrounds, players), np.bool_)
-        self.shown = np.concatenate([nobody, partial.reshape(-1, backgrounds, players), ~nobody])
+    def __init__(self, players: int, backgrounds: int, rows: int, rows_at_once: int) -> None:
+        super().__init__(players, backgrounds)
+        self.pairs = max(2, rows // (2 * backgrounds * (players - 1)))  # two give a standard error
+        self.subsets = 2 + 2 * self.pairs * (players - 1)
+        self.ranks = random_ranks(self.pairs, backgrounds, players)
+        self._at_once = max(1, rows_at_once // self.subsets)
 
-    def attribute(self, outputs: Doubles) -> Attribution:
-        pairs, _, backgrounds, players = self._ranks.shape
-        chains = np.empty((pairs, 2, players + 1, *outputs.shape[1:]))
-        chains[:, :, 0], chains[:, :, -1] = outputs[0], outputs[-1]
-        chains[:, :, 1:-1] = outputs[1:-1].reshape(pairs, 2, players - 1, backgrounds, -1)
-        by_rank = np.diff(chains, axis=2).swapaxes(2, 3)
-        gains = np.take_along_axis(by_rank, self._ranks[..., None], 3).mean(1)
-        variance = gains.var(0, ddof=1).mean(0) / (pairs * backgrounds)
-        return Attribution(outputs[0].mean(0), gains.mean((0, 1)), np.sqrt(variance))
+    def attribute(self, play: Play) -> Attribution:
+        return average(self.sum_over(play, range(self.backgrounds)), self.backgrounds)
+
+    def sum_over(self, play: Play, backgrounds: range) -> Attribution:
+        """The sum of those backgrounds' biases, votes and variances."""
+        total = [0.0, 0.0, 0.0]
+        for start in backgrounds[:: self._at_once]:
+            some = slice(start, min(start + self._at_once, backgrounds.stop))
+            terms = play_orders(play, self.ranks[:, some], some)
+            total = [so_far + term.sum(1) for so_far, term in zip(total, terms, strict=True)]
+        return Attribution(*map(np.asarray, total))
 
 
-class NoSubsets(Subsets):
-    """Runs the input as it is, for a caller who needs no votes. All of the output is bias."""
+def random_ranks(pairs: int, backgrounds: int, players: int) -> Indices:
+    """Always the same, so that a state always gets the same votes."""
+    return np.random.default_rng(0).random((pairs, backgrounds, players)).argsort(-1)
 
-    def __init__(self, players: int) -> None:
-        self.shown = np.ones((1, 1, players), np.bool_)
 
-    def attribute(self, outputs: Doubles) -> Attribution:
-        return Attribution(outputs[0, 0], np.zeros((self.shown.shape[2], outputs.shape[2])), None)
+def play_orders(play: Play, ranks: Indices, backgrounds: slice) -> tuple[Doubles, Doubles, Doubles]:
+    """By background: the bias [n, b, outputs], then votes and variances [n, b, players, outputs].
+
+    `ranks` is [pairs, b, players]. Players of one rank are shown together, and each gets all that
+    they gain.
+    """
+    pairs, count, players = ranks.shape
+    steps = int(ranks.max()) + 1
+    orders = np.concatenate([ranks, steps - 1 - ranks]).astype(np.int16)
+    between = orders[:, None] < np.arange(1, steps, dtype=np.int16)[:, None, None]
+    nobody = np.zeros((1, count, players), np.bool_)
+    shown = np.concatenate([nobody, between.reshape(-1, count, players), ~nobody])
+    outputs = play(shown, backgrounds)
+    rows = outputs.reshape(len(outputs), -1, outputs.shape[-1])
+
+    # The subset after so many steps of each order. All orders share the first and the last.
+    subsets = np.arange(2 * pairs)[:, None] * (steps - 1) + np.arange(steps + 1)
+    subsets[:, 0], subsets[:, -1] = 0, len(shown) - 1
+    order, background = np.arange(2 * pairs)[:, None, None], np.arange(count)[:, None]
+    before = rows.take(subsets[order, orders] * count + background, 1)
+    after = rows.take(subsets[order, orders + 1] * count + background, 1)
+    gains = np.subtract(after, before, dtype=np.float64)
+    paired = (gains[:, :pairs] + gains[:, pairs:]) / 2
+    return outputs[:, 0].astype(np.float64), paired.mean(1), paired.var(1, ddof=1) / pairs
+
+
+def average(total: Attribution, backgrounds: int) -> Attribution:
+    """From sums over the backgrounds of the bias, the votes and their variances."""
+    bias, votes, variances = total
+    assert variances is not None
+    return Attribution(bias / backgrounds, votes / backgrounds, np.sqrt(variances) / backgrounds)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
-from policylens_server.policies.shapley import Doubles
+from policylens_server.models.contract import Doubles
 from policylens_server.traces.table import plain
 from policylens_server.traces.trace import Ending, Trace
 

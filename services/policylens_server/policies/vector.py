@@ -1,130 +1,103 @@
-"""The engine of a policy on feature vectors. A hidden feature takes other states' values."""
+"""An imported policy on feature vectors."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from policylens.v1.models_pb2 import Model, PolicyFeature
-from policylens_common.patches import Indices
-from policylens_server.explain.actions import choose
-from policylens_server.models.contract import Decision
-from policylens_server.policies.imported import Decided, ImportedEngine
-from policylens_server.policies.network import OnnxPolicy
-from policylens_server.policies.sct.policy import Turn
+from policylens.v1.inference_pb2 import FeatureChange
+from policylens.v1.models_pb2 import Model
+from policylens_server.explain.state_reasons import StateWording, describe_change
+from policylens_server.models.contract import Decision, Doubles, Flags, Floats
+from policylens_server.policies import imported
+from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory
+from policylens_server.policies.network import Network
+from policylens_server.policies.policy import Batch, Detail, Policy
+from policylens_server.policies.pooled_orders import PooledOrders
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import AllSubsets, Doubles, Subsets
-from policylens_server.policies.states import State
+from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
+from policylens_server.policies.smallest_change import smallest_flip
+from policylens_server.policies.state_masker import StateMasker
+from policylens_server.policies.state_reader import StateReader
 
-UNFAMILIAR = 0.5  # how far past a feature's known range, in widths of that range, gives a warning
-TRIED_VALUES = 65  # of a feature, in each of the two passes that look for the smallest change
+# Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
+EXACT_CONCEPTS, SAMPLED_ROWS = 10, 8192
+# States of the trace that stand in for a hidden feature. Recurrent and wide policies get fewer.
+BACKGROUNDS, FEW_BACKGROUNDS, WIDE = 32, 8, 128
+# Pooling halves the rows for a little accuracy, which pays only where a row is dear.
+POOLED_FEATURES, POOLED_FILE_BYTES = range(32, WIDE + 1), 2**18
 
 
-class Flip(NamedTuple):
-    size: float  # in the feature's standard deviations
-    feature: int
-    new_value: float
-    action: int
+class VectorPolicy(Policy):
+    masker: StateMasker
 
-
-class FeatureEngine(ImportedEngine):
-    def __init__(
-        self, model: Model, policy: OnnxPolicy, subsets: Subsets, sample: Doubles, runtime: Runtime
-    ) -> None:
+    def __init__(self, model: Model, network: Network, sample: Doubles, runtime: Runtime) -> None:
         """The first rows of `sample`, which is [states, features], are the backgrounds."""
-        self.features = model.imported.features
-        super().__init__(model, policy, subsets, len(self.features), runtime)
-        count, self._backgrounds, _ = subsets.shown.shape
-        # A subset's rows lie flat, side by side: NumPy is slow along an axis as short as a state.
-        concepts = np.array([feature.concept for feature in self.features])
-        shown, self._bits = subsets.shown[..., concepts], 1 << concepts
-        self._shown = np.ascontiguousarray(shown).reshape(count, -1)
-        backgrounds = np.resize(sample, (self._backgrounds, len(self.features)))
-        self._hidden = backgrounds.ravel().astype(policy.observation.dtype)
-        low, high = np.array([(feature.low, feature.high) for feature in self.features]).T
-        slack = UNFAMILIAR * (high - low) + 1e-6 * np.abs(high)
-        self._familiar = low - slack, high + slack
+        super().__init__(model, runtime)
+        self.network, self.recurrent = network, bool(network.states)
+        features, concepts = len(model.imported.features), len(model.concepts)
+        self._width = max(features, len(model.actions), network.state_size)
+        count = FEW_BACKGROUNDS if self.recurrent or features > WIDE else BACKGROUNDS
+        self.masker = StateMasker(model, np.resize(sample, (count, features)))
+        self.wording = StateWording(model)
+        self.unsupported = {"overlay": "reads feature vectors, so it has no frame to overlay"}
+        if self.actions.amounts:
+            self.unsupported["smallest_change"] = "gives amounts, so it has no choice to flip"
 
-    def remember(self, turns: Sequence[Turn]) -> list[Decided]:
-        states = np.array([turn.observation.values for turn in turns], self._hidden.dtype)
-        inputs = np.where(self._shown, np.tile(states, self._backgrounds)[:, None], self._hidden)
-        earlier = [turn.memory and turn.memory.state for turn in turns]
-        return self._run(
-            turns, inputs.reshape(-1, len(self.features)), earlier, self._twins(states)
+        self.estimator: Estimator
+        if concepts <= EXACT_CONCEPTS:
+            self.estimator = AllSubsets(concepts, count)
+        else:
+            rows = SAMPLED_ROWS // 4 if self.recurrent else SAMPLED_ROWS
+            self.estimator = SampledOrders(concepts, count, rows, CELLS_AT_ONCE // self._width)
+        # Pooling chooses subsets by the state, so a subset could have no memory of its own.
+        suits = concepts == features == self._width and not self.recurrent
+        dear = network.file_bytes > POOLED_FILE_BYTES
+        self._pools = suits and dear and features in POOLED_FEATURES
+
+    def reader(self, count: int) -> StateReader:
+        return StateReader(self.masker, count)
+
+    def start(self, count: int) -> NetworkMemory:
+        return imported.start_network(self.network, self.estimator, count)
+
+    def largest_batch(self, detail: Detail) -> int:
+        if not self._runs_subsets(detail):
+            return MOST_GAMES
+        return 1 if self._pools else imported.games_at_once(self.estimator, self._width)
+
+    def step(
+        self, memory: NetworkMemory, batch: Batch, detail: Detail
+    ) -> tuple[NetworkMemory, Decision | None]:
+        filled = self.masker.filled(batch.inputs).astype(self.network.observation.dtype)
+        backgrounds = self.masker.backgrounds.astype(filled.dtype)
+        estimator, twins = self.estimator, None
+        if not self._runs_subsets(detail):
+            estimator = NoSubsets(estimator.players, self._backgrounds_for(batch.inputs))
+        elif isinstance(estimator, AllSubsets) and not self.recurrent:
+            twins = estimator.twins(filled != backgrounds, self.masker.concepts)
+        elif isinstance(estimator, SampledOrders) and self._pools:
+            estimator = PooledOrders(estimator, np.subtract(filled[0], backgrounds, dtype=float))
+        hide = partial(self.masker.mixed, filled)
+        return imported.decide(self.network, estimator, hide, memory, batch, twins)
+
+    def smallest_change(
+        self, observation: Doubles, memory: NetworkMemory, allowed: Flags
+    ) -> FeatureChange | None:
+        def scores_of(states: Doubles) -> Floats:
+            inputs = self.masker.filled(states)[:, : self._backgrounds_for(states)]
+            return imported.run_instead(self.network, inputs, memory.earlier, allowed)
+
+        flip = smallest_flip(
+            self.model.imported.features,
+            observation,
+            lambda states: self.actions.choose(scores_of(states), allowed),
         )
+        return flip and describe_change(self.model, observation, *flip[1:])
 
-    def decide(self, memories: Sequence[Decided]) -> list[Decision]:
-        return [
-            step.decision._replace(warnings=step.decision.warnings + self._warnings(step))
-            for step in memories
-        ]
+    def _runs_subsets(self, detail: Detail) -> bool:
+        """A recurrent policy always does, since a later step's votes need each subset's state."""
+        return self.recurrent or detail >= Detail.VOTES
 
-    def smallest_flip(self, step: Decided) -> Flip | None:
-        """The least change to one feature, within its known range, that changes the best action."""
-        flips = []
-        for index, feature in enumerate(self.features):
-            if feature.categories:
-                flip = self._nearest_flip(step, index, np.array(feature.categories, np.float64))
-            elif flip := self._nearest_flip(
-                step, index, _between(feature.low, feature.high, feature)
-            ):
-                now = _values(step)[index]
-                gap = (feature.high - feature.low) / (TRIED_VALUES - 1)
-                nearer = flip.new_value + np.clip(now - flip.new_value, -gap, gap)
-                finer = np.append(_between(nearer, flip.new_value, feature), flip.new_value)
-                flip = self._nearest_flip(step, index, finer)
-            flips += [flip] if flip else []
-        return min(flips, default=None)
-
-    def _twins(self, states: NDArray[Any]) -> Indices | None:
-        """For each row, the first with the same input. Hiding a feature may leave it as it was."""
-        if not isinstance(self.subsets, AllSubsets) or self.policy.states:
-            return None
-        differs = states[:, None] != self._hidden.reshape(self._backgrounds, -1)
-        changed = np.bitwise_or.reduce(differs * self._bits, axis=2)  # [turns, backgrounds]
-        count = len(self._shown)
-        if (changed == count - 1).all():
-            return None
-        # A subset's number has a bit for each concept that it shows.
-        subsets = np.arange(count)[:, None] & changed[:, None]
-        first_rows = np.arange(len(states))[:, None, None] * self.subsets.rows
-        twins: Indices = (
-            first_rows + subsets * self._backgrounds + np.arange(self._backgrounds)
-        ).ravel()
-        return twins
-
-    def _nearest_flip(self, step: Decided, index: int, tried: Doubles) -> Flip | None:
-        state, allowed = _values(step), step.observation.allowed
-        inputs = np.tile(state, (len(tried), 1))
-        inputs[:, index] = tried
-        best = choose(self.model, step.decision.logits, allowed)
-        others = choose(self.model, self._instead(step, inputs).scores, allowed)
-        sizes = np.where((others != best).any(1), np.abs(tried - state[index]), np.inf)
-        if sizes[nearest := sizes.argmin()] == np.inf:
-            return None
-        action = others[nearest][others[nearest] != best][0]
-        size = sizes[nearest] / (self.features[index].std or 1)
-        return Flip(float(size), index, float(tried[nearest]), int(action))
-
-    def _warnings(self, step: Decided) -> tuple[str, ...]:
-        values, (low, high) = _values(step), self._familiar
-        return tuple(
-            f"{feature.label or feature.name} is {values[index]:.4g}, but was {feature.low:.4g} to "
-            f"{feature.high:.4g} in the model's trace: are the features in its order and units?"
-            for index in np.flatnonzero((values < low) | (values > high))[:3]
-            for feature in [self.features[index]]
-        )
-
-
-def _values(step: Decided) -> Doubles:
-    assert isinstance(step.observation, State)
-    return step.observation.values
-
-
-def _between(first: float, last: float, feature: PolicyFeature) -> Doubles:
-    """Round values, so that the number in a sentence is the one that was run."""
-    width = feature.high - feature.low
-    decimals = 0 if feature.whole else 3 - int(np.floor(np.log10(width or 1)))
-    values: Doubles = np.unique(np.linspace(first, last, TRIED_VALUES).round(decimals))
-    return values
+    def _backgrounds_for(self, states: Doubles) -> int:
+        """To find only the outputs. With nothing hidden, every background gives the same."""
+        return self.estimator.backgrounds if np.isnan(states).any() else 1

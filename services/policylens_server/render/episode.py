@@ -10,7 +10,7 @@ from policylens_common.display import RATE, colour_key, decision_data
 from policylens_common.graphs import typical_rows
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import grid_of
-from policylens_server.policies.screens import Screen, read_screen
+from policylens_server.policies.frame_reader import FrameReader, empty_screen
 from policylens_server.render.episode_page import EpisodePage
 from policylens_server.render.graph_report import to_html
 from policylens_server.render.overlay import as_png, draw_overlay, draw_screen
@@ -26,18 +26,20 @@ class EpisodeRenderer:
         self.model, self.header, self.folder = model, header, folder
         self.page = EpisodePage(model, header, folder)
         self.video = Video(folder / "episode.mp4", RATE)
-        self.screen: Screen | None = None
+        self.reader = FrameReader(grid_of(model), empty_screen(model), 1)
         self.typical = set(typical_rows(header.summary))
         self.pictures: dict[int, bytes] = {}
 
     def add(self, step: api.EpisodeStep) -> None:
         model, row, explanation = self.model, len(self.page), step.explanation
         try:
-            self.screen = read_screen(step.frame, grid_of(model), row, self.screen)
+            self.reader.read(step.frame, row)
+            self.reader.settle([])
             self._check(step)
         except InvalidInputError as error:
             raise InvalidInputError(f"step {row}: {error}") from None
-        frame, caption = self.screen.frame, f"Step {row:,}     Score {self.page.timeline.score:,g}"
+        frame = self.reader.observations[0].copy()
+        caption = f"Step {row:,}     Score {self.page.timeline.score:,g}"
         self.page.add(step, explanation.reasons.sentence, decision_data(model, explanation), frame)
         self.video.add(draw_overlay(model, frame, explanation, caption))
         if row in self.typical:

@@ -7,7 +7,7 @@ import numpy as np
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
 from policylens_server.errors import InvalidInputError
-from policylens_server.explain.actions import parts_of
+from policylens_server.models.actions import ActionSpace
 from policylens_server.render.episode import File, Files
 from policylens_server.render.episode_page import EpisodePage
 
@@ -17,6 +17,7 @@ ROWS = 12  # concepts shown for a step; the rest are added up
 class StatePage:
     def __init__(self, model: Model, header: api.EpisodeHeader, folder: Path) -> None:
         self.model, self.page = model, EpisodePage(model, header, folder)
+        self._actions = ActionSpace(model)
         concepts = [feature.concept for feature in model.imported.features]
         self._lone_feature = {
             c: index for index, c in enumerate(concepts) if concepts.count(c) == 1
@@ -62,10 +63,10 @@ class StatePage:
     def _sides(self, explanation: api.Explanation) -> list[str]:
         """What a negative margin is for, and what a positive one."""
         names, foil = self.model.actions, explanation.reasons.foil
-        if self.model.imported.outputs == "amounts":
+        if foil < self._actions.amounts:
             return [f"lowers {names[foil]}", f"raises {names[foil]}"]
         action = explanation.action
-        for part, choice in zip(parts_of(self.model), explanation.action_parts, strict=False):
+        for part, choice in zip(self._actions.parts, explanation.action_parts, strict=False):
             if foil in part and choice in range(len(part)):
                 action = part[int(choice)]
         return [f"for {names[foil]}", f"for {names[action]}"]

@@ -95,6 +95,7 @@ class FeatureVector(_message.Message):
 
     VALUES_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    HIDDEN_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """In the order of the model's features."""
@@ -103,15 +104,20 @@ class FeatureVector(_message.Message):
     def parts(self) -> _containers.MessageMap[_builtins.str, Global___FeatureVector]:
         """Instead: by the model's `observation_keys`, or if it has none by the features' names."""
 
+    @_builtins.property
+    def hidden(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Concepts to hide from the policy, as a what-if hides them."""
+
     def __init__(
         self,
         *,
         values: _abc.Iterable[_builtins.float] | None = ...,
         parts: _abc.Mapping[_builtins.str, Global___FeatureVector] | None = ...,
+        hidden: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["parts", b"parts", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hidden", b"hidden", "parts", b"parts", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1157,7 +1163,9 @@ class WhatIfRequest(_message.Message):
     def options(self) -> Global___ExplainOptions: ...
     @_builtins.property
     def set_features(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
-        """For a policy on feature vectors: new values for the last state. A hidden feature gets its mean."""
+        """For a policy on feature vectors: new values for the last state. A hidden feature takes the
+        value of each background state in turn, as for votes, and the outputs are averaged.
+        """
 
     def __init__(
         self,

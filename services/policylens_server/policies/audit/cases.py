@@ -1,77 +1,76 @@
-"""The decisions that an audit examines."""
+"""The decisions that an audit examines, and the same decisions on altered frames."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from policylens_common.patches import Pixels
-from policylens_server.cancellation import check_cancelled
-from policylens_server.models.contract import Decision
+from policylens_common.patches import Indices, Pixels
+from policylens_server.models.contract import Decision, Floats
+from policylens_server.policies.frame_masker import Canvas
+from policylens_server.policies.frames import FramePolicy
+from policylens_server.policies.games import Bookmark, Games
 from policylens_server.policies.play import play_games
-from policylens_server.policies.screens import Screen, screens_of
-from policylens_server.policies.sct.policy import Engine, Memory, Turn
+from policylens_server.policies.policy import Detail, Policy
 
 GAP = 37  # steps between cases; a prime, so that cases do not fall in step with a game's cycles
+PAINTED = 8  # the most patches that faithfulness paints out
 
 
 @dataclass
 class Case:
     frames: Pixels  # [history, H, W, 3]; for a recurrent policy, only the newest
-    screen: Screen  # the newest
-    memory: Memory
     decision: Decision  # with each object's own vote
     seconds: float  # of processor time, that it took
-    start: Memory | None = None  # a recurrent policy's actor's, before `frames`
+    start: Bookmark | None = None  # of a recurrent policy's actor, before `frames`
     labels: Pixels | None = None  # [patches], of the newest frame; 0 where there is no concept
 
 
-def own_play(engine: Engine, count: int, seed: int) -> list[Case]:
+def played_cases(policy: FramePolicy, count: int, seed: int) -> list[Case]:
     """`count` decisions from games that the model plays."""
-    recurrent, cases = engine.model.imported.recurrent, []
-    for steps, (number, step) in enumerate(play_games(engine, seed), 1):
-        if number == 0:
-            recent = [step.screen.frame] * (1 if recurrent else engine.history)
-            memory = start = None
-        recent = [*recent[1:], step.screen.frame]
-        if steps % GAP == 0:
-            cases.append(_case(engine, np.stack(recent), step.screen, memory, start))
-            if len(cases) == count:
-                break
-        memory = step.memory
-        if recurrent:
-            start, _ = engine.actor.step(start, step.screen)
+    explained, acted, cases = Games(policy), Games(policy.actor), []
+    for steps, step in enumerate(play_games(policy.actor, seed), 1):
+        if step.first:
+            recent = [step.frame] * policy.window
+        recent = [*recent[1:], step.frame]
+        for games in (explained, acted):
+            games.restart(step.first)
+        if steps % GAP:
+            explained.show(step.frame[None]).step(Detail.MEMORY)
+        else:
+            start = acted.bookmark() if policy.recurrent else None
+            cases.append(_case(explained, np.stack(recent), start))
+        if len(cases) == count:
+            break
+        if policy.recurrent:
+            acted.show(step.frame[None]).step(Detail.MEMORY)
     return cases
 
 
-def still_case(engine: Engine, frame: Pixels) -> Case:
+def still_case(policy: FramePolicy, frame: Pixels) -> Case:
     """The decision on a frame that is its own history."""
-    frames = np.stack([frame] * (1 if engine.model.imported.recurrent else engine.history))
-    return _case(engine, frames, screens_of([frame], engine.grid)[0], None, None)
+    return _case(Games(policy), np.stack([frame] * policy.window), None)
 
 
-def decide(
-    engine: Engine, histories: Sequence[Pixels], start: Memory | None = None
-) -> list[Decision]:
-    """The decision on each of `histories`, which are [history, H, W, 3] and follow `start`."""
-    decisions = []
-    for first in range(0, len(histories), engine.largest_batch):
-        check_cancelled()
-        batch = histories[first : first + engine.largest_batch]
-        memories = [start] * len(batch)
-        for screens in zip(
-            *(screens_of(h[-engine.history :], engine.grid) for h in batch), strict=True
-        ):
-            memories = engine.remember(list(map(Turn, memories, screens)))
-        decisions += engine.decide(memories)
-    return decisions
+def decide(policy: Policy, histories: Pixels, start: Bookmark | None = None) -> Decision:
+    """The decisions on `histories` [n, history, H, W, 3], each of which follows `start`."""
+    games = Games(policy, len(histories), start)
+    *earlier, newest = histories.swapaxes(0, 1)[-policy.history :]
+    for frames in earlier:
+        games.show(frames).step(Detail.MEMORY)
+    return games.show(newest).step().result()
 
 
-def _case(
-    engine: Engine, frames: Pixels, screen: Screen, earlier: Memory | None, start: Memory | None
-) -> Case:
+def deletion_curve(policy: FramePolicy, case: Case, order: Indices) -> Floats:
+    """The best action's probability with the first 0, 1, ... patches painted out of every frame."""
+    hidden = [order[:count] for count in range(PAINTED + 1)]
+    canvases = [Canvas(policy.grid, frame, case.decision.seen) for frame in case.frames]
+    histories = np.stack([canvas.without_patches(hidden) for canvas in canvases], 1)
+    logits = decide(policy.actor, histories, case.start).logits
+    return policy.actions.probabilities(logits)[:, case.decision.logits.argmax()]
+
+
+def _case(games: Games, frames: Pixels, start: Bookmark | None) -> Case:
     began = time.thread_time()
-    memory, decision = engine.step(earlier, screen)
-    decision = engine.by_object(memory, decision)
-    return Case(frames, screen, memory, decision, time.thread_time() - began, start)
+    decision = games.show(frames[-1:]).step(Detail.OBJECTS).decision()
+    return Case(frames, decision, time.thread_time() - began, start)

@@ -10,28 +10,28 @@ from PIL import Image, ImageFilter
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Pixels
 from policylens_server.child import call_in_child
-from policylens_server.explain.actions import probabilities
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.policies.audit.cases import Case, decide
-from policylens_server.policies.sct.policy import Engine
+from policylens_server.policies.frames import FramePolicy
 
 BLUR, SPOT = 3, 5  # the two standard deviations of Greydanus et al. (2018), in pixels
 JACOBIAN_SECONDS, JACOBIAN_BYTES = 600, 8 * 2**30
 
 
-def from_votes(engine: Engine, decision: Decision) -> Floats:
+def from_votes(policy: FramePolicy, decision: Decision) -> Floats:
     """A patch's vote for the action, less its votes for the others, weighted by their odds."""
     action = decision.logits.argmax()
-    rivals = probabilities(engine.model, decision.logits, np.arange(len(decision.logits)) != action)
-    margins = np.zeros(engine.grid.size, np.float32)
+    others = np.arange(len(decision.logits)) != action
+    rivals = policy.actions.probabilities(decision.logits, others)
+    margins = np.zeros(policy.grid.size, np.float32)
     patches = decision.seen
     margins[patches.places[-1]] = patches.votes[:, action] - patches.votes @ rivals
     return margins
 
 
-def from_perturbation(engine: Engine, case: Case) -> Floats:
+def from_perturbation(policy: FramePolicy, case: Case) -> Floats:
     """PSM: how far the logits move when a spot at the patch's centre is blurred."""
-    grid, frames, decision = engine.grid, case.frames[-engine.actor.history :], case.decision
+    grid, frames, decision = policy.grid, case.frames[-policy.actor.history :], case.decision
     blur = ImageFilter.GaussianBlur(BLUR)
     towards = (
         np.array([Image.fromarray(frame).filter(blur) for frame in frames], np.float32) - frames
@@ -45,10 +45,8 @@ def from_perturbation(engine: Engine, case: Case) -> Floats:
             spot = down * _bell(np.arange(grid.width), x)[:, None]
             histories.append(frames.copy())
             histories[-1][:, lines] = (frames[:, lines] + spot * towards[:, lines]).round()
-        scores += [
-            np.square(d.logits - decision.logits).sum() / 2
-            for d in decide(engine.actor, histories, case.start)
-        ]
+        logits = decide(policy.actor, np.stack(histories), case.start).logits
+        scores += (np.square(logits - decision.logits).sum(1) / 2).tolist()
     return np.array(scores, np.float32)
 
 

@@ -4,33 +4,36 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from policylens_server.explain.actions import default_foil
+from policylens_server.explain.foils import choose_foil
 from policylens_server.explain.reasons import Contest
 from policylens_server.explain.scene import read_scene
 from policylens_server.models.contract import Floats
-from policylens_server.policies.sct.policy import EncodedFrame, History, SplitEngine
+from policylens_server.policies.audit.cases import Case
+from policylens_server.policies.frames import FramePolicy
+from policylens_server.policies.sct.policy import SctPolicy
 
 DONORS = 15  # other decisions, whose median margin is the typical one
 
 
 def lowered_by_typical_states(
-    engine: SplitEngine, histories: Sequence[History], rng: np.random.Generator
+    policy: FramePolicy, cases: Sequence[Case], rng: np.random.Generator
 ) -> list[bool]:
-    """For each history whose sentence blames a concept first, and not a default or a habit."""
-    model, lowered = engine.model, []
-    for index, history in enumerate(histories if len(histories) > 1 else ()):
-        (decision,) = engine.decide([history])
+    """For each case whose sentence blames a concept first, and not a default or a habit."""
+    model, lowered = policy.model, []
+    # Only a guided SCT's tokens have concepts that can be moved between frames.
+    if not isinstance(policy, SctPolicy) or model.architecture != "sparse" or len(cases) < 2:
+        return []
+    histories = [policy.tokens_of(policy.grid.pad(case.frames)) for case in cases]
+    for index, decision in enumerate(case.decision for case in cases):
         action = int(decision.logits.argmax())
-        foil = default_foil(model, decision, action)
+        foil = choose_foil(policy.actions, decision.logits, action)
         contest = Contest(model, decision, read_scene(model, decision.seen), action, foil)
         leaders = contest.causes().leaders
         if leaders and contest.blames(leaders[0]):
-            others = rng.permutation(np.delete(np.arange(len(histories)), index))[:DONORS]
-            own, *donors = (
-                np.array([frame.tokens for frame in histories[one]]) for one in (index, *others)
-            )
-            swapped = [tuple(map(EncodedFrame, transplant(own, one, leaders[0]))) for one in donors]
-            logits = np.array([one.logits for one in [decision, *engine.decide(swapped)]])
+            donors = rng.permutation(np.delete(np.arange(len(cases)), index))[:DONORS]
+            swapped = [transplant(histories[index], histories[one], leaders[0]) for one in donors]
+            found = [policy.decider.find(tokens) for tokens in np.stack(swapped, 1)]
+            logits = np.vstack([decision.logits, policy.decider.decide(found).logits])
             actual, *typical = logits[:, action] - logits[:, foil]
             # The encoder's jitter must not count as a fall.
             lowered.append(bool(np.median(typical) < actual - 1e-3))

@@ -17,8 +17,8 @@ from policylens_server.explain.features import feature_names
 from policylens_server.explain.state_reasons import compile_predicates
 from policylens_server.models.contract import GRAPH, STATES
 from policylens_server.models.upload import run_trial
-from policylens_server.policies.imported import BACKGROUNDS
 from policylens_server.policies.trace_states import pick_rows, states_at, values_of
+from policylens_server.policies.vector import BACKGROUNDS
 from policylens_server.traces.trace import Feature, Trace
 
 OUTPUT_KINDS = ("logits", "probabilities", "q-values", "amounts")

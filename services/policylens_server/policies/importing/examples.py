@@ -13,11 +13,10 @@ from policylens_server.configs.library import parse_config
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.vector import random_play
 from policylens_server.models.contract import grid_of
-from policylens_server.policies.network import OnnxPolicy
-from policylens_server.policies.pixels import FrameEngine
+from policylens_server.policies.network import Network
+from policylens_server.policies.pixels import PixelPolicy
 from policylens_server.policies.play import play_games
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import NoSubsets
 
 MIN_FRAMES = 600  # the encoder will see no others, unlike one that PPO goes on with
 GAP = 13  # steps between frames
@@ -34,11 +33,12 @@ def annotate(request: bytes) -> bytes:
     config, model = parse_config(plan.config), plan.imported_model
     half, grid = max(config.guidance.frames, MIN_FRAMES) // 2, grid_of(model)
     model.imported.samples_actions = True  # its best action alone may never start the game
-    policy = OnnxPolicy(plan.imported_graph, model.imported, runtime)
-    engine = FrameEngine(model, policy, NoSubsets(len(model.concepts)), None, runtime)
+    policy = PixelPolicy(
+        model, Network(plan.imported_graph, model.imported, runtime), None, runtime
+    )
     played = []
-    for _, step in islice(play_games(engine, SEED), 0, half * GAP, GAP):
-        played.append(step.screen.frame)
+    for step in islice(play_games(policy, SEED), 0, half * GAP, GAP):
+        played.append(step.frame)
         report_progress(len(played) / half, "watching the policy play")
     at_random = random_play(partial(make_vector, model.environment), grid, half, SEED)
     frames, packed = np.concatenate([grid.crop(at_random), played]), io.BytesIO()

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import ImportedPolicy, Model
 from policylens_common.constants import MAX_HISTORY
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.explain.actions import choose, parts_of
+from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import reads_frames
 from policylens_server.models.graph_checks import parse_graph
 from policylens_server.policies.frame_input import GREY_STACK, FrameInput
-from policylens_server.policies.imported import subsets_of
-from policylens_server.policies.network import NUMBERS, OnnxPolicy, Port
+from policylens_server.policies.network import NUMBERS, Network, Port
+from policylens_server.policies.pixels import frame_estimator
 from policylens_server.policies.sessions import Runtime
 from policylens_server.policies.shapley import AllSubsets
+from policylens_server.policies.vector import VectorPolicy
 
 MAX_ACTIONS = 1024
 MAX_STATE_BYTES = 32 * 2**20  # of one stream's recurrent state, over all its subsets
@@ -31,67 +32,68 @@ def try_policy(request: bytes) -> bytes:
     graph, model = given["graph"].tobytes(), Model.FromString(given["model"].tobytes())
     about = model.imported
     parse_graph(graph, allowed=("If", "Scan"))
-    policy = _open(graph, about)
-    _check_ports(policy, model)
-    about.recurrent, about.has_value = bool(policy.states), policy.has_value
+    network = _open(graph, about)
+    _check_ports(network, model)
+    about.recurrent, about.has_value = bool(network.states), network.has_value
     if reads_frames(model):
-        frame_input = FrameInput(model, policy)
+        frame_input = FrameInput(model, network)
         model.history, shape = frame_input.history, (model.frame_height, model.frame_width, 3)
         noise = np.random.default_rng(0).integers(256, size=(PROBES, *shape), dtype=np.uint8)
-        probes = frame_input.of(frame_input.push(None, noise))
+        probes = frame_input.of([frame_input.reduce(noise)] * model.history)
     else:
         probes = np.resize(given["backgrounds"], (PROBES, len(about.features)))
-    policy = _settle_batching(graph, about, policy, probes)
-    _check_scores(_scores(policy, probes), model)
+    network = _settle_batching(graph, about, network, probes)
+    _check_scores(_scores(network, probes), model)
 
-    subsets = subsets_of(model)
-    about.exact = isinstance(subsets, AllSubsets)
-    if (
-        size := subsets.rows * sum(part.nbytes for part in policy.initial_state(1))
-    ) > MAX_STATE_BYTES:
+    estimator = frame_estimator(len(model.concepts))
+    if not reads_frames(model):
+        estimator = VectorPolicy(model, network, given["backgrounds"], Runtime()).estimator
+    about.exact = isinstance(estimator, AllSubsets)
+    state_bytes = sum(part.nbytes for part in network.initial_state(1))
+    if (size := estimator.subsets * estimator.backgrounds * state_bytes) > MAX_STATE_BYTES:
         raise LimitError(
             f"a stream's recurrent state would take {size:,} bytes, and the limit is "
             f"{MAX_STATE_BYTES:,}: group some features"
         )
-    chosen = []
+    chosen, actions = [], ActionSpace(model)
     if not reads_frames(model):
         for values, starts in zip(given["values"], given["starts"], strict=True):
             if starts:
-                state = policy.initial_state(1)
-            scores, _, state = policy.run(values[None], state, _all_allowed(policy, 1))
-            chosen.append(choose(model, scores[0])[0])
+                state = network.initial_state(1)
+            scores, _, state = network.run(values[None], state, _all_allowed(network, 1))
+            chosen.append(actions.choose(scores[0])[0])
     result = io.BytesIO()
     np.savez(result, model=np.frombuffer(model.SerializeToString(), np.uint8), chosen=chosen)
     return result.getvalue()
 
 
-def _open(graph: bytes, about: ImportedPolicy) -> OnnxPolicy:
+def _open(graph: bytes, about: ImportedPolicy) -> Network:
     try:
-        return OnnxPolicy(graph, about, Runtime())
+        return Network(graph, about, Runtime())
     except Exception as error:  # ONNX Runtime's errors share no other base
         raise InvalidInputError(f"the model does not load: {error}") from None
 
 
-def _check_ports(policy: OnnxPolicy, model: Model) -> None:
-    if policy.unexplained:
-        extra = policy.unexplained[0]
+def _check_ports(network: Network, model: Model) -> None:
+    if network.unexplained:
+        extra = network.unexplained[0]
         raise InvalidInputError(
             f"expected each input after the first to be `action_mask`, or recurrent state with an "
             f"output `next_{extra.name}`; found {extra}"
         )
-    for port in (policy.observation, *policy.states, *filter(None, [policy.mask])):
+    for port in (network.observation, *network.states, *filter(None, [network.mask])):
         if port.dtype not in NUMBERS or not port.shape:
             raise InvalidInputError(f"expected a batch of numbers in each input; found {port}")
-    for port in (*policy.states, *filter(None, [policy.mask])):
-        if -1 in np.delete(port.shape, policy.batch_axis(port)):
+    for port in (*network.states, *filter(None, [network.mask])):
+        if -1 in np.delete(port.shape, network.batch_axis(port)):
             raise InvalidInputError(f"expected fixed sizes besides the batch's; found {port}")
-    if not policy.scores.dtype.startswith("float"):
+    if not network.scores.dtype.startswith("float"):
         raise InvalidInputError(
-            f"expected float scores for the actions as the first output; found {policy.scores}: "
+            f"expected float scores for the actions as the first output; found {network.scores}: "
             "export the scores, not the chosen action"
         )
     check = _frame_kind if reads_frames(model) else _feature_kind
-    model.imported.observation = check(policy.observation, model)
+    model.imported.observation = check(network.observation, model)
 
 
 def _feature_kind(port: Port, model: Model) -> str:
@@ -124,10 +126,10 @@ def _frame_kind(port: Port, model: Model) -> str:
 
 
 def _settle_batching(
-    graph: bytes, about: ImportedPolicy, policy: OnnxPolicy, probes: NDArray[Any]
-) -> OnnxPolicy:
+    graph: bytes, about: ImportedPolicy, network: Network, probes: NDArray[Any]
+) -> Network:
     """Votes need many rows, so they run together wherever that gives the same outputs."""
-    fixed = max(policy.observation.shape[0], 0)
+    fixed = max(network.observation.shape[0], 0)
     about.batch_size = fixed or 1
     alone = _open(graph, about)
     expected = _scores(alone, probes)
@@ -138,11 +140,11 @@ def _settle_batching(
         )
     together = ImportedPolicy(batch_lifted=bool(fixed))
     with suppress(InvalidInputError):
-        policy = _open(graph, together)
-        found = _scores(policy, probes)
+        network = _open(graph, together)
+        found = _scores(network, probes)
         if found.shape == expected.shape and np.allclose(found, expected, 1e-5, 5e-5, True):
             about.batch_size, about.batch_lifted = 0, together.batch_lifted
-            return policy
+            return network
     about.notes.append(
         f"The file runs rightly only {about.batch_size} at a time, which makes votes slow. Export "
         "it with a dynamic batch axis to speed them up."
@@ -150,20 +152,20 @@ def _settle_batching(
     return alone
 
 
-def _scores(policy: OnnxPolicy, probes: NDArray[Any]) -> NDArray[Any]:
+def _scores(network: Network, probes: NDArray[Any]) -> NDArray[Any]:
     """After two steps, so that recurrent state counts."""
-    state, allowed = policy.initial_state(len(probes)), _all_allowed(policy, len(probes))
+    state, allowed = network.initial_state(len(probes)), _all_allowed(network, len(probes))
     try:
-        state = policy.run(probes[::-1], state, allowed).state
-        return policy.run(probes, state, allowed).scores
+        state = network.run(probes[::-1], state, allowed).state
+        return network.run(probes, state, allowed).scores
     except ValueError:  # the outputs cannot be cut into rows
         raise InvalidInputError(
-            f"expected a row in each output for each row of the input; found {policy.scores}"
+            f"expected a row in each output for each row of the input; found {network.scores}"
         ) from None
 
 
-def _all_allowed(policy: OnnxPolicy, rows: int) -> NDArray[np.bool_] | None:
-    return np.ones((rows, policy.mask.shape[-1]), np.bool_) if policy.mask else None
+def _all_allowed(network: Network, rows: int) -> NDArray[np.bool_] | None:
+    return np.ones((rows, network.mask.shape[-1]), np.bool_) if network.mask else None
 
 
 def _check_scores(scores: NDArray[Any], model: Model) -> None:
@@ -191,10 +193,10 @@ def _check_scores(scores: NDArray[Any], model: Model) -> None:
         model.actions[:] = [""] * count
         model.actions[:] = [
             f"part {number} choice {output - part.start}" if parts else f"action {output}"
-            for number, part in enumerate(parts_of(model))
+            for number, part in enumerate(ActionSpace(model).parts)
             for output in part
         ]
-    sums = np.add.reduceat(scores, [part.start for part in parts_of(model)], axis=1)
+    sums = np.add.reduceat(scores, [part.start for part in ActionSpace(model).parts], axis=1)
     like_odds = (scores >= 0).all() and np.allclose(sums, 1, atol=1e-2)
     if about.outputs == "probabilities" and not like_odds:
         raise InvalidInputError(

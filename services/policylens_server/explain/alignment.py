@@ -1,18 +1,12 @@
-"""Alignment with annotations, and faithfulness to the model."""
+"""How well the patches that a model keeps agree with annotations."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from policylens.v1.audit_pb2 import ConceptAudit
-from policylens_common.patches import Indices, Pixels
-from policylens_server.explain.actions import probabilities
+from policylens_common.patches import Pixels
 from policylens_server.models.contract import Floats, Patches
-from policylens_server.policies.audit.cases import Case, decide
-from policylens_server.policies.frame_masker import kept_places, paint_out
-from policylens_server.policies.sct.policy import Engine
-
-PAINTED = 8  # the most patches that faithfulness paints out
 
 
 def concepts_seen(patches: Patches, size: int) -> Pixels:
@@ -46,15 +40,3 @@ def strongest(scores: Floats, count: int) -> np.ndarray:
     marked[np.argsort(-np.abs(scores), kind="stable")[:count]] = True
     marked &= scores != 0
     return marked
-
-
-def deletion_curve(engine: Engine, case: Case, order: Indices) -> Floats:
-    """The best action's probability with the first 0, 1, ... patches painted out of every frame."""
-    grid, objects = engine.grid, kept_places(case.decision.seen)
-    histories = [
-        np.stack([paint_out(grid, frame, objects, order[:count]) for frame in case.frames])
-        for count in range(PAINTED + 1)
-    ]
-    decisions = decide(engine.actor, histories, case.start)
-    odds = np.array([probabilities(engine.model, one.logits) for one in decisions])
-    return odds[:, case.decision.logits.argmax()]

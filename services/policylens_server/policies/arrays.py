@@ -1,0 +1,34 @@
+"""Works on nested tuples of arrays, such as memories and decisions, whose first axis is games."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+Nest = TypeVar("Nest")
+
+
+def each_array(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest:
+    """Calls `function` on the arrays that stand at the same spot in each. None stays None."""
+    nests: list[Any] = [first, *others]
+    if not isinstance(first, tuple):
+        return first if first is None else function(*nests)
+    results = [each_array(function, *members) for members in zip(*nests, strict=True)]
+    return getattr(first, "_make", tuple)(results)  # type: ignore[return-value]
+
+
+def take(nest: Nest, games: Any) -> Nest:
+    return each_array(lambda array: array[games], nest)
+
+
+def put(nest: Nest, games: Any, source: Nest) -> None:
+    each_array(lambda array, rows: array.__setitem__(games, rows), nest, source)
+
+
+def join(nests: Sequence[Nest]) -> Nest:
+    return each_array(lambda *arrays: np.concatenate(arrays), *nests)
+
+
+def repeat(nest: Nest, count: int) -> Nest:
+    """One game's arrays, as those of `count` games. They are views, and take no more memory."""
+    return each_array(lambda array: np.broadcast_to(array, (count, *array.shape[1:])), nest)
