@@ -109,7 +109,9 @@ def _checked(frame: Frame) -> Pixels:
 
 
 def _is_state(frame: Frame) -> bool:
-    return isinstance(frame, Mapping) or (not isinstance(frame, bytes) and np.ndim(frame) < 2)
+    if isinstance(frame, Mapping | api.FeatureVector):
+        return True
+    return not isinstance(frame, bytes) and np.ndim(frame) < 2
 
 
 def _listed(frames: Any) -> list[Frame]:

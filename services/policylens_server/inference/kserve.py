@@ -140,16 +140,19 @@ def _steps_read(policy: Policy, histories: NDArray[Any]) -> NDArray[Any]:
 
 
 def _read_input(request: api.ModelInferRequest, reader: Reader) -> NDArray[Any]:
-    """[batch, steps, ...]. A request with one step may leave that axis out."""
+    """[batch, steps, ...]. States of one step may leave that axis out."""
     name, one, datatypes = reader.name, reader.observations.shape[1:], INPUT_TYPES[reader.name]
     fits = [entry.name for entry in request.inputs] == [name] and request.inputs[
         0
     ].datatype in datatypes
     shape = tuple(request.inputs[0].shape) if fits else ()
-    if one not in (shape[1:], shape[2:]) or min(shape) < 1:
+    if name == "states" and len(shape) == 2:
+        shape = shape[0], 1, shape[1]
+    if shape[2:] != one or min(shape) < 1:
+        steps = "frames" if name == "frames" else "steps"
         raise InvalidInputError(
             f"expected one input, `{name}`, of {' or '.join(datatypes)} with shape "
-            f"[batch, steps, {', '.join(map(str, one))}]"
+            f"[batch, {steps}, {', '.join(map(str, one))}]"
         )
     if shape[0] > MAX_BATCH:
         raise LimitError(f"the batch is {shape[0]:,}; the limit is {MAX_BATCH}")
@@ -164,4 +167,4 @@ def _read_input(request: api.ModelInferRequest, reader: Reader) -> NDArray[Any]:
     if memoryview(raw).nbytes != math.prod(shape) * kind.itemsize:
         raise InvalidInputError(f"`{name}` does not hold {list(shape)} values")
     values = np.frombuffer(raw, kind).astype(reader.observations.dtype, copy=False)
-    return values.reshape(shape[0], -1, *one)
+    return values.reshape(shape)
