@@ -9,9 +9,11 @@ import onnx
 import pytest
 from footage import BUNDLE, NEWEST, footage
 from harness import refused
+from policies import linear
 
 from policylens.v1 import models_pb2 as api
 from policylens.v1.models_pb2_grpc import ModelServiceStub
+from policylens_server.errors import AlreadyExistsError
 from policylens_server.models.registry import ModelRegistry
 from policylens_server.storage.store import Store
 
@@ -83,6 +85,31 @@ def test_an_upload_that_breaks_off_leaves_nothing(client, store):
 def test_a_bundled_model_stays(client):
     with refused("FAILED_PRECONDITION", "bundled"):
         client.delete_model("pong")
+
+
+def test_a_bundled_name_is_kept_for_its_game(client, tmp_path):
+    (upload := tmp_path / "model.onnx").write_bytes(GRAPH)
+    policy = linear(tmp_path / "lander.onnx", [[1, 0], [0, 1]])
+    (unread := tmp_path / "states.csv").write_text("the name is refused before this is read")
+    for register in (
+        lambda: client.import_policy(policy, "enduro", states=unread),
+        lambda: client.import_policy(policy, "enduro", concepts="pong"),
+        lambda: client.upload_model(upload, "enduro"),
+        lambda: client.train("pong", name="enduro"),
+    ):
+        with refused("ALREADY_EXISTS", "bundled agent for ALE/Enduro-v5.*pick another name"):
+            register()
+    assert client.get_model("enduro").bundled
+
+
+def test_a_store_that_has_used_a_bundled_name_keeps_its_model(tmp_path):
+    models = ModelRegistry(Store(tmp_path), Mock())
+    models.check_name("pong", "ALE/Pong-v5")
+    lander = models.register("pong", api.Model(), {"model.onnx": b"lander"})
+    assert models.load("pong", "model.onnx") == (lander, [b"lander"])
+    models.check_name("pong", "")
+    with pytest.raises(AlreadyExistsError):
+        models.check_name("pong", "ALE/Enduro-v5")
 
 
 def test_racing_jobs_get_a_version_each_and_a_repeated_job_gets_one(tmp_path):

@@ -17,6 +17,7 @@ from pathlib import Path
 from policylens.v1.models_pb2 import Model
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import (
+    AlreadyExistsError,
     InvalidInputError,
     NotFoundError,
     PreconditionError,
@@ -81,6 +82,20 @@ class ModelRegistry:
 
     def read(self, model: Model, file: str) -> bytes:
         return (self.bundled if model.bundled else self.stored).read(key_of(model), file)
+
+    def check_name(self, identifier: str, environment_id: str) -> None:
+        """Keeps a bundled agent's name for its game. A policy on feature vectors has no game.
+
+        A store whose own model has the name already may go on adding versions of that model.
+        """
+        if not (numbers := self._shipped.get(check_id(identifier, "model"))):
+            return
+        game = self.bundled.get(f"{identifier}@{numbers[-1]}").environment.id
+        if environment_id != game and environment_id != self.get(identifier).environment.id:
+            raise AlreadyExistsError(
+                f"{identifier!r} is the bundled agent for {game}, which this model does not play; "
+                "pick another name"
+            )
 
     def register(self, identifier: str, model: Model, files: Mapping[str, bytes]) -> Model:
         """Stores `model` as the next version, unless its job or request has stored one already."""

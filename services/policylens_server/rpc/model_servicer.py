@@ -63,5 +63,6 @@ class ModelServicer(ModelServiceServicer):
 
     def _register(self, request: api.UploadModelRequest, path: Path) -> api.Model:
         model = check_model(path)
+        self.models.check_name(request.model_id, model.environment.id)
         model.request_id = request.request_id
         return self.models.register(request.model_id, model, {GRAPH: path.read_bytes()})

@@ -27,6 +27,7 @@ def read_policy(request: ImportPolicyRequest, upload: Path) -> bytes:
 def import_policy(models: ModelRegistry, request: ImportPolicyRequest, upload: Path) -> Model:
     settings, graph = request.settings, read_policy(request, upload)
     if settings.HasField("states"):
+        models.check_name(request.model_id, "")
         states = upload.with_name("states")
         with needing_room("keep the upload"), upload.open("rb") as both, states.open("wb") as file:
             both.seek(len(graph))
@@ -35,6 +36,7 @@ def import_policy(models: ModelRegistry, request: ImportPolicyRequest, upload: P
         model, files = describe.describe_feature_policy(graph, settings, trace)
     elif settings.HasField("concept_model"):
         concepts, files = _concepts_of(models, settings.concept_model)
+        models.check_name(request.model_id, concepts.environment.id)
         model, files[GRAPH] = describe.describe_frame_policy(graph, settings, concepts), graph
         describe.attach_concepts(model, concepts)
     else:

@@ -68,6 +68,7 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
     plan.model_id = check_id(
         request.model_id or f"{_game_name(config)}-{new_id(request.request_id)[:8]}", "model"
     )
+    host.models.check_name(plan.model_id, config.environment.id)
     plan.model.CopyFrom(model)
     return plan, config
 
