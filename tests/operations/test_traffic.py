@@ -1,16 +1,20 @@
 """Limits on calls, and how calls spread over replicas."""
 
 import queue
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
 
+import grpc
 import psutil
 import pytest
 from harness import eventually, refused, serving
 
 import policylens
+from policylens.v1.inference_pb2 import StreamExplainRequest
+from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens.v1.training_pb2 import UploadAnnotationSetRequest
 from policylens.v1.training_pb2_grpc import TrainingServiceStub
 from policylens_server.errors import LimitError
@@ -30,6 +34,12 @@ def strict():
     keys = " ".join(f"{key}:admin" for key in KEYS)
     options = {"max_requests_per_second": 0.001, "max_message_bytes": 2**20}
     with serving("training", api_keys=keys, **options) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def small():
+    with serving("inference", max_message_bytes=2**20) as server:
         yield server
 
 
@@ -58,6 +68,43 @@ def test_each_key_has_its_own_rate_and_messages_their_size(strict):
         refused("RESOURCE_EXHAUSTED", "1048576"),
     ):
         client.train(config="#" * 2**21)
+
+
+def outcomes(server, method):
+    return re.findall(rf"{method} ([A-Z_]+) in", server.log.read_text())
+
+
+@pytest.mark.parametrize("method", ["Explain", "StreamMany", "ReadEpisode"])
+def test_a_bad_message_is_logged_as_one(small, method):
+    with grpc.insecure_channel(small.address) as channel:
+        call = channel.stream_stream(f"/policylens.v1.InferenceService/{method}")
+        answers = []
+        for message in (b"\xff\xff", bytes(2**20 + 1), bytes(4 * 2**20)):
+            with pytest.raises(grpc.RpcError) as caught:
+                list(call(iter([message])))
+            answers.append(caught.value.code().name)
+            eventually(lambda: len(outcomes(small, method)) == len(answers))
+    assert answers == ["INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "RESOURCE_EXHAUSTED"]
+    assert outcomes(small, method) == ["INVALID_ARGUMENT", "RESOURCE_EXHAUSTED", "CANCELLED"]
+    assert "Traceback" not in small.log.read_text()
+
+
+@pytest.mark.parametrize("unread", [0, 1500])
+def test_a_caller_that_hangs_up_is_no_fault(small, unread):
+    """With replies unread, the server is in the middle of a write."""
+    before, requests = outcomes(small, "StreamExplain"), queue.SimpleQueue()
+    narrow = [("grpc.http2.bdp_probe", 0), ("grpc.http2.lookahead_bytes", 1024)]
+    with grpc.insecure_channel(small.address, narrow) as channel:
+        call = InferenceServiceStub(channel).StreamExplain(iter(requests.get, None))
+        for _ in range(1 + unread):
+            requests.put(StreamExplainRequest(model="pong"))
+        next(call)
+        eventually(lambda: psutil.Process(small.pid).cpu_percent(0.1) == 0)
+        call.cancel()
+        requests.put(None)
+        eventually(lambda: outcomes(small, "StreamExplain") != before)
+    assert outcomes(small, "StreamExplain") == [*before, "CANCELLED"]
+    assert "Traceback" not in small.log.read_text()
 
 
 def test_an_old_connection_is_replaced_and_its_stream_goes_on(ageing, frame):

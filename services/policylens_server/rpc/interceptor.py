@@ -16,7 +16,9 @@ from grpc_status import rpc_status
 
 from policylens_server.errors import LimitError, RefusedError
 from policylens_server.rpc.access import CALLER, Access, Caller
+from policylens_server.rpc.call import Call
 from policylens_server.rpc.scopes import OPEN, scopes_allowing
+from policylens_server.settings import Settings
 from policylens_server.statuses import status_of
 from policylens_server.storage.receipts import OWNER
 from policylens_server.telemetry import logs, metrics
@@ -32,8 +34,8 @@ USABLE_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
 class Interceptor(grpc.aio.ServerInterceptor):
     """Lets servicers simply raise. A unary method written with plain `def` runs in a thread."""
 
-    def __init__(self, access: Access, max_open_calls: int, tracing: "Tracing | None") -> None:
-        self.access, self.max_open_calls, self.tracing = access, max_open_calls, tracing
+    def __init__(self, access: Access, settings: Settings, tracing: "Tracing | None") -> None:
+        self.access, self.settings, self.tracing = access, settings, tracing
         self.open_calls = 0
 
     async def intercept_service(
@@ -49,25 +51,25 @@ class Interceptor(grpc.aio.ServerInterceptor):
             caller = self.access.identify(headers.get("authorization", ""))
             caller.require(*scopes_allowing(method))
             caller.count_call()
-            if self.open_calls >= self.max_open_calls:
+            if self.open_calls >= self.settings.max_open_calls:
                 raise LimitError(f"the server is at its limit of {self.open_calls} open calls")
         except RefusedError as error:
-            # As a stream, whatever its real shape, so that gRPC does not read the request first.
             handler = grpc.stream_stream_rpc_method_handler(partial(_refuse, error))
-        shape = "_".join(
-            "stream" if streaming else "unary"
-            for streaming in (handler.request_streaming, handler.response_streaming)
-        )
-        guarded = partial(self._run, getattr(handler, shape), method, headers, caller)
-        return handler._replace(**{shape: guarded})
+        # Requests come as a stream of bytes, whatever the method's shape. Otherwise gRPC would read
+        # one before its key is checked, and end a call with a bad one before it is logged.
+        guard = grpc.stream_unary_rpc_method_handler
+        if handler.response_streaming:
+            guard = grpc.stream_stream_rpc_method_handler
+        run = partial(self._run, handler, method, headers, caller)
+        return guard(run, response_serializer=handler.response_serializer)
 
     async def _run(
         self,
-        behaviour: Callable[..., Any],
+        handler: Any,
         method: str,
         headers: Mapping[str, str],
         caller: Caller,
-        request: Any,
+        _: object,
         context: Any,
     ) -> Any:
         request_id = headers.get(REQUEST_ID, "")
@@ -84,15 +86,16 @@ class Interceptor(grpc.aio.ServerInterceptor):
         self.open_calls += 1
         metrics.OPEN_CALLS.add(1, method)
         try:
-            reply = await _invoke(behaviour, request, context)
+            call = Call(context, handler.request_deserializer, self.settings.max_message_bytes)
+            reply = await _invoke(handler, call)
             code = "OK"
             return reply
-        except grpc.aio.BaseError:  # the caller has gone, or the servicer has set a status itself
-            raise
+        except grpc.aio.BaseError:  # the caller has gone, which gRPC would log as a fault
+            raise asyncio.CancelledError from None
         except Exception as error:
             status = rpc_status.to_status(status_of(error))
             code = status.code.name
-            await context.abort(status.code, status.details, (*status.trailing_metadata, *trailers))
+            await _abort(context, status, trailers)
         finally:
             seconds = time.perf_counter() - started
             self.open_calls -= 1
@@ -107,15 +110,26 @@ class Interceptor(grpc.aio.ServerInterceptor):
                 self.tracing.end(span, code)
 
 
-async def _invoke(behaviour: Callable[..., Any], request: Any, context: Any) -> Any:
+async def _invoke(handler: Any, call: Call) -> Any:
+    if handler.request_streaming:
+        behaviour, request = handler.stream_unary or handler.stream_stream, call.requests()
+    else:
+        behaviour, request = handler.unary_unary or handler.unary_stream, await call.only_request()
     if inspect.iscoroutinefunction(behaviour):
-        return await behaviour(request, context)
+        return await behaviour(request, call)
     if not inspect.isasyncgenfunction(behaviour):
-        return await asyncio.to_thread(behaviour, request, context)
-    async with aclosing(behaviour(request, context)) as replies:
+        return await asyncio.to_thread(behaviour, request, call)
+    async with aclosing(behaviour(request, call)) as replies:
         async for reply in replies:
-            await context.write(reply)
+            await call.write(reply)
     return None
+
+
+async def _abort(context: Any, status: Any, trailers: tuple[tuple[str, str], ...]) -> None:
+    try:
+        await context.abort(status.code, status.details, (*status.trailing_metadata, *trailers))
+    except grpc.aio.InternalError:  # the caller has gone meanwhile
+        raise asyncio.CancelledError from None
 
 
 async def _refuse(error: RefusedError, request: object, context: object) -> None:

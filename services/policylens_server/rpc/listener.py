@@ -22,6 +22,9 @@ from policylens_server.settings import Settings
 log = logging.getLogger(__name__)
 EXCLUSIVE = ("grpc.so_reuseport", 0)  # or two servers would share a port in silence
 PING_SECONDS = 60  # without pings, the stream of a caller that vanished would stay open
+# gRPC does not tell a server why it cut a call off. So it lets through messages of this many times
+# the limit, which `Call` refuses with the cause.
+OVERSIZE = 3
 # By default, gRPC hangs up on a client that pings more often than every five minutes.
 ACCEPT_PINGS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 5000),
@@ -33,7 +36,8 @@ class Listener:
     def __init__(self, settings: Settings, private: bool) -> None:
         """A private one is on a socket that only its user can open, so it checks no keys."""
         self.settings, self.private = settings, private
-        options = [("grpc.max_receive_message_length", settings.max_message_bytes), *ACCEPT_PINGS]
+        largest = min(OVERSIZE * settings.max_message_bytes, 2**31 - 1)
+        options = [("grpc.max_receive_message_length", largest), *ACCEPT_PINGS]
         if private or settings.inference_workers == 1:
             options.append(EXCLUSIVE)
         access, tracing, self._credentials = Access(), None, None
@@ -49,7 +53,7 @@ class Listener:
             if not (self._credentials or is_loopback(settings.host)):
                 log.warning("TLS is off, so keys and data cross the network as plain text")
         self.server = grpc.aio.server(
-            interceptors=[Interceptor(access, settings.max_open_calls, tracing)], options=options
+            interceptors=[Interceptor(access, settings, tracing)], options=options
         )
         self._health = health.aio.HealthServicer()
         self._probes: grpc.aio.Server | None = None
