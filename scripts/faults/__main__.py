@@ -22,6 +22,7 @@ Scenario = Callable[[Rig], str]  # asserts what must hold, and says what it saw
 QUICK: list[Scenario] = [
     kills.kill_mid_upload,
     kills.kill_mid_stream,
+    kills.kill_first_worker,
     kills.kill_mid_summary,
     kills.kill_analysis,
     kills.sigterm_under_load,

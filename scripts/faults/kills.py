@@ -15,7 +15,7 @@ import yaml
 from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
 from grpc_health.v1.health_pb2_grpc import HealthStub
 from rig import PATIENCE_SECONDS, Rig, Server, eventually, refused
-from work import TRACE, Streams, frames, freeze_mid_summary
+from work import TRACE, Streams, frames, freeze_mid_summary, second_worker
 
 import policylens
 from policylens.v1 import models_pb2, summarizer_pb2, training_pb2
@@ -92,6 +92,19 @@ def kill_mid_stream(rig: Rig) -> str:
 
     assert abs(eventually(again).logits - before.logits).max() < 1e-4
     return "the stream fails with UNAVAILABLE; the same client then gets the same answer"
+
+
+def kill_first_worker(rig: Rig) -> str:
+    server = rig.serve("inference", inference_workers=2, shutdown_grace_seconds=PATIENCE_SECONDS)
+    second, client = second_worker(rig, server)
+    with Streams(client, 4) as streams:
+        server.kill_now()
+        eventually(lambda: "the first worker has gone" in "".join(server.lines))
+        before = streams.replies
+        streams.go_on()
+        server.restart()
+    eventually(lambda: _has_ended(second))
+    return f"the second gave {streams.replies - before} more replies, and freed the port meanwhile"
 
 
 def kill_mid_summary(rig: Rig) -> str:

@@ -62,6 +62,7 @@ class Process(subprocess.Popen[str]):
 
 
 class Server(Process):
+    address: str
     client: policylens.Client
     restart: Callable[[], "Server"]  # on the same port, so that `client` finds it
 
@@ -92,7 +93,8 @@ class Rig(ExitStack):
         variables = {f"POLICYLENS_{name.upper()}": str(value) for name, value in settings.items()}
         server = Server([*POLICYLENS, "serve", *services], self.environment | variables)
         port = self._own(server).logged(r"serving .* on 127.0.0.1:(\d+)")[1]
-        server.client = self.enter_context(policylens.Client(f"127.0.0.1:{port}", tls=False))
+        server.address = f"127.0.0.1:{port}"
+        server.client = self.enter_context(policylens.Client(server.address, tls=False))
         server.restart = lambda: self.serve(*services, **settings | {"port": port})
         return server
 

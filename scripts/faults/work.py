@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import psutil
 from rig import Rig, Server, eventually
 
 import policylens
@@ -33,6 +34,20 @@ def model_file(rig: Rig, client: policylens.Client) -> Path:
     path = rig.folder / "model.onnx"
     path.write_bytes(client.download_model("pong"))
     return path
+
+
+def second_worker(rig: Rig, server: Server) -> tuple[psutil.Process, policylens.Client]:
+    """Of two, and a client of it. The kernel picks a worker, so this connects until it is that."""
+    children = psutil.Process(server.pid).children()
+    (worker,) = [child for child in children if child.net_connections()]
+
+    def connect() -> policylens.Client | None:
+        client = rig.enter_context(policylens.Client(server.address, tls=False))
+        client.get_model("pong")
+        is_busy = any(one.status == psutil.CONN_ESTABLISHED for one in worker.net_connections())
+        return client if is_busy else None
+
+    return worker, eventually(connect)
 
 
 def freeze_mid_summary(rig: Rig, server: Server) -> tuple[str, str]:

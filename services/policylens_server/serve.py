@@ -16,6 +16,7 @@ from policylens_common.errors import PolicyLensError
 from policylens_server.errors import InvalidInputError, PreconditionError
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.linked_broker import LinkedBroker
+from policylens_server.rpc import shared_port
 from policylens_server.rpc.access import access_for
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.listener import join
@@ -23,7 +24,7 @@ from policylens_server.scratch import scratch_folder
 from policylens_server.settings import Settings
 from policylens_server.telemetry import logs, metrics
 from policylens_server.threads import all_finished
-from policylens_server.workers import other_workers, with_free_port
+from policylens_server.workers import other_workers
 
 SERVICES = ("training", "inference", "summarizer")  # each has a `servicer.mount(host)`
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
@@ -35,13 +36,18 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
     """Serves until SIGINT or SIGTERM, and then drains. A second signal ends it at once."""
     logs.configure(settings)
     access_for(settings)  # refuses an unsafe address before any port is open
+    reservation = None
     if settings.inference_workers > 1:
-        settings = with_free_port(settings)
+        reservation = shared_port.reserve(settings.host, settings.port)
+        settings = settings.model_copy(update={"port": reservation.getsockname()[1]})
     if settings.metrics_port is not None:
         _serve_metrics(settings.host, settings.metrics_port)
     services = list(dict.fromkeys(services or SERVICES))
 
     def ready(port: int) -> None:
+        if reservation:
+            reservation.close()
+            shared_port.keep_for_first(settings.inference_workers, port)
         log.info("serving %s on %s", ", ".join(services), join(settings.host, port))
 
     async def run() -> None:

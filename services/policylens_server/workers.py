@@ -25,17 +25,6 @@ REPORT_SECONDS = 1  # between a worker's reports of its metrics
 Assemble = Callable[[Settings, LinkedBroker], Host]
 
 
-def with_free_port(settings: Settings) -> Settings:
-    """Workers bind their port as shared, so they would not notice another server's on it."""
-    try:
-        family, *_, address = socket.getaddrinfo(settings.host, settings.port)[0]
-        with socket.create_server(address, family=family) as probe:
-            return settings.model_copy(update={"port": probe.getsockname()[1]})
-    except OSError:
-        place = join(settings.host, settings.port)
-        raise PreconditionError(f"cannot listen on {place}: is the port in use?") from None
-
-
 @asynccontextmanager
 async def other_workers(
     settings: Settings, assemble: Assemble, broker: LinkedBroker, stop: asyncio.Event
@@ -94,7 +83,10 @@ def _work(settings: Settings, assemble: Assemble, end: socket.socket) -> None:
 
         async def end_with_first() -> None:
             await anext(broker.listen(link), None)
-            os._exit(1)
+            if stop.is_set():  # a second signal has ended the first worker
+                os._exit(1)
+            log.warning("the first worker has gone, so this one drains")
+            stop.set()
 
         host = assemble(settings.model_copy(update=own), broker)
         host.keep_running(report)

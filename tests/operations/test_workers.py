@@ -2,6 +2,7 @@
 
 import re
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import grpc
@@ -12,18 +13,21 @@ from harness import Command, eventually, measured, refused, serving
 from policies import linear, write_trace
 
 import policylens
+from policylens_server.errors import PreconditionError
+from policylens_server.rpc.shared_port import reserve
 
 STREAM = "policylens.v1.InferenceService/StreamExplain"
 
 
+def listens(process, server):
+    port = int(server.address.split(":")[1])
+    return any(c.laddr.port == port and c.status == "LISTEN" for c in process.net_connections())
+
+
 def workers_of(server):
     """Those that listen on its port, the first one first."""
-    port, first = int(server.address.split(":")[1]), psutil.Process(server.pid)
-    return [
-        process
-        for process in [first, *first.children()]
-        if any(c.laddr.port == port and c.status == "LISTEN" for c in process.net_connections())
-    ]
+    first = psutil.Process(server.pid)
+    return [process for process in [first, *first.children()] if listens(process, server)]
 
 
 def a_client_of_each(server, stack):
@@ -91,6 +95,24 @@ def test_a_second_server_cannot_slip_onto_the_port(three, tmp_path):
     assert "is the port in use?" in Command(tmp_path).fails("serve", "--workers", 2, "--port", port)
 
 
+def test_a_port_is_reserved_while_the_workers_start():
+    with reserve("127.0.0.1", 0) as first, pytest.raises(PreconditionError, match="in use"):
+        reserve(*first.getsockname())
+
+
+def test_another_server_on_the_port_gets_no_call(three):
+    other = grpc.server(ThreadPoolExecutor(1))  # it would answer UNIMPLEMENTED
+    other.add_insecure_port(three.address)
+    other.start()
+    try:
+        for _ in range(40):  # a quarter would reach it
+            own_connection = [("grpc.use_local_subchannel_pool", 1)]
+            with grpc.insecure_channel(three.address, own_connection) as channel:
+                health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+    finally:
+        other.stop(None)
+
+
 def test_all_drain_together(tmp_path, frame):
     with (
         serving("inference", "--workers", 2, store=tmp_path, health_port=0) as server,
@@ -116,10 +138,14 @@ def test_all_drain_together(tmp_path, frame):
 
 
 @pytest.mark.parametrize("killed", [0, 1])
-def test_the_death_of_one_ends_the_others(tmp_path, killed):
-    with serving("inference", "--workers", 2, store=tmp_path) as server:
+def test_the_death_of_one_drains_the_others(tmp_path, frame, killed):
+    with serving("inference", "--workers", 2, store=tmp_path) as server, ExitStack() as stack:
         workers = workers_of(server)
-        workers[killed].kill()
+        with a_client_of_each(server, stack)[1 - killed].stream("pong") as stream:
+            stream.explain(frame)
+            workers[killed].kill()
+            eventually(lambda: not listens(workers[1 - killed], server))
+            assert stream.explain(frame).action_name
         assert server.wait(30) == (1 if killed else -signal.SIGKILL)
         eventually(lambda: not workers[1].is_running() or workers[1].status() == "zombie")
         with policylens.Client(server.address) as client, refused("UNAVAILABLE", None):
