@@ -85,7 +85,7 @@ def test_parquet_structs_tensors_and_categories(read, refusal, tmp_path):
     sky = pd.Categorical(["sun", "rain", "sun"], categories=["sun", "fog", "rain"])
     frame = pd.DataFrame({"sky": sky, "action": ["b", "a", "a"], "when": pd.Timestamp(0)})
     frame.to_parquet(path, row_group_size=2)
-    assert "column 'when' holds 'timestamp" in refusal(path)
+    assert "column 'when' holds 'timestamp" in refusal(path, features=("sky", "when"))
     trace = read(path, ignore=("when",))
     assert trace.features == (Feature("sky", ("rain", "sun")),)
     assert (trace.states.tolist(), trace.actions.tolist()) == ([[1], [0], [1]], [1, 0, 0])

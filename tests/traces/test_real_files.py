@@ -241,10 +241,28 @@ def test_words_may_start_with_digits(read, words):
 
 @pytest.mark.parametrize(
     "words",
-    [["5kg", "7kg"], ["1.5 s", "20 ms"], ["$5", "$6"], ["2024-05-01T10:00Z"], ["1,234", "none"]],
+    [
+        *(["5kg", "7kg"], ["1.5 s", "20 ms"], ["$5", "$6"], ["2024-05-01T10:00Z"]),
+        *(["1,234", "none"], ["2024-05", "2024-06"], ["0.5", "1-2"], ["1e-5", "oops"]),
+    ],
 )
 def test_numbers_in_disguise_are_no_categories(refusal, words):
     assert "is not a number" in refusal(csv(x=words, action=0))
+
+
+@pytest.mark.parametrize(
+    "ranges",
+    [
+        ["under 18", "18-24", "25-34"],
+        ["<18", "18–24", "25 to 34", "65+"],
+        ["(0, 10]", "(10, 20]", "[20, inf)"],
+        ["0", "1", "2", "3+"],
+        ["0-5 kg", "5-10 kg", ">= 10 kg"],
+        ["$10-$20", "10%-20%", "-5--1", "0.5-1.5"],
+    ],
+)
+def test_ranges_are_categories(read, ranges):
+    assert read(csv(x=ranges, action=0)).features == (Feature("x", tuple(sorted(ranges))),)
 
 
 def test_both_spellings_of_an_accent_are_one(read, tmp_path):

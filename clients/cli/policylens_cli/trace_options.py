@@ -7,7 +7,7 @@ import typer
 from policylens_cli.failures import CommandError
 
 TraceArgument = Annotated[
-    str, typer.Argument(metavar="TRACE", help="A file of steps, a Minari folder, or traces/ID.")
+    str, typer.Argument(metavar="TRACE", help="A file of steps, a data set's folder, or traces/ID.")
 ]
 Predicates = Annotated[
     str | None,

@@ -1,6 +1,6 @@
 """Calls of SummarizerService.
 
-Where a call takes a trace, give a file, a Minari folder, or a stored trace or its name
+Where a call takes a trace, give a file, a data set's folder, or a stored trace or its name
 (`traces/{id}`). Predicates are a YAML file, its bytes, a message, or `predicateSpecs/{id}`.
 """
 
@@ -32,7 +32,11 @@ METHODS = {
     "cltree": summary_pb2.SUMMARY_METHOD_CLTREE,
     "policy-tree": summary_pb2.SUMMARY_METHOD_POLICY_TREE,
 }
-MINARI_FILES = ("main_data.hdf5", "part-0.arrow", "part-0.parquet")
+# What holds the steps of a Minari data set, and of a LeRobot one.
+DATA_SET_FILES = (
+    *("main_data.hdf5", "part-0.arrow", "part-0.parquet"),
+    *("meta/info.json", "data/*/*.parquet"),
+)
 MAX_SPEC_BYTES = 2**20  # more than a server takes, so that it is the one to refuse
 
 
@@ -211,7 +215,7 @@ def compare(
 def upload_trace(
     client: Connection, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
 ) -> api.Trace:
-    """Checks and stores the file or Minari folder at `path`, and describes what was read.
+    """Checks and stores the file or data set's folder at `path`, and describes what was read.
 
     `columns` says which column is what. Calls with the same `request_id` store one trace.
     """
@@ -349,7 +353,7 @@ def _summary_field(summary: AnySummary) -> dict[str, Any]:
 
 @contextmanager
 def as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
-    """The file to upload and its name. A Minari folder travels as a zip of its data files."""
+    """The file to upload and its name. A data set's folder travels as a zip of its data files."""
     path = Path(given)
     name = (path.name or path.resolve().name).encode(errors="replace").decode()
     if not path.is_dir():
@@ -360,7 +364,7 @@ def as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
     with tempfile.NamedTemporaryFile() as file:
         with zipfile.ZipFile(file, "w", strict_timestamps=False) as archive:
             for member in sorted(path.rglob("*")):
-                if member.name in MINARI_FILES:
+                if any(map(member.relative_to(path).match, DATA_SET_FILES)):
                     archive.write(member, member.relative_to(path))
         file.flush()
         yield Path(file.name), f"{name}.zip"

@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces import cells, next_states
+from policylens_server.traces import autoreset, cells, next_states, probabilities, shuffled, topics
 from policylens_server.traces.actions import read_actions
-from policylens_server.traces.columns import Columns, Layout, feature_name, lay_out
+from policylens_server.traces.clocks import is_clock
+from policylens_server.traces.columns import Columns, Layout, feature_name, is_observed, lay_out
 from policylens_server.traces.episodes import arrange, note_unmarked_endings
 from policylens_server.traces.limits import MAX_CATEGORIES, check_lengths
 from policylens_server.traces.table import Column, Table, composed, listing, plain, quote
@@ -18,11 +19,16 @@ from policylens_server.traces.trace import Feature, Trace
 
 def assemble_trace(table: Table, mapping: Columns) -> Trace:
     check_names((column.name for column in table.columns if column.name), "columns")
-    layout = lay_out(table, mapping)
+    table, layout = _row_per_step(table, mapping)
     order, endings = arrange(table, layout)
     next_values = next_states.find_next_values(layout, order, endings)
     if not mapping.features and len(mapping.feature_names) != len(layout.features):
         next_states.leave_out(table, layout, next_values)
+        shuffled.leave_out_next_states(table, layout, order)
+        probabilities.leave_out(table, layout)
+        episodes = int(np.count_nonzero(endings))
+        others = [column for column in layout.features if not is_observed(column)]
+        layout.leave_out([c for c in others if is_clock(c, order, episodes)], "Taken as a clock")
     next_states.cut_episodes(layout, next_values, order, endings)
     note_unmarked_endings(layout, endings)
 
@@ -104,6 +110,14 @@ def check_names(names: Iterable[str], kind: str) -> None:
             raise InvalidInputError(f"{count} {kind} are named {quote(name)}")
         if not name:
             raise InvalidInputError(f"one of the {kind} has no name")
+
+
+def _row_per_step(table: Table, mapping: Columns) -> tuple[Table, Layout]:
+    layout = lay_out(table, mapping)
+    for rewrite in (topics.by_action, autoreset.without_resets):
+        if (rewritten := rewrite(table, layout)) is not table:
+            table, layout = rewritten, lay_out(rewritten, mapping)
+    return table, layout
 
 
 def _feature(

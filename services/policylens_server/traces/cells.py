@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.traces.limits import MAX_NAME_LENGTH
+from policylens_server.traces.limits import MAX_CATEGORIES, MAX_NAME_LENGTH
 from policylens_server.traces.table import Column, Table, Text, Unreadable, quote, text_of
 
 # Squares and sums of larger numbers overflow, and such a number is a marker, not a measurement.
@@ -24,6 +25,11 @@ _NUMBER_IN_DISGUISE = re.compile(
     r"\W*(\d[\W\d]*(e[-+]?\d+\W*)?$|\d+-\d+-\d+t\d|[\w.]+\(\W*\d)|\{.*:"
 )
 _AMOUNT = re.compile(r"\W*(\d[\d.,]*\s*)([^\d.,\s]\D*[23]?)")  # 5 kg, 0.3m/s
+# 18-24, 5 to 9 kg, (0, 10], 65+, <18
+_BOUND = r"[-$€£]?(\d+(?:[.,]\d+)*)\s*[a-z%]*"
+_RANGE = re.compile(rf"{_BOUND}\s*(?:[-–—~]|\.\.|to)\s*{_BOUND}")
+_OPEN_RANGE = re.compile(rf"[<>≤≥]=?\s*{_BOUND}|{_BOUND}\+\D*|\([^,]+,[^,]+\]|\[[^,]+,[^,]+\)")
+MOST_BESIDE_RANGES = 10  # whole numbers, as in 0, 1, 2, 3-5 and 6+
 
 
 def numbers(table: Table, column: Column, advice: str = "") -> NDArray[np.float64]:
@@ -58,14 +64,28 @@ def identities(table: Table, column: Column) -> NDArray[Any]:
 
 
 def holds_words(column: Column) -> bool:
-    """Whether a column is plainly of categories, with nothing in it that looks like a number."""
+    """Whether a column is plainly of categories: words or ranges, with no mistyped number."""
     if not isinstance(column.cells, Text):
         return False
     labels = [label[:MAX_NAME_LENGTH].casefold() for label in column.cells.labels]
+    if len(labels) <= MAX_CATEGORIES and any(map(_is_range, labels)):
+        labels = [label for label in labels if not _is_range(label)]
+        if sum(map(str.isdecimal, labels)) <= MOST_BESIDE_RANGES:
+            labels = [label for label in labels if not label.isdecimal()]
     return not _are_amounts(labels) and not any(
         label in _BOOLEANS or _NUMBER.fullmatch(label) or _NUMBER_IN_DISGUISE.match(label)
         for label in labels
     )
+
+
+def _is_range(label: str) -> bool:
+    """A month such as 2024-05 is none, and nor is 1e-5."""
+    if _NUMBER.fullmatch(label):
+        return False
+    if not (ends := _RANGE.fullmatch(label)):
+        return bool(_OPEN_RANGE.fullmatch(label))
+    low, high = (parse(end.replace(",", "")) for end in ends.groups())
+    return low < high or label.startswith("-") or not label.replace("-", "").isdecimal()
 
 
 def _are_amounts(labels: list[str]) -> bool:
@@ -114,6 +134,23 @@ def as_text(table: Table, column: Column) -> Text:
         return cells
     values, codes = np.unique(identities(table, column), return_inverse=True)
     return Text([spell(value) for value in values.tolist()], codes)
+
+
+def comparable(column: Column, rows: NDArray[np.intp]) -> NDArray[np.float32]:
+    """Equal where the cells are, whether words or numbers of either precision. It refuses none."""
+    cells = column.cells
+    if isinstance(cells, Unreadable):
+        return np.full(np.shape(rows), np.nan, np.float32)
+    with np.errstate(all="ignore"):
+        if not isinstance(cells, Text):
+            return np.asarray(cells[rows], np.float32)
+        used, codes = np.unique(cells.codes[rows], return_inverse=True)
+        return np.array([_number_for(cells.labels[code]) for code in used], np.float32)[codes]
+
+
+def _number_for(label: str) -> float:
+    number = parse(label)
+    return zlib.crc32(label.encode(errors="replace")) if np.isnan(number) else number
 
 
 def fold(label: str) -> str:

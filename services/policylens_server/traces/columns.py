@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.table import Column, Table, composed, listing, plain, quote
+from policylens_server.traces.clocks import measures_time
+from policylens_server.traces.table import Column, Pictures, Table, composed, listing, plain, quote
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,9 @@ BY_PRODUCTS = (
     *("cumulative_reward", "info", "infos", "seed", "timestamp", "global_step", "index"),
     *(f"{prefix}_{name}" for prefix in ("next", "new") for name in OBSERVATIONS),
 )
+OUTCOMES = ("reward", "terminated", "truncated", "done")  # of a step, known only after it
+# What follows a step in TorchRL and LeRobot, and the header of a ROS message.
+_BY_PRODUCT_FIELDS = re.compile(r"^next\.|/header/")
 STACKED = (
     "as if episodes or environments were stacked; "
     "give each step its own row, with an `episode` or `env` array"
@@ -111,6 +115,17 @@ class Layout:
             )
         return columns[0] if columns else None
 
+    def leave_out(self, columns: Sequence[Column], why: str) -> bool:
+        """Takes them out of the features with a note, unless no feature would be left."""
+        rest = _without(self.features, columns)
+        if not 0 < len(rest) < len(self.features):
+            return False
+        gone = _without(self.features, rest)
+        self.features, self.unused = rest, self.unused + gone
+        names = listing(column.name for column in gone)
+        self.notes.append(f"{why}, and not used unless named in `features`: {names}.")
+        return True
+
 
 def lay_out(table: Table, mapping: Columns) -> Layout:
     def required(option: str, names: Sequence[str]) -> list[Column]:
@@ -127,7 +142,7 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
             chosen += found
         return chosen
 
-    layout = Layout(features=required("features", mapping.features))
+    layout = Layout(features=required("features", mapping.features), notes=list(table.notes))
     layout.categorical = {c.name for c in required("categorical", mapping.categorical)}
     for role in ROLES:
         if name := getattr(mapping, role, ""):
@@ -147,6 +162,10 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
         )
     if not mapping.features:
         layout.features = _guess_features(free)
+        pictures = [column for column in layout.features if isinstance(column.cells, Pictures)]
+        if 0 < len(pictures) < len(layout.features):
+            layout.features, free = _without(layout.features, pictures), _without(free, pictures)
+            layout.notes.append(f"Left out, as images: {listing(c.name for c in pictures)}.")
         if rest := _without(free, layout.features):
             names = dict.fromkeys(column.source or column.name for column in rest)
             layout.notes.append(f"Not used, unless named in `features`: {listing(names)}.")
@@ -157,25 +176,35 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
 
 
 def find(columns: Sequence[Column], name: str, *, any_suffix: bool = False) -> list[Column]:
-    """The column of that name, else the parts of that array, else `name_0`, `name_1` and so on."""
+    """The column of that name, else the parts of that array, else `name_0`, `name_1` and so on.
+
+    A ROS topic stands for its fields: `/cmd_vel` for `/cmd_vel/linear/x` and the rest.
+    """
     wanted = plain(name)
     return (
         [c for c in columns if c.name == name]
         or [c for c in columns if c.source and plain(c.source) == wanted]
         or [c for c in columns if wanted and plain(c.name) == wanted]
         or [c for c in columns if _is_part(c, wanted, any_suffix)]
+        or [c for c in columns if "/" in name and c.name.startswith(f"{name.rstrip('/')}/")]
     )
 
 
 def split(name: str) -> list[tuple[str, str]]:
     """Each way to read a name as a prefix and a suffix: `action_prob_left`, `q[0]`, `q0`."""
-    joints = re.finditer(r"[\s_.\[]|(?<=[^\W\d_])(?=\d+$)", name)
+    joints = re.finditer(r"[\s_./\[]|(?<=[^\W\d_])(?=\d+$)", name)
     return [(name[: j.start()], name[j.end() :].removesuffix("]")) for j in joints]
 
 
 def _is_part(column: Column, prefix: str, any_suffix: bool) -> bool:
     ways = split(column.name)
     return any(plain(head) == prefix and (any_suffix or tail.isdecimal()) for head, tail in ways)
+
+
+def is_observed(column: Column) -> bool:
+    """Whether the file declares it a part of the observation, as `obs.hour` or `obs_3`."""
+    heads = [head for head, tail in split(column.name) if tail.isdecimal()]
+    return any(plain(name) in OBSERVATIONS for name in (column.source, column.name, *heads))
 
 
 def feature_name(column: Column) -> str:
@@ -204,6 +233,10 @@ def name_observations(table: Table) -> Table:
 
 
 def _guess(free: list[Column], role: str, layout: Layout) -> list[Column]:
+    # Beside `next.done`, TorchRL's own `done` is of the state before the step, and is never set.
+    under_next = [c for c in free if re.fullmatch(rf"next\.{role}(_\d+)?", c.name)]
+    if under_next and role in OUTCOMES:
+        return under_next
     matches = {}
     for name in ROLES[role]:
         if role in PER_ACTION:
@@ -213,6 +246,7 @@ def _guess(free: list[Column], role: str, layout: Layout) -> list[Column]:
             found = find(free, name)
         else:  # `value_1` and `t2` are features
             found = [c for c in free if plain(name) in (plain(c.name), plain(c.source))]
+            found = [c for c in found if role != "step" or not measures_time(c)]
         if found and name == ROLES[role][0]:
             return found
         if found:
@@ -244,7 +278,8 @@ def _guess_features(free: list[Column]) -> list[Column]:
         stems = {name, plain(column.source)}
         stems |= {plain(head) for head, tail in split(column.name) if tail.isdecimal()}
         is_next = {name.removeprefix("next"), name.removesuffix("next")} - {name}
-        return bool(stems & by_products or is_next & names) or name in spare
+        is_field = _BY_PRODUCT_FIELDS.search(column.name)
+        return bool(stems & by_products or is_next & names or is_field) or name in spare
 
     return [column for column in free if not is_by_product(column)]
 

@@ -37,7 +37,8 @@ _FORMATS = (
     Format("NPZ", "npz", (".npz",)),
     Format("Parquet", "parquet", (".parquet", ".pq"), fragile=True),
     Format("HDF5", "hdf5", (".hdf5", ".h5"), fragile=True),
-    Format("a Minari data set", "minari_zip", (".zip",), fragile=True),
+    Format("a zipped data set", "folders", (".zip",), fragile=True),
+    Format("an ML-Agents demonstration", "ml_agents", (".demo",)),
 )
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _PARSERS = re.compile(r"gzip|h5py|pyarrow|zipfile|numpy\.lib\._?format")

@@ -4,7 +4,6 @@ As features they would give the action away. They also show where an episode was
 """
 
 import re
-import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -12,15 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.traces import cells
-from policylens_server.traces.columns import Layout
-from policylens_server.traces.table import Column, Table, Text, Unreadable, listing
+from policylens_server.traces.columns import OBSERVATIONS, Layout
+from policylens_server.traces.table import Column, Table, listing, plain
 from policylens_server.traces.trace import Ending
 
 SAMPLE = 5_000  # transitions that are searched
 PROBES = 16  # changes of a feature at which every other column is compared with it
 AGREEMENT = 0.7  # below 1, since the file may not mark where its episodes end
-_PAST = re.compile(r"(?<![a-z])(prev|last|lag|past|old|before|ago|t[m-]\d)", re.IGNORECASE)
+PAST = re.compile(r"(?<![a-z])(prev|last|lag|past|old|before|ago|t[m-]\d)", re.IGNORECASE)
 _PART = re.compile(r"\d+\]?$|(?<![a-z])([xyzij]|row|col|column)$", re.IGNORECASE)
+WHY = "Taken as the next state"
 _MARKS = {"episode", "step", "truncated", "start"}
 
 Rows = NDArray[np.intp]
@@ -35,7 +35,7 @@ def find_next_values(layout: Layout, order: Rows, endings: NDArray[np.int8]) -> 
     steps = np.flatnonzero(endings == Ending.CONTINUES)[:SAMPLE]
     columns = [*layout.features, *layout.unused]
     now, later = (
-        np.column_stack([_values(column, rows) for column in columns])
+        np.column_stack([cells.comparable(column, rows) for column in columns])
         for rows in (order[steps], order[steps + 1])
     )
     return [
@@ -57,11 +57,13 @@ def leave_out(table: Table, layout: Layout, found: list[NextValue]) -> None:
     only_flags = all(_is_flag(feature) for feature, _ in found)
     sure, doubtful = set(), set()
     for feature, column in found:
+        if plain(column.source) in OBSERVATIONS and column.source == feature.source:
+            continue
         if place[id(feature)] < action < place[id(column)]:
             sure.add(id(column))
-        elif only_flags or _PAST.search(feature.name) or feature.source == column.source != "":
+        elif only_flags or PAST.search(feature.name) or feature.source == column.source != "":
             continue
-        elif _stem(feature) == _stem(column):
+        elif stem(feature) == stem(column):
             doubtful.add(id(column))
         else:
             sure.add(id(column))
@@ -71,12 +73,7 @@ def leave_out(table: Table, layout: Layout, found: list[NextValue]) -> None:
             f"These tell another feature's next value: {listing(names)}. If they are the next "
             "state, and not part of this one, name them in `ignore`."
         )
-    names = [column.name for column in layout.features if id(column) in sure]
-    if 0 < len(names) < len(layout.features):
-        layout.features = [column for column in layout.features if id(column) not in sure]
-        layout.notes.append(
-            f"Taken as the next state, and not used unless named in `features`: {listing(names)}."
-        )
+    layout.leave_out([column for _, column in found if id(column) in sure], WHY)
 
 
 def cut_episodes(
@@ -90,7 +87,8 @@ def cut_episodes(
         return
     jumps = np.zeros(len(order) - 1, np.bool_)
     for feature in known:
-        jumps |= _values(feature, order[1:]) != _values(nexts[id(feature)], order[:-1])
+        foretold = cells.comparable(nexts[id(feature)], order[:-1])
+        jumps |= cells.comparable(feature, order[1:]) != foretold
     jumps &= endings[:-1] == Ending.CONTINUES
     if jumps.any():
         endings[:-1][jumps] = Ending.TRUNCATED
@@ -113,28 +111,11 @@ def _foretellers(now: NDArray[np.float32], later: NDArray[np.float32], own: int)
             yield other
 
 
-def _values(column: Column, rows: Rows) -> NDArray[np.float32]:
-    """Equal where the cells are, whether they are words or numbers of either precision."""
-    if isinstance(column.cells, Unreadable):
-        return np.full(len(rows), np.nan, np.float32)
-    with np.errstate(all="ignore"):
-        if not isinstance(column.cells, Text):
-            return np.asarray(column.cells[rows], np.float32)
-        used, codes = np.unique(column.cells.codes[rows], return_inverse=True)
-        labels = [column.cells.labels[code] for code in used.tolist()]
-        return np.array(list(map(_number_for, labels)), np.float32)[codes]
-
-
-def _number_for(label: str) -> float:
-    number = cells.parse(label)
-    return zlib.crc32(label.encode(errors="replace")) if np.isnan(number) else number
-
-
 def _is_flag(column: Column) -> bool:
     values = column.cells
     return isinstance(values, np.ndarray) and bool(np.isin(values[:SAMPLE], (0, 1)).all())
 
 
-def _stem(column: Column) -> str:
+def stem(column: Column) -> str:
     """Shared by `x1` and `x2`, and by `x` and `y`, which follow each other on a diagonal path."""
     return column.source or _PART.sub("#", column.name)

@@ -29,6 +29,18 @@ class Unreadable:
     reason: str  # follows the column's name: "holds dates"
 
 
+@dataclass(frozen=True)
+class Pictures(Unreadable):
+    """Left out of a state that has other features."""
+
+    reason: str = "holds images; a summary needs features that mean something alone, not pixels"
+
+
+@dataclass(frozen=True)
+class Times(Unreadable):
+    """Dates or times, which are left out as a clock is."""
+
+
 Cells = NDArray[Any] | Text | Unreadable
 
 
@@ -40,6 +52,13 @@ class Column:
     label: str = ""  # see Feature.label
     discrete: range | None = None  # the values of its Discrete space, which are categories
 
+    def take(self, rows: NDArray[np.intp]) -> "Column":
+        if isinstance(self.cells, Unreadable):
+            return self
+        if isinstance(self.cells, Text):
+            return replace(self, cells=used(Text(self.cells.labels, self.cells.codes[rows])))
+        return replace(self, cells=self.cells[rows])
+
 
 @dataclass(frozen=True)
 class Table:
@@ -48,6 +67,17 @@ class Table:
     place: Callable[[int], str]  # where the user finds a step: "row 12"
     feature_names: tuple[str, ...] = ()
     action_names: tuple[str, ...] = ()  # by number
+    notes: tuple[str, ...] = ()  # on rows that were left out or joined
+
+    def take(self, rows: NDArray[np.intp], *notes: str) -> "Table":
+        """Only these rows, which keep their places in the file."""
+        return replace(
+            self,
+            columns=[column.take(rows) for column in self.columns],
+            steps=len(rows),
+            place=lambda step: self.place(int(rows[step])),
+            notes=self.notes + notes,
+        )
 
     def refuse(self, column: Column, step: int, problem: str) -> InvalidInputError:
         return InvalidInputError(f"{self.place(int(step))}, column {quote(column.name)}: {problem}")
@@ -76,13 +106,21 @@ def _cells(array: NDArray[Any]) -> Cells:
         labels, codes = np.unique(array, return_inverse=True)
         text = text_of(texts(labels))
         return Text(text.labels, text.codes[codes])
-    return Unreadable(f"holds {array.dtype.name}, which is neither numbers nor text")
+    flaw = Times if array.dtype.kind == "M" else Unreadable
+    return flaw(f"holds {array.dtype.name}, which is neither numbers nor text")
 
 
 def text_of(words: Iterable[str]) -> Text:
     seen: dict[str, int] = {}
     codes = np.array([seen.setdefault(word.strip(), len(seen)) for word in words], np.int32)
     return Text(list(seen), codes)
+
+
+def used(text: Text) -> Text:
+    """Without the labels that no cell has."""
+    kept, codes = np.unique(text.codes, return_inverse=True)
+    distinct = text_of(text.labels[i] for i in kept.tolist())
+    return Text(distinct.labels, distinct.codes[codes])
 
 
 def texts(array: NDArray[Any]) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from policylens_server.traces.columns import OBSERVATIONS, ROLES, STACKED
 from policylens_server.traces.limits import MAX_COLUMNS, check_size
 from policylens_server.traces.table import (
     Column,
+    Pictures,
     Table,
     Text,
     Unreadable,
@@ -101,15 +102,16 @@ def _flaw(name: str, array: Array, steps: int, actions: Array | None) -> Unreada
     if array.shape[0] != steps:
         return Unreadable(f"has {array.shape[0]:,} rows, but there are {steps:,} steps")
     if array.width > MAX_COLUMNS:
-        return too_wide(array.width)
+        return too_wide(array.width, is_grid=len(array.shape) > 2)
     stacked = actions and len(array.shape) > 2 and actions.shape[1:2] == array.shape[1:2] != (1,)
     if stacked and plain(name) in OBSERVATIONS:
         return Unreadable(f"has the shape {array.shape}, {STACKED}")
     return None
 
 
-def too_wide(width: int) -> Unreadable:
-    return Unreadable(
+def too_wide(width: int, is_grid: bool) -> Unreadable:
+    flaw = Pictures if is_grid else Unreadable
+    return flaw(
         f"has {width:,} values a step, and the limit is {MAX_COLUMNS:,}; a summary needs "
         "features that mean something alone, not pixels"
     )

@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 
 from policylens_server.traces.formats.arrays import too_wide
 from policylens_server.traces.limits import MAX_COLUMNS, MAX_NESTING, check_size
-from policylens_server.traces.table import Cells, Column, Table, Text, Unreadable, named, text_of
+from policylens_server.traces.table import (
+    Cells,
+    Column,
+    Table,
+    Text,
+    Times,
+    Unreadable,
+    named,
+    used,
+)
 
 
 def tabulate(table: pa.Table, place: Callable[[int], str]) -> Table:
@@ -42,8 +51,9 @@ def to_columns(
     if not _is_list(kind):
         return [named(name, _cells(array))]
 
-    width = 1
+    width, depth_of_lists = 1, 0
     while _is_list(array.type):
+        depth_of_lists += 1
         lengths = np.nan_to_num(to_numpy(pc.list_value_length(array)))
         if (odd := lengths != lengths[:1]).any():
             flaw = (
@@ -53,7 +63,7 @@ def to_columns(
             return [Column(name, Unreadable(flaw), source)]
         width *= int(lengths[:1].sum())
         if width > MAX_COLUMNS:
-            return [Column(name, too_wide(width), source)]
+            return [Column(name, too_wide(width, is_grid=depth_of_lists > 1), source)]
         array = array.flatten()
         check_size(cells=len(array))
     cells = _cells(array)
@@ -95,7 +105,7 @@ def _cells(array: pa.Array) -> Cells:
         # Not decoded: one long text on every row would fill the memory.
         indices = np.nan_to_num(to_numpy(array.indices), nan=len(words.codes)).astype(np.intp)
         labels = [*words.labels, ""]
-        return _used(Text(labels, np.append(words.codes, len(labels) - 1)[indices]))
+        return used(Text(labels, np.append(words.codes, len(labels) - 1)[indices]))
     if pa.types.is_null(kind):
         return np.full(len(array), np.nan)
     if pa.types.is_decimal(kind):
@@ -105,21 +115,15 @@ def _cells(array: pa.Array) -> Cells:
     if kind in (pa.string(), pa.large_string(), pa.string_view()):
         array.validate(full=True)  # Parquet does not check that text is UTF-8
         return to_text(array.cast(pa.large_string()))
-    return Unreadable(
-        f"holds {str(kind)[:40]!r}, which is neither numbers nor text; name it in `ignore`"
-    )
+    is_time = pa.types.is_timestamp(kind) or pa.types.is_date(kind) or pa.types.is_time(kind)
+    flaw = Times if is_time else Unreadable
+    return flaw(f"holds {str(kind)[:40]!r}, which is neither numbers nor text; name it in `ignore`")
 
 
 def _every(cells: NDArray[Any] | Text, start: int, stride: int) -> Cells:
     if isinstance(cells, Text):
-        return _used(Text(cells.labels, cells.codes[start::stride]))
+        return used(Text(cells.labels, cells.codes[start::stride]))
     return cells[start::stride]
-
-
-def _used(text: Text) -> Text:
-    used, codes = np.unique(text.codes, return_inverse=True)
-    distinct = text_of(text.labels[i] for i in used.tolist())
-    return Text(distinct.labels, distinct.codes[codes])
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -169,6 +169,10 @@ def _check_quotes(
 
 
 def _numbers(text: pa.ChunkedArray) -> NDArray[np.float64] | NDArray[np.int64] | None:
+    """An empty cell is NaN."""
+    lengths = pc.binary_length(text)
+    if pc.min(lengths).as_py() == 0:
+        text = pc.if_else(lengths.cast(pa.bool_()), text, pa.nulls(1, pa.string())[0])
     for kind in (pa.int64(), pa.float64()):  # a long episode id does not survive as a float
         try:
             text[:100].cast(kind)  # a cast that fails is slow, so fail early

@@ -1,4 +1,4 @@
-"""HDF5: flat arrays (D4RL, d3rlpy 1), or arrays for each episode (Minari, d3rlpy 2)."""
+"""HDF5: flat arrays (D4RL, TorchRL), or arrays for each episode (Minari, d3rlpy 2, robomimic)."""
 
 import math
 import re
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.traces.formats import minari
+from policylens_server.traces.formats import minari, torchrl
 from policylens_server.traces.formats.arrays import Array, tabulate
 from policylens_server.traces.limits import MAX_NESTING, check_size
 from policylens_server.traces.table import Table, quote
@@ -28,14 +28,44 @@ def read(path: Path) -> Table:
         names = _members(root, "")
         if {b"num_episodes", b"columns", b"actions_0"} <= set(names):
             return minari.join(_d3rlpy_episodes(root, names))
-        episodes = {int(m[1]): m[0] for n in names if (m := re.fullmatch(rb"episode_(\d{1,9})", n))}
-        if not episodes:
-            return tabulate(_arrays(root))
-        minari.check_count(len(episodes))
-        return minari.join(
-            (number, _arrays(h5py.h5g.open(root, episodes[number]), skip=b"infos"))
-            for number in sorted(episodes)
-        )
+        if episodes := _numbered(names, b"episode"):
+            groups = ((number, h5py.h5g.open(root, name)) for number, name in episodes)
+            return minari.join((number, _arrays(group, b"infos")) for number, group in groups)
+        data = h5py.h5o.open(root, b"data") if b"data" in names else None
+        members = _members(data, "data.") if isinstance(data, h5py.h5g.GroupID) else []
+        if demos := _numbered(members, b"demo"):
+            return minari.join(_robomimic_episodes(data, demos))
+        arrays = _arrays(root)
+        return tabulate(torchrl.by_step(arrays) if torchrl.fits(arrays) else arrays)
+
+
+def _numbered(names: list[bytes], stem: bytes) -> list[tuple[int, bytes]]:
+    found = {int(m[1]): m[0] for name in names if (m := re.fullmatch(stem + rb"_(\d{1,9})", name))}
+    minari.check_count(len(found))
+    return sorted(found.items())
+
+
+def _robomimic_episodes(
+    data: h5py.h5g.GroupID, demos: list[tuple[int, bytes]]
+) -> Iterator[tuple[int, dict[str, Array]]]:
+    """Isaac Lab records the same layout. Its `states` are a group, of those after each step."""
+    for number, name in demos:
+        group = h5py.h5g.open(data, name)
+        arrays = _arrays(group, b"next_obs", b"initial_state")
+        actions = arrays.get("actions")
+        if not (actions and actions.shape and actions.shape[0]):
+            continue  # it was stopped before its first step
+        check_size(steps := actions.shape[0])
+        if any(key.partition(".")[0] == "obs" for key in arrays):
+            arrays.pop("states", None)  # the simulator's, which the agent does not see
+        arrays = {key: array for key, array in arrays.items() if not key.startswith("states.")}
+        is_last = np.arange(steps) == steps - 1
+        if (dones := arrays.get("dones")) and dones.width == 1:  # on at every step that succeeds
+            arrays["dones"] = Array.of(is_last & (dones.load().ravel() == 1))
+        else:
+            success = h5py.Group(group).attrs.get("success", False)
+            arrays["terminated"] = Array.of(is_last & np.array_equal(success, True))
+        yield number, arrays
 
 
 def _d3rlpy_episodes(
@@ -64,7 +94,7 @@ def _declared(name: str, dataset: h5py.h5d.DatasetID) -> Array:
     return Array(dataset.shape or (), dataset.dtype, partial(_load, name, dataset))
 
 
-def _arrays(group: h5py.h5g.GroupID, skip: bytes = b"") -> dict[str, Array]:
+def _arrays(group: h5py.h5g.GroupID, *skip: bytes) -> dict[str, Array]:
     arrays = {}
     for count, (name, member) in enumerate(_walk(group, "", 0, skip), 1):
         check_size(columns=count)
@@ -74,12 +104,12 @@ def _arrays(group: h5py.h5g.GroupID, skip: bytes = b"") -> dict[str, Array]:
 
 
 def _walk(
-    group: h5py.h5g.GroupID, prefix: str, depth: int, skip: bytes = b""
+    group: h5py.h5g.GroupID, prefix: str, depth: int, skip: tuple[bytes, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     if depth > MAX_NESTING:
         raise LimitError(f"its groups are nested more than {MAX_NESTING} deep, which is the limit")
     for key in _members(group, prefix):
-        if key == skip:
+        if key in skip:
             continue
         name, member = prefix + key.decode(), h5py.h5o.open(group, key)
         yield name, member

@@ -10,7 +10,7 @@ from numpy.lib import format as npy
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.formats import imitation
+from policylens_server.traces.formats import imitation, torchrl
 from policylens_server.traces.formats.arrays import Array, tabulate
 from policylens_server.traces.limits import check_size
 from policylens_server.traces.table import Table, Unreadable, quote
@@ -33,7 +33,9 @@ def read(path: Path) -> Table:
             raise InvalidInputError("it is not compressed as NumPy does it; save it with np.savez")
         names = [member.removesuffix(".npy").replace("/", ".") for member in members]
         arrays = {n: _declared(archive, m) for n, m in zip(names, members, strict=True)}
-        return tabulate(imitation.by_step(arrays) if imitation.fits(arrays) else arrays)
+        if imitation.fits(arrays):
+            return tabulate(imitation.by_step(arrays))
+        return tabulate(torchrl.by_step(arrays) if torchrl.fits(arrays) else arrays)
 
 
 def _declared(archive: zipfile.ZipFile, member: str) -> Array:
