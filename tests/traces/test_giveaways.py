@@ -32,6 +32,7 @@ def shuffled(table, share=1.0):
 @pytest.mark.parametrize("name", ["new_x", "x_new", "x'", "x_prime", "x_after", "x(t+1)", "NewX"])
 def test_a_next_state_in_shuffled_rows_is_told_by_its_name(features, name):
     assert features(frame(x=CELL, action=ACTION, **{name: CELL + ACTION})) == ["x"]
+    assert features(frame(**{name: CELL + ACTION}, action=ACTION, x=CELL)) == ["x"]
     assert features(frame(x=CELL, **{name: CELL + ACTION}, action=ACTION)) == ["x"]
 
 
@@ -85,6 +86,8 @@ def test_other_clocks(features, read, tmp_path):
     assert features(shuffled(table.assign(when=ROWS / 50, step=ROWS))) == ["speed"]
     table.assign(when=MOMENTS).to_parquet(path := tmp_path / "trace.parquet")
     assert len(read(path).features) == 1
+    quoted = table.assign(when=(ROWS / 50).astype(str)).to_json(orient="records")
+    assert len(read(quoted, "trace.json").features) == 1
 
 
 def test_a_feature_that_rises_is_no_clock(features):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens_server.traces.cells import parse
 from policylens_server.traces.table import Column, Text, Times
 
 HEAD = 100  # rows that are tried first, since most features soon fall
@@ -23,7 +24,9 @@ def is_clock(column: Column, order: NDArray[np.intp], episodes: int) -> bool:
     """
     cells = column.cells
     if isinstance(cells, Text):
-        return all(map(_TIME.fullmatch, cells.labels[:1000]))
+        if np.isnan(parse(cells.labels[0])):
+            return all(map(_TIME.fullmatch, cells.labels[:HEAD]))
+        cells = np.array(list(map(parse, cells.labels))).take(cells.codes)
     if not isinstance(cells, np.ndarray):
         return isinstance(cells, Times)
     if _falls(cells[:HEAD]):

@@ -36,7 +36,8 @@ def leave_out_next_states(table: Table, layout: Layout, order: Rows) -> None:
     columns = [column for column in layout.features if plain(column.source) not in OBSERVATIONS]
 
     def is_next_state(pair: NextValue) -> bool:
-        if place[id(pair.feature)] < action < place[id(pair.column)]:
+        first, second = sorted(place[id(column)] for column in pair)
+        if first < action < second:
             return True
         if any(PAST.search(c.name) for c in pair) or stem(pair.feature) == stem(pair.column):
             return False
