@@ -123,6 +123,16 @@ def test_a_terminal_flag_that_stays_on_at_the_goal(read, mark):
     assert "stays on" in trace.notes[0]
 
 
+@pytest.mark.parametrize(
+    ("lengths", "endings"),
+    [([100, 30, 100], [2, 1, 2]), ([100, 30, 50], [1, 1, 1]), ([13, 13, 13], [1, 1, 1])],
+)
+def test_done_at_a_time_limit_is_no_true_end(read, lengths, endings):
+    steps = np.concatenate([np.arange(length)[::-1] for length in lengths])
+    trace = read(csv(x=steps, action=0, done=steps == 0))
+    assert trace.endings[steps == 0].tolist() == endings
+
+
 def test_true_episodes_of_one_step_stay(read):
     terminals, timeouts = [1, 1, 1, 0, 0, 1, 1, 1], [0, 0, 0, 0, 1, 0, 0, 0]
     trace = read(csv(x=range(8), action=0, terminals=terminals, timeouts=timeouts))

@@ -10,6 +10,8 @@ from policylens_server.traces.columns import Layout
 from policylens_server.traces.table import Column, Table
 from policylens_server.traces.trace import Ending
 
+ROUND_LENGTH = 50  # steps; the usual time limits are multiples of it
+
 
 def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.int8]]:
     """The order in which to take the rows, and an `Ending` for each row in that order."""
@@ -34,11 +36,6 @@ def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.
     terminated, truncated, done = flag("terminated"), flag("truncated"), flag("done")
     if "done" in layout.roles and "terminated" not in layout.roles:
         terminated = done & ~truncated
-        if "truncated" not in layout.roles:
-            layout.notes.append(
-                "`done` does not tell a time limit from a true end, so every episode that is done "
-                "counts as terminated."
-            )
     ends = truncated.copy()
     ends[:-1] |= (np.diff(groups[order]) != 0) | flag("start")[1:]
     ends[-1] = True
@@ -48,6 +45,9 @@ def arrange(table: Table, layout: Layout) -> tuple[NDArray[np.intp], NDArray[np.
         ends |= terminated | done
     if counter:
         ends[:-1] |= _breaks(table, layout, counter, steps[order], order, ends)
+
+    if "done" in layout.roles and not layout.roles.keys() & {"terminated", "truncated"}:
+        terminated = terminated & ~_at_time_limit(ends, layout)
 
     endings = np.where(ends, Ending.TRUNCATED, Ending.CONTINUES).astype(np.int8)
     endings[terminated] = Ending.TERMINATED  # termination wins where both are flagged
@@ -61,6 +61,23 @@ def note_unmarked_endings(layout: Layout, endings: NDArray[np.int8]) -> None:
             if np.count_nonzero(endings) == 1 and "episode" not in layout.roles
             else "There is no `terminated` column, so every episode counts as truncated."
         )
+
+
+def _at_time_limit(ends: NDArray[np.bool_], layout: Layout) -> NDArray[np.bool_]:
+    """`done` alone also marks a time limit, which shows as a round length that none passes."""
+    lasts = np.flatnonzero(ends)
+    lengths = np.diff(lasts, prepend=-1)
+    longest, at_limit = int(lengths.max()), np.zeros_like(ends)
+    if longest % ROUND_LENGTH == 0 and np.count_nonzero(lengths == longest) > 1:
+        at_limit[lasts[lengths == longest]] = True
+    layout.notes.append(
+        f"`done` marks time limits too, so the {at_limit.sum():,} episodes of {longest:,} steps, "
+        "which none passes, count as truncated."
+        if at_limit.any()
+        else "`done` does not tell a time limit from a true end, so every episode that is done "
+        "counts as terminated."
+    )
+    return at_limit
 
 
 def _stays_on(flags: NDArray[np.bool_], ends: NDArray[np.bool_], layout: Layout) -> bool:
