@@ -14,6 +14,7 @@ from pathlib import Path
 import kills
 import outages
 import races
+import recordings
 import repeats
 from rig import Rig
 from soak import soak
@@ -28,6 +29,9 @@ QUICK: list[Scenario] = [
     kills.sigterm_under_load,
     kills.sigterm_after_timeouts,
     kills.sigterm_mid_job,
+    recordings.kill_mid_recording,
+    recordings.sigterm_mid_recordings,
+    recordings.store_full_mid_recording,
     outages.redis_stopped_and_wiped,
     outages.store_full,
     outages.store_damaged,

@@ -13,7 +13,7 @@ from functools import partial
 
 from policylens_common.env_packages import allow_packages
 from policylens_common.errors import PolicyLensError
-from policylens_server.errors import InvalidInputError, PreconditionError
+from policylens_server.errors import InvalidInputError, PreconditionError, RefusedError
 from policylens_server.jobs.broker import Broker
 from policylens_server.jobs.linked_broker import LinkedBroker
 from policylens_server.rpc import shared_port
@@ -84,9 +84,12 @@ def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> It
             host = _assemble(services, settings, private=True)
             await host.serve(address, lambda _: started.set_result(loop), stop)
         except Exception as error:
-            if started.done():
+            if not started.done():
+                started.set_exception(error)
+            elif isinstance(error, RefusedError):
+                log.error("%s", error)
+            else:
                 raise
-            started.set_exception(error)
 
     with scratch_folder() as folder:
         address = f"unix:{folder / 'socket'}"

@@ -45,7 +45,7 @@ async def other_workers(
             metrics.REPORTED[number] = samples
             ready.set()
         await asyncio.to_thread(process.join)
-        if not stop.is_set():
+        if not stop.is_set() or process.exitcode == 1:  # it has logged why
             failures.append(f"worker {number} ended with status {process.exitcode}")
         stop.set()
         ready.set()

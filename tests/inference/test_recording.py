@@ -1,6 +1,9 @@
 """Streams that are recorded as traces."""
 
 import asyncio
+import errno
+import queue
+import threading
 
 import numpy as np
 import pytest
@@ -9,9 +12,13 @@ from harness import eventually, refused
 from policies import linear, write_trace
 
 import policylens
-from policylens_server.inference import recording
+from policylens.v1.inference_pb2 import StreamExplainRequest
+from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens_server.inference import recording, trace_writer
+from policylens_server.storage import parts
+from policylens_server.storage.local import LocalFolder
 from policylens_server.storage.store import Store
-from policylens_server.storage.traces import STEPS, trace_collection
+from policylens_server.storage.traces import STEPS, UNFINISHED, trace_collection
 from policylens_server.traces import stored
 
 STATES = np.random.default_rng(0).uniform(-1, 1, (400, 2)).round(3)
@@ -37,13 +44,37 @@ def compass(imported):
 
 
 @pytest.fixture
-def steps_of(store):
+def steps_of(store, tmp_path):
     traces = trace_collection(Store(str(store)))
-    return lambda name: stored.from_bytes(traces.read(traces.id(name), STEPS))
+
+    def steps_of(name):
+        traces.download_steps(traces.id(name), tmp_path / STEPS)
+        return stored.load(tmp_path / STEPS)
+
+    return steps_of
+
+
+@pytest.fixture
+def full(monkeypatch):
+    """While this event is set, nothing can be written to the store."""
+    is_full, put = threading.Event(), LocalFolder.put
+
+    def unless_full(*arguments):
+        if is_full.is_set():
+            raise OSError(errno.ENOSPC, "No space left on device")
+        put(*arguments)
+
+    monkeypatch.setattr(LocalFolder, "put", unless_full)
+    monkeypatch.setattr(trace_writer, "RETRY_SECONDS", 0.01)
+    return is_full
 
 
 def titled(client, title):
     return [trace for trace in client.list_traces() if trace.display_name == title]
+
+
+def ended(client, title):
+    return [trace for trace in titled(client, title) if UNFINISHED not in trace.notes]
 
 
 def test_nothing_is_recorded_unasked(client, compass):
@@ -110,7 +141,7 @@ def test_a_full_recording_is_stored_while_the_stream_goes_on(client, compass, mo
     with client.stream(compass, record={"display_name": "short", "max_steps": 3}) as stream:
         for state in STATES[:6]:
             stream.explain(state)
-        eventually(lambda: titled(client, "short"))
+        eventually(lambda: ended(client, "short"))
     (trace,) = titled(client, "short")
     assert (trace.name, trace.step_count) == (stream.trace, 3) and "limit of 3" in trace.notes[0]
 
@@ -128,12 +159,75 @@ def test_a_caller_that_vanishes_loses_nothing_and_frees_its_place(address, clien
             stream.explain(STATES[0])
         with refused("RESOURCE_EXHAUSTED", "recordings at once"):
             other.stream(compass, record=True).explain(STATES[0])
-    eventually(lambda: len(titled(client, "lost")) == recording.MAX_RECORDINGS)
+    eventually(lambda: len(ended(client, "lost")) == recording.MAX_RECORDINGS)
     with client.stream(compass, record=True) as stream:
         stream.explain(STATES[0])
         with refused("INVALID_ARGUMENT", "finite"):
             stream.report(np.nan)
     assert stream.trace
+
+
+def test_steps_are_stored_as_they_come(client, compass, steps_of, store, monkeypatch):
+    monkeypatch.setattr(trace_writer, "PART_STEPS", 1)
+    with client.stream(compass, record="open") as stream:
+        for n, state in enumerate(STATES[:100]):
+            stream.explain(state)
+            stream.report(n, terminated=n % 30 == 29)
+        (trace,) = eventually(lambda: [t for t in titled(client, "open") if t.step_count == 100])
+        so_far = steps_of(trace.name)
+        assert so_far.states == pytest.approx(STATES[:100])
+        assert so_far.rewards.tolist() == [*range(99), 0]  # the last travels with the next frame
+        assert np.flatnonzero(so_far.endings).tolist() == [29, 59, 89, 99]
+        assert trace.episode_count == 4 and trace.notes[0] == so_far.notes[0] == UNFINISHED
+        assert client.summarize(trace.name).display_name == "open"
+    assert stream.trace == trace.name and steps_of(trace.name).rewards[-1] == 99
+    assert [path.name for path in (store / trace.name).glob("*/*")] == [STEPS]
+
+
+def test_parts_stay_few_and_join_up():
+    rows, files, written = np.arange(3000.0)[:, None], {}, 0
+    counts = np.random.default_rng(0).integers(0, 6, 1000).cumsum() + 1
+    for count in counts.tolist():
+        part, kept = parts.plan_part(files, count)
+        latest = np.vstack([rows[part.start : count - 1], [np.nan]])  # its outcome is still to come
+        files = {file: files[file] for file in kept} | {part.file: parts.to_bytes(latest)}
+        written += len(latest)
+        assert len(files) <= 12
+    np.testing.assert_equal(parts.joined(files), np.vstack([rows[: count - 1], [np.nan]]))
+    assert written < 15 * count
+
+
+def test_a_retry_works_once_the_store_has_room(client, compass, full):
+    requests = queue.SimpleQueue()
+    replies = InferenceServiceStub(client.channel).StreamExplain(iter(requests.get, None))
+
+    def ask(**fields):
+        requests.put(StreamExplainRequest(**fields))
+        return next(replies)
+
+    full.set()
+    ask(model=compass, record={}, frame={"features": {"values": STATES[0]}})
+    assert "cannot write to the store" in ask(finish_recording=True).error.message
+    full.clear()
+    assert client.get_trace(ask(finish_recording=True).trace).step_count == 1
+    requests.put(None)
+
+
+def test_the_server_retries_for_a_caller_that_has_gone(client, compass, full):
+    with refused("UNAVAILABLE", "keeps trying"), client.stream(compass, record="late") as stream:
+        stream.explain(STATES[0])
+        full.set()
+        stream.explain(STATES[1])
+    full.clear()
+    assert eventually(lambda: ended(client, "late"))[0].step_count == 2
+
+
+def test_a_deleted_recording_stays_deleted(client, compass):
+    with client.stream(compass, record="unwanted") as stream:
+        stream.explain(STATES[0])
+        client.delete_trace(eventually(lambda: titled(client, "unwanted"))[0].name)
+        stream.explain(STATES[1])
+    assert not titled(client, "unwanted")
 
 
 def test_asyncio_records_too(address, compass, steps_of):

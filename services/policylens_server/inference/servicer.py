@@ -50,6 +50,7 @@ def mount(host: Host) -> None:
     kserve = KServeServicer(servicer.cache, servicer.capacity)
     host.mount(add_GRPCInferenceServiceServicer_to_server, kserve, open_inference_pb2.DESCRIPTOR)
     host.keep_running(servicer.cache.tidy)
+    host.before_exit(servicer.recorders.store_all)
 
 
 class InferenceServicer(InferenceServiceServicer):

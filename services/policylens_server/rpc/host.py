@@ -52,6 +52,7 @@ class Host:
         self.models = ModelRegistry(self.store, self.broker)
         self._loops: list[Loop] = [self.broker.run, self._sweep_regularly]
         self._sweeps: list[Callable[[], object]] = [sweep_scratch, partial(sweep, self.store)]
+        self._last_tasks: list[Loop] = []
         self._workers: list[Worker] = []
         self._services: list[str] = []
         self._stopping = asyncio.Event()
@@ -76,6 +77,10 @@ class Host:
     def keep_running(self, loop: Loop) -> None:
         """Runs `loop` for as long as the host serves."""
         self._loops.append(loop)
+
+    def before_exit(self, finish: Loop) -> None:
+        """Awaits `finish` once the last call has ended."""
+        self._last_tasks.append(finish)
 
     def add_sweep(self, tidy: Callable[[], object]) -> None:
         """Calls `tidy` in a thread when the host starts, and every few hours."""
@@ -102,6 +107,8 @@ class Host:
             await self._listener.drain()
             for loop in loops:
                 loop.cancel()
+        for finish in self._last_tasks:
+            await finish()
 
     async def _sweep_regularly(self) -> None:
         thread = ThreadPool(1)

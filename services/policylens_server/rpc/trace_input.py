@@ -24,7 +24,7 @@ def read_trace_input(store: Store, given: TraceInput, upload: Path) -> Trace:
     elif given.name:
         CALLER.get().require(SUMMARIZE)
         traces = trace_collection(store)
-        traces.download(traces.id(given.name), STEPS, parsed)
+        traces.download_steps(traces.id(given.name), parsed)
     else:
         raise InvalidInputError("name a stored trace, or send a file with its filename")
     if (size := parsed.stat().st_size) > MAX_TRACE_BYTES:

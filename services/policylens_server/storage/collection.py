@@ -130,12 +130,27 @@ class Collection(Generic[Resource]):
                 self.store.delete_folder(f"{self.name(identifier)}/{folder}")
             raise
         key = f"{self.name(identifier)}.json"
-        text = (json.dumps(manifest, indent=1, sort_keys=True) + "\n").encode()
+        text = _text_of(manifest)
         # A write whose reply was lost is retried, and then finds the key taken by itself.
         created = self.store.create(key, text) or self.store.get(key) == text
         if not created:
             self.store.delete_folder(f"{self.name(identifier)}/{folder}")
         return created
+
+    def update(self, identifier: str, resource: Resource, files: Files, kept: list[str]) -> None:
+        """Replaces all its files but those `kept`. Only the process that created it may do so.
+
+        A file's name must be new, so that the old manifest stays true until it is replaced.
+        """
+        manifest = self.manifest(identifier)
+        folder, earlier = f"{self.name(identifier)}/{manifest['folder']}", manifest["sha256"]
+        manifest["resource"] = json_format.MessageToDict(resource)
+        manifest["sha256"] = {file: earlier[file] for file in kept} | checksums(files)
+        for file, content in files.items():
+            self.store.put(f"{folder}/{file}", content)
+        self.store.put(f"{self.name(identifier)}.json", _text_of(manifest))
+        for file in earlier.keys() - manifest["sha256"].keys():
+            self.store.delete(f"{folder}/{file}")
 
     def get(self, identifier: str) -> Resource:
         resource = self.manifest(identifier)["resource"]
@@ -218,6 +233,10 @@ class Collection(Generic[Resource]):
 
     def _damaged(self, identifier: str) -> CorruptDataError:
         return CorruptDataError(f"the manifest of {self.noun} {identifier} is damaged in the store")
+
+
+def _text_of(manifest: Mapping[str, Any]) -> bytes:
+    return (json.dumps(manifest, indent=1, sort_keys=True) + "\n").encode()
 
 
 def receipt_in(manifest: Mapping[str, Any]) -> Receipt | None:

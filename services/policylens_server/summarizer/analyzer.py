@@ -18,7 +18,6 @@ from policylens_server.child import (
 )
 from policylens_server.errors import LimitError
 from policylens_server.scratch import needing_room, scratch_folder
-from policylens_server.storage.traces import STEPS
 from policylens_server.summarizer.library import Library
 from policylens_server.traces import stored
 from policylens_server.traces.trace import Trace
@@ -56,7 +55,7 @@ class Analyzer:
         with needing_room("open the trace"), scratch_folder() as folder:
             paths = [folder / str(index) for index in range(len(traces))]
             for name, path in zip(traces, paths, strict=True):
-                self.library.traces.download(self.library.traces.id(name), STEPS, path)
+                self.library.traces.download_steps(self.library.traces.id(name), path)
             if sum(path.stat().st_size for path in paths) < CHILD_FROM_BYTES:
                 return analysis(request, list(map(stored.load, paths)), report)
             header = json.dumps([_name(analysis), _name(type(request)), list(map(str, paths))])
