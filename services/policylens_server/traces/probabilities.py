@@ -16,6 +16,7 @@ from policylens_server.traces.limits import MAX_ACTIONS
 from policylens_server.traces.table import Column, Table
 
 SAMPLE = 2_000  # rows that are searched
+GLANCE = 16  # rows that are tried first, which rule out most columns
 TOLERANCE = 0.05  # of a sum, for probabilities that were rounded to two decimals
 AGREEMENT = 0.6  # of what an action drawn from them would show; exploring takes some
 MIN_Z = 4  # standard errors by which they must beat chance
@@ -50,18 +51,22 @@ def _summing_to_one(values: Doubles) -> Iterator[slice]:
     start = 0
     while start < values.shape[1]:
         width = min(int(in_range[start:].argmin()), MAX_ACTIONS)
-        sums = values[:, start : start + width].cumsum(axis=1)
-        errors = np.abs(sums - 1).max(axis=0).round(4)
-        if width < 2 or errors[1:].min() > TOLERANCE:
+        ahead = values[:, start : start + width]
+        if width < 2 or not _best_width(ahead[:GLANCE]) or not (width := _best_width(ahead)):
             start += 1
             continue
-        stop = start + 2 + int(errors[1:].argmin())
+        stop = start + width
         # A small feature just before them also fits within the tolerance.
-        tails = values[:, start:stop][:, ::-1].cumsum(axis=1)
-        run = slice(stop - 2 - int(np.abs(tails - 1).max(axis=0).round(4)[1:].argmin()), stop)
+        run = slice(stop - (_best_width(values[:, start:stop][:, ::-1]) or width), stop)
         if not np.isin(values[:, run], (0, 1)).all():
             yield run
         start = stop
+
+
+def _best_width(values: Doubles) -> int:
+    """How many of the first columns, from two on, come closest to a sum of 1. 0 if none do."""
+    errors = np.abs(values.cumsum(axis=1) - 1).max(axis=0).round(4)[1:]
+    return 2 + int(errors.argmin()) if errors.min() <= TOLERANCE else 0
 
 
 def _columns_by_action(chances: Doubles, taken: NDArray[Any]) -> dict[float, int]:

@@ -72,19 +72,28 @@ def _by_values(columns: list[Column], steps: int) -> Iterator[NextValue]:
     if len(columns) < 2 or steps < PROBES:
         return
     probes = np.array([cells.comparable(column, rows) for column in columns])
+    sought, codes = np.unique(probes, return_inverse=True)
     for index, feature in enumerate(columns[:-1]):
         values = cells.comparable(feature, np.arange(steps))
-        known = np.unique(values)
-        if (repeats := 1 - len(known) / steps) > MAX_REPEATS:
+        known = np.sort(values)
+        if (repeats := np.mean(known[1:] == known[:-1])) > MAX_REPEATS:
             continue
-        later = probes[index + 1 :]
-        is_known = known.take(known.searchsorted(later), mode="clip") == later
-        shares = (is_known & (later != probes[index])).mean(axis=1)
+        is_known = _is_among(sought, known)[codes[index + 1 :]]
+        shares = (is_known & (probes[index + 1 :] != probes[index])).mean(axis=1)
         for other in index + 1 + np.flatnonzero(shares >= SHARED + 3 * repeats)[:4]:
             # Two agents that see each other have the same two values, each in the other's column.
             places = np.array([(values == probe).argmax() for probe in probes[other]])
             if np.mean(cells.comparable(columns[other], places) == probes[index]) < SHARED:
                 yield NextValue(feature, columns[other])
+
+
+def _is_among(sought: NDArray[np.float32], known: NDArray[np.float32]) -> NDArray[np.bool_]:
+    """Both are sorted. It searches for each value of the shorter."""
+    if len(sought) <= len(known):
+        return np.equal(known.take(known.searchsorted(sought), mode="clip"), sought)
+    found = np.zeros(len(sought), np.bool_)
+    found[sought.searchsorted(known[_is_among(known, sought)])] = True
+    return found
 
 
 def _has_fractions(values: NDArray[np.float32]) -> bool:
