@@ -247,6 +247,11 @@ def test_topics_on_rows_of_their_own(read, clock, part):
     assert "Left out 1 action(s) from before" in trace.notes[0]
 
 
+def test_a_slow_topic_keeps_its_value(read):
+    trace = read("__time,/battery,action\n1.0,9,0\n1.1,,1\n1.2,8,0", ignore=("__time",))
+    assert trace.states.tolist() == [[9], [9], [8]]
+
+
 def test_a_late_topic_or_a_stray_gap_is_refused(refusal):
     topics = [topic("x", TIMES, STEP), topic("action", TIMES + 0.002, STEP % 2)]
     late = pd.concat([*topics, topic("/alarm", TIMES[-5:], np.ones(5))], axis=1).sort_index()

@@ -25,11 +25,12 @@ def by_action(table: Table, layout: Layout) -> Table:
         return table
     acts = np.logical_or.reduce([_filled(table, c) for c in layout.roles["action"]])
     is_plotjuggler = any(column.name == PLOTJUGGLER_CLOCK for column in table.columns)
-    if acts.all() or not acts.any():
+    if not acts.any() or (acts.all() and not is_plotjuggler):
         return table
     sent = {column.name: _filled(table, column) for column in layout.features}
-    apart = any(2 * filled[acts].sum() < acts.sum() and filled.any() for filled in sent.values())
-    if not (apart or is_plotjuggler):
+    lacking = [(acts & ~filled).sum() for filled in sent.values() if filled.any()]
+    is_sparse = is_plotjuggler and (any(lacking) or not acts.all())
+    if not (is_sparse or 2 * max(lacking, default=0) > acts.sum()):
         return table
 
     actions = np.flatnonzero(acts)
