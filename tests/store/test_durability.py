@@ -9,6 +9,7 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from harness import eventually
@@ -86,7 +87,7 @@ def test_an_upload_whose_caller_has_gone_stores_nothing(tmp_path, just_before):
     assert waited and not list(tmp_path.iterdir())
 
 
-def test_the_sweep_takes_old_leftovers_and_nothing_else(client, store, trace):
+def test_the_sweep_takes_old_leftovers_and_nothing_else(client, store, trace, monkeypatch):
     job = client.start_summary(trace(), request_id="kept").name
     summary = client.get_summary(client.wait(job))
     leftovers = {
@@ -112,6 +113,9 @@ def test_the_sweep_takes_old_leftovers_and_nothing_else(client, store, trace):
     assert not sweep(Store(store))  # any of them could be a write in progress
     for path in store.rglob("*"):
         os.utime(path, (0, time.time() - MIN_AGE_SECONDS - 1))
+    assert not sweep(Store(store))  # or part of a backup that is being restored, with its old times
+    later = SimpleNamespace(time=lambda: time.time() + MIN_AGE_SECONDS + 1)
+    monkeypatch.setattr("policylens_server.storage.sweep.time", later)
     assert {entry.key for entry in sweep(Store(store))} == leftovers
     assert set(Store(store).keys()) == kept
     assert not (store / "jobs/deleted").exists()

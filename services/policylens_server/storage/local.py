@@ -54,7 +54,8 @@ class LocalFolder:
             for path in (Path(parent, name) for name in names):
                 with suppress(*MISSING):
                     status, key = path.stat(), path.relative_to(self.root).as_posix()
-                    found.append(Entry(key, status.st_size, status.st_mtime))
+                    # A restored file keeps its old mtime, but its ctime says when it came.
+                    found.append(Entry(key, status.st_size, max(status.st_mtime, status.st_ctime)))
         return found
 
     def delete(self, key: str) -> None:
