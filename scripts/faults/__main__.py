@@ -14,6 +14,7 @@ from pathlib import Path
 import kills
 import outages
 import races
+import recorders
 import recordings
 import repeats
 from rig import Rig
@@ -35,6 +36,7 @@ QUICK: list[Scenario] = [
     outages.redis_stopped_and_wiped,
     outages.store_full,
     outages.store_damaged,
+    recorders.kill_mid_recorder,
     repeats.two_workers_one_job,
     repeats.create_retried,
     races.delete_during_upload,

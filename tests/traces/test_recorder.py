@@ -1,6 +1,9 @@
 """What the Recorder writes, as the readers read it."""
 
+import copy
 import csv
+import multiprocessing
+import os
 import runpy
 import subprocess
 import sys
@@ -201,62 +204,126 @@ def play(env, steps):
     env.close()
 
 
+@pytest.fixture
+def next_program(monkeypatch):
+    """Makes this process another program, as far as a Recorder can tell."""
+    process = multiprocessing.current_process()
+    return lambda: monkeypatch.setattr(process, "authkey", os.urandom(32))
+
+
 @pytest.mark.parametrize("name", ["trace.csv", "trace.npz"])
-def test_recorders_that_are_open_together_share_a_file(read, tmp_path, name):
+def test_a_programs_recorders_share_a_file_and_the_next_program_replaces_it(
+    read, tmp_path, next_program, name
+):
     path = tmp_path / name
-    play(Recorder(Countdown(9), path), 1)  # an earlier run, which is replaced
-    envs = [Recorder(Countdown(length), path) for length in (2, 3, 4)]
+    play(Recorder(Countdown(9), path), 1)
+    next_program()
+    Recorder(Countdown(8), path).close()  # which has no step to put in its place
+    assert read(path).states.tolist() == [[9, 0]]
+    envs = [Recorder(Countdown(length), path) for length in (2, 3)]
     for length, env in enumerate(envs, 2):
         play(env, length)
         env.close()
+    play(Recorder(Countdown(4), path), 4)
+    next_program()
     play(Recorder(Countdown(5), path, append=True), 5)
     trace = read(path)
     assert trace.states.tolist() == [[n, step] for n in (2, 3, 4, 5) for step in range(n)]
     assert np.flatnonzero(trace.endings).tolist() == [1, 4, 8, 13]
 
-    with pytest.warns(UserWarning, match="has other columns"):
-        play(Recorder(Fixed(FIVE, 3), path, append=True), 2)
+    for _ in range(2):
+        with pytest.warns(UserWarning, match="has other columns"):
+            play(Recorder(Fixed(FIVE, 3), path), 2)
     other = path.with_stem("trace-2")
-    assert (len(read(path).actions), len(read(other).actions)) == (14, 2)
+    assert (len(read(path).actions), len(read(other).actions)) == (14, 4)
     assert set(tmp_path.iterdir()) == {path, other}
 
 
-def test_a_run_that_was_left_open_stays_apart_from_the_next(read, tmp_path):
-    env = Recorder(Countdown(2), path := tmp_path / "trace.csv")
-    env.reset()
-    env.step(0)
-    with pytest.warns(UserWarning, match="opened again"):
-        env = Recorder(Countdown(3), path)
-    play(env, 3)
-    assert (len(read(path).actions), len(read(path.with_stem("trace-2")).actions)) == (3, 1)
+def test_another_program_joins_a_file_that_is_being_written(tmp_path, next_program):
+    first = Recorder(Countdown(2), path := tmp_path / "trace.csv")
+    first.reset()
+    first.step(0)
+    next_program()
+    play(Recorder(Countdown(3), path), 3)
+    first.step(0)
+    first.close()
+    starts = [line[:5] for line in path.read_text().splitlines()[1:]]
+    assert starts == ["0,0,2", "0,1,2", "1,0,3", "1,1,3", "1,2,3"]  # episode, step and length
 
 
-# Workers as Stable-Baselines3 has them, which do not close their environment when terminated.
-WORKERS = """
-import multiprocessing, signal, sys, time, gymnasium, policylens.recorder
+def test_a_closed_npz_file_holds_the_very_numbers(tmp_path):
+    state = np.float32([0.1, 1e-30])
+    for _ in range(2):
+        play(Recorder(Fixed(BOX, state), path := tmp_path / "trace.npz"), 1)
+    steps = np.load(path)["steps"]
+    assert steps["episode"].tolist() == [0, 1] and steps["obs_0"].dtype == np.float32
+    assert steps[["obs_0", "obs_1"]].tolist() == [tuple(state.tolist())] * 2
 
-def work():
-    env = policylens.Recorder(gymnasium.make("MountainCar-v0"), "trace.csv")
-    env.reset()
-    for _ in range(50):
+
+def test_a_planners_copy_records_nothing(read, tmp_path):
+    with Recorder(Countdown(4), path := tmp_path / "trace.csv") as env:
+        env.reset()
         env.step(0)
-    if sys.argv[1] == "deaf":  # as when the signal comes just before a wait begins
-        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-    barrier.wait()
-    time.sleep(0 if sys.argv[1] == "saving" else 60)
+        play(copy.deepcopy(env), 3)
+        env.step(1)
+    assert read(path).actions.tolist() == [0, 1]
 
-context = multiprocessing.get_context("fork")
-barrier = context.Barrier(5)
-for _ in range(4):
-    context.Process(target=work, daemon=True).start()
-barrier.wait()
+
+@pytest.mark.parametrize("space", [BOX, FIVE])
+def test_half_a_row_that_a_kill_leaves_is_no_step(read, tmp_path, space):
+    play(Recorder(Fixed(space, space.sample()), path := tmp_path / "trace.csv"), 3)
+    whole = path.read_bytes()
+    for end in range(whole.rindex(b"\n", 0, -1) + 1, len(whole)):
+        path.write_bytes(whole[:end])
+        steps = 2 + (end >= len(whole.rstrip()))
+        assert len(read(path).actions) == steps
+        play(Recorder(Fixed(space, space.sample()), path), 1)
+        assert len(read(path).actions) == steps + 1
+
+
+PROGRAMS = """
+import multiprocessing, os, signal, sys, time, gymnasium, policylens
+
+def record(name, steps):
+    env = policylens.Recorder(gymnasium.make("MountainCar-v0", max_episode_steps=10), name)
+    for step in range(steps):
+        if step % 10 == 0:
+            env.reset()
+        env.step(0)
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    return env
+
+def task(name):
+    record(name, 10).close()
+
+def killed(name, number):
+    env = record(name, 50)
+    os.kill(os.getpid(), number)
+
+if __name__ == "__main__":
+    fork = multiprocessing.get_context("fork")
+    for suffix in ("csv", "npz"):
+        with fork.Pool(2) as pool:
+            pool.map(task, [f"pool.{suffix}"] * 4)
+        numbers = [signal.SIGTERM, signal.SIGKILL] * 2
+        workers = [fork.Process(target=killed, args=[f"killed.{suffix}", n]) for n in numbers]
+        [worker.start() for worker in workers], [worker.join() for worker in workers]
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        pool.map(task, ["pool.csv"])
 """
 
 
-@pytest.mark.parametrize("state", ["saving", "waiting", "deaf"])
-def test_workers_that_are_terminated_keep_their_steps(read, tmp_path, state):
-    subprocess.run([sys.executable, "-c", WORKERS, state], cwd=tmp_path, check=True, timeout=30)
-    assert np.flatnonzero(read(tmp_path / "trace.csv").endings).tolist() == [49, 99, 149, 199]
+def test_no_step_is_lost_in_a_pool_or_to_a_kill(read, tmp_path):
+    (tmp_path / "program.py").write_text(PROGRAMS)
+    subprocess.run([sys.executable, "program.py"], cwd=tmp_path, check=True, timeout=120)
+    for name, steps in {
+        "pool.csv": 50,
+        "pool.npz": 40,
+        "killed.csv": 200,
+        "killed.npz": 200,
+    }.items():
+        ends = np.flatnonzero(read(tmp_path / name).endings)
+        assert ends.tolist() == list(range(9, steps, 10))
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # check_env would rather have no wrapper
@@ -264,6 +331,7 @@ def test_gymnasium_can_check_it_and_make_it_again(read, tmp_path):
     env = Recorder(gym.make("CartPole-v1"), path := tmp_path / "a.csv", feature_names=list("abcd"))
     check_env(env, skip_render_check=True)
     env.close()
+    path.unlink()
     play(gym.make(env.spec), 3)
     assert (read(path).states.shape, read(path).features[0].name) == ((3, 4), "a")
 

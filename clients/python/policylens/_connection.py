@@ -223,8 +223,10 @@ def upload_parts(kind: Callable[..., Request], path: FilePath, **header: Any) ->
 
     def parts() -> Iterator[Request]:
         with file:
-            yield kind(size_bytes=os.fstat(file.fileno()).st_size, **header)
-            while chunk := file.read(CHUNK_BYTES):
+            left = os.fstat(file.fileno()).st_size  # a Recorder may be adding to it
+            yield kind(size_bytes=left, **header)
+            while chunk := file.read(min(left, CHUNK_BYTES)):
+                left -= len(chunk)
                 yield kind(chunk=chunk)
 
     return parts()

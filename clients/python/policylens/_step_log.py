@@ -2,31 +2,22 @@
 
 import json
 import os
-import threading
-from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any, NamedTuple, SupportsFloat, TypedDict
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
-from policylens._tables import TraceFile
+from policylens._trace_files import SUFFIXES
+from policylens._trace_writer import TraceWriter, version_of
+from policylens_common.recordings import SPACES
 
 _MAX_FEATURES = 1_000
-_SAVING = threading.RLock()  # a worker that is terminated saves from a second thread
 
 _Row = dict[str, float | str]
-
-
-class RecorderOptions(TypedDict, total=False):
-    """The keywords of `Recorder`, which describes them."""
-
-    features: Callable[[Any], Any] | None
-    feature_names: Sequence[str]
-    action_names: Sequence[str]
-    append: bool
 
 
 class _Part(NamedTuple):
@@ -38,7 +29,7 @@ class _Part(NamedTuple):
 
 
 class StepLog:
-    """The steps that are not yet saved, and where each copy of the environment stands."""
+    """Writes each step, and knows where each copy of the environment stands."""
 
     def __init__(
         self,
@@ -63,21 +54,28 @@ class StepLog:
                 n.strip() and n.isprintable() for n in names
             ):
                 raise ValueError(f"names must differ, and each be a line of text: {names!r}")
-        self.file = TraceFile(Path(path), append)
-        self.superseded = False  # a later Recorder has opened the file, and no step has come since
+        path = Path(path)
+        if path.suffix.lower() not in SUFFIXES:
+            raise ValueError(f"the trace's name must end in .csv, .tsv or .npz: {path}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._path = path.parent.resolve() / path.name
+        self._replaces = None if append else version_of(self._path)
+        self._writer: TraceWriter | None = None  # from the first step until `close`
+        self._muted = False
         self._observation_space, self._action_space = observation_space, action_space
         self._features, self._feature_names = features, feature_names
         self._action_names = dict(zip(self._numbers, action_names, strict=False))
         self._states: list[_Row | None] = [None] * copies  # None between episodes
-        self._positions = [(0, 0)] * copies  # episode and step
-        self._episodes = 0
-        self._columns: dict[str, Any] = {}
+        self._steps = [0] * copies
+        self._episodes: dict[int, int] = {}  # by copy, once its episode has a row
+        self._is_text: dict[str, bool] = {}  # by column
         self._decided: set[str] = set()
         self._spaces: dict[str, dict[str, Any]] = {}  # by column
 
     def begin(self, copy: int, observation: Any) -> None:
         self._states[copy] = self._state(observation)
-        self._positions[copy] = (0, 0)
+        self._steps[copy] = 0
+        self._episodes.pop(copy, None)
 
     def decisions(
         self,
@@ -125,26 +123,21 @@ class StepLog:
         if state is None:  # an autoreset took this step, and ignored the action
             self.begin(copy, observation)
             return
-        episode, step = self._positions[copy]
-        if step == 0:
-            episode, self._episodes = self._episodes, self._episodes + 1
         outcome = {"reward": reward, "terminated": terminated, "truncated": truncated}
-        row: _Row = {"episode": episode, "step": step, **state, **decision}
-        with _SAVING:
-            self._append(row | {name: float(number) for name, number in outcome.items()})
-        self._positions[copy], self.superseded = (episode, step + 1), False
+        row: _Row = {"episode": 0, "step": self._steps[copy], **state, **decision}
+        self._write(copy, row | {name: float(number) for name, number in outcome.items()})
+        self._steps[copy] += 1
         self._states[copy] = None if terminated or truncated else self._state(observation)
 
-    def save(self, *, apart: bool = False) -> None:
-        with _SAVING:
-            if not self._columns:
-                return
-            _, episodes = np.unique(np.array(self._columns["episode"]), return_inverse=True)
-            order = np.argsort(episodes, kind="stable")
-            columns = {name: np.array(cells)[order] for name, cells in self._columns.items()}
-            columns["episode"] = episodes[order].astype(np.float64)
-            self.file.add(columns, json.dumps(self._spaces) if self._spaces else "", apart=apart)
-            self._columns = {}
+    def close(self) -> None:
+        if self._writer:
+            self._writer, self._episodes = None, {}
+            self._close_writer()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy that is made during a recording, as a planner's look-ahead is, records nothing."""
+        muted = {"_writer": None, "_close_writer": None, "_muted": True}
+        return vars(self) | (muted if self._is_text else {})
 
     def _state(self, observation: Any) -> _Row:
         if self._features:
@@ -165,15 +158,23 @@ class StepLog:
                 self._spaces[name] = part.space | {"label": ""}
         return {name: part.value for name, part in zip(names, parts, strict=True)}
 
-    def _append(self, row: _Row) -> None:
-        if not self._columns:
-            self._columns = {n: [] if isinstance(v, str) else array("d") for n, v in row.items()}
-        _check_same(self._columns, row)
-        for name, cell in row.items():  # before any column grows, so that all stay as long
-            if isinstance(cell, str) != isinstance(self._columns[name], list):
-                raise ValueError(f"{name} must be always a number or always text, not {cell!r}")
+    def _write(self, copy: int, row: _Row) -> None:
+        self._is_text = self._is_text or {name: isinstance(cell, str) for name, cell in row.items()}
+        _check_same(self._is_text, row)
         for name, cell in row.items():
-            self._columns[name].append(cell)
+            if isinstance(cell, str) != self._is_text[name]:
+                raise ValueError(f"{name} must be always a number or always text, not {cell!r}")
+        if self._muted:
+            return
+        if not self._writer:
+            row |= {SPACES: json.dumps(self._spaces)} if self._spaces else {}
+            self._writer = TraceWriter(self._path, row, self._replaces)
+            # It also runs when the Recorder is dropped, or its process ends. Unlike atexit, it does
+            # so in a worker process too, and not in a fork of this one.
+            self._close_writer = Finalize(self, self._writer.close, exitpriority=0)
+        if copy not in self._episodes:
+            self._episodes[copy] = self._writer.new_episode()
+        self._writer.write(row | {"episode": self._episodes[copy]})
 
 
 def _check_same(names: Iterable[str], row: _Row) -> None:

@@ -2,27 +2,23 @@
 
 import os
 from collections.abc import Iterator
-from typing import Any, Unpack
+from typing import Any
 
 from gymnasium.vector.utils import batch_space, iterate
 from numpy.typing import ArrayLike
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 
 from policylens._closing import Closing
-from policylens._exit_hooks import save_after
-from policylens._step_log import RecorderOptions, StepLog
+from policylens._step_log import StepLog
 
 
 class VecRecorder(VecEnvWrapper, Closing):
     """What `Recorder` gives for a VecEnv. Inside `VecNormalize`, it records the raw numbers."""
 
-    def __init__(
-        self, env: VecEnv, path: str | os.PathLike[str], **options: Unpack[RecorderOptions]
-    ) -> None:
+    def __init__(self, env: VecEnv, path: str | os.PathLike[str], **options: Any) -> None:
         super().__init__(env)
         self._log = StepLog(path, env.num_envs, env.observation_space, env.action_space, **options)
         self._batch_space = batch_space(env.observation_space, env.num_envs)
-        save_after(self, self._log)
 
     def reset(self) -> Any:
         """As the environment's. Episodes that were under way count as truncated."""
@@ -60,8 +56,8 @@ class VecRecorder(VecEnvWrapper, Closing):
         return observations, rewards, dones, infos
 
     def close(self) -> None:
-        """Writes the file, and closes the environment."""
-        self._log.save()
+        """Finishes the file, and closes the environment."""
+        self._log.close()
         super().close()
 
     def _each(self, observations: Any) -> Iterator[tuple[int, Any]]:

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from typing import TYPE_CHECKING, Any, SupportsFloat, Unpack
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, SupportsFloat
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
@@ -10,8 +11,7 @@ from gymnasium.vector.utils import iterate
 from numpy.typing import ArrayLike
 
 from policylens._closing import Closing
-from policylens._exit_hooks import save_after
-from policylens._step_log import RecorderOptions, StepLog
+from policylens._step_log import StepLog
 
 if TYPE_CHECKING:
     _VectorWrapper = VectorWrapper[Any, Any, Any, Any, Any]
@@ -20,20 +20,20 @@ else:  # it is not generic before Gymnasium 1.4
 
 
 class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
-    """Wraps an environment, and writes its steps to `path` when it is closed.
+    """Wraps an environment, and writes each step to `path` as it is taken.
 
         with policylens.Recorder(gymnasium.make("CartPole-v1"), "trace.csv") as env:
             ...  # reset and step as usual, or env.step(action, value=v, probabilities=p)
 
     Args:
         env: A Gymnasium environment, single or vector, or a Stable-Baselines3 `VecEnv`.
-        path: Ends in .csv, .tsv or .npz. Recorders that are open at the same time, in any
-            process, share the file. One that is opened later replaces it.
+        path: Ends in .csv, .tsv or .npz. The recorders of one program share the file, with its
+            workers'. A later program's replace it.
         features: Turns an observation into what is recorded of it: numbers, or a dictionary of
             numbers and words.
         feature_names: A name for each recorded value, in order.
         action_names: A name for each action of a Discrete space.
-        append: Keep the steps that the file already has.
+        append: Keeps the steps that an earlier program wrote to the file.
     """
 
     def __new__(cls, env: Any = None, *args: Any, **options: Any) -> Any:
@@ -48,8 +48,21 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         return super().__new__(cls)
 
     def __init__(
-        self, env: Any, path: str | os.PathLike[str], **options: Unpack[RecorderOptions]
+        self,
+        env: Any,
+        path: str | os.PathLike[str],
+        *,
+        features: Callable[[Any], Any] | None = None,
+        feature_names: Sequence[str] = (),
+        action_names: Sequence[str] = (),
+        append: bool = False,
     ) -> None:
+        options: dict[str, Any] = {
+            "features": features,
+            "feature_names": feature_names,
+            "action_names": action_names,
+            "append": append,
+        }
         if not isinstance(env, gym.Env):
             raise TypeError(
                 "Recorder wraps a Gymnasium environment or a Stable-Baselines3 VecEnv, "
@@ -60,7 +73,6 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         )
         gym.Wrapper.__init__(self, env)
         self._log = StepLog(path, 1, env.observation_space, env.action_space, **options)
-        save_after(self, self._log)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -92,8 +104,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
-        """Writes the file, and closes the environment."""
-        self._log.save()
+        """Finishes the file, and closes the environment."""
+        self._log.close()
         super().close()
 
 
@@ -104,7 +116,7 @@ class VectorRecorder(_VectorWrapper, Closing):
         self,
         env: "VectorEnv[Any, Any, Any]",
         path: str | os.PathLike[str],
-        **options: Unpack[RecorderOptions],
+        **options: Any,
     ) -> None:
         super().__init__(env)
         spaces = env.single_observation_space, env.single_action_space
@@ -113,7 +125,6 @@ class VectorRecorder(_VectorWrapper, Closing):
         declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resets_at_once = mode is AutoresetMode.SAME_STEP
-        save_after(self, self._log)
 
     def reset(
         self, *, seed: Any = None, options: dict[str, Any] | None = None
@@ -145,6 +156,6 @@ class VectorRecorder(_VectorWrapper, Closing):
         return observations, rewards, terminated, truncated, infos
 
     def close(self, **options: Any) -> None:
-        """Writes the file, and closes the environment with `options`."""
-        self._log.save()
+        """Finishes the file, and closes the environment with `options`."""
+        self._log.close()
         super().close(**options)

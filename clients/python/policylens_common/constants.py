@@ -4,5 +4,3 @@ CHUNK_BYTES = 2**20  # of an upload or a download
 MAX_HISTORY = 16  # no model reads more frames, except through recurrent state
 # The fields of an explanation that are computed only on request.
 OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")
-# A trace's column whose first cell holds JSON about the observation space.
-SPACES = "info.spaces"

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens_common.recordings import TEXT_START
 from policylens_server.errors import InvalidInputError, RefusedError, UnavailableError
 from policylens_server.traces.assemble import assemble_states, assemble_trace
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, Columns, name_observations, split
@@ -78,6 +79,9 @@ def _read_table(path: Path, filename: str, expected: Sequence[str]) -> Table:
     check_size(unpacked_bytes=path.stat().st_size)
     if not path.stat().st_size:
         raise InvalidInputError("it is empty")
+    with path.open("rb") as start:
+        if module == "npz" and start.read(len(TEXT_START)) == TEXT_START:
+            module = "delimited"  # its Recorder was never closed
     read: Callable[..., Table] = importlib.import_module(f"{__package__}.formats.{module}").read
     try:
         zipped = filename.lower().endswith(".gz")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic_core import from_json
 
-from policylens_common.constants import SPACES
+from policylens_common.recordings import SPACES
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.limits import MAX_CATEGORIES, MAX_COLUMNS, check_lengths
 from policylens_server.traces.table import Column, Table, Text, quote

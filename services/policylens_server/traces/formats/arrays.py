@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_common.constants import SPACES
+from policylens_common.recordings import SPACES
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, STACKED
 from policylens_server.traces.limits import MAX_COLUMNS, check_size

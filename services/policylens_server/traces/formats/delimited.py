@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from policylens_common.recordings import is_cut_short
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.formats import arrow
 from policylens_server.traces.limits import (
@@ -38,7 +39,8 @@ def read(path: Path, is_header: Callable[[str], bool]) -> Table:
     """`is_header` knows a name that the header must hold, which tells it from a title above it."""
     line, offset, separator, header = _find_header(path, is_header)
     check_size(columns=len(header))
-    texts, rows = _read_rows(path, line, offset, separator, len(header))
+    span = range(offset, _end_of_rows(path, header, separator))
+    texts, rows = _read_rows(path, line, span, separator, len(header))
 
     def place(step: int) -> str:
         return f"row {rows[step]}"
@@ -94,8 +96,17 @@ def _find_header(path: Path, is_header: Callable[[str], bool]) -> tuple[int, int
     return max(filled, key=likelihood)
 
 
+def _end_of_rows(path: Path, header: list[str], separator: str) -> int:
+    """The file's size, without half a row that a killed Recorder has left."""
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        file.seek(max(size - MAX_LINE_BYTES, 0))
+        last_line = file.read().splitlines(keepends=True)[-1]
+    return size - len(last_line) if is_cut_short(last_line, header, separator) else size
+
+
 def _read_rows(
-    path: Path, header_line: int, offset: int, separator: str, width: int
+    path: Path, header_line: int, span: range, separator: str, width: int
 ) -> tuple[list[pa.ChunkedArray], NDArray[np.intp]]:
     """The text of each column, without blank rows, and the number of each row that is kept."""
     skipped: list[int] = []
@@ -118,12 +129,11 @@ def _read_rows(
     chunks: list[list[pa.Array]] = [[] for _ in names]
     filled = [np.zeros(0, np.bool_)]
     count = 0
-    if offset < path.stat().st_size:
+    if span:
         with pa.OSFile(str(path)) as file:
-            file.seek(offset)
             try:
                 for batch in pyarrow.csv.open_csv(
-                    file,
+                    file.get_stream(span.start, len(span)),
                     pyarrow.csv.ReadOptions(
                         column_names=names, use_threads=False, block_size=MAX_LINE_BYTES
                     ),
