@@ -1,17 +1,19 @@
-"""Stable-Baselines3 models and torch modules are exported to files that act as they do."""
+"""Models of Stable-Baselines3 and sb3-contrib are exported to files that act as they do."""
 
 import gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-import torch
 from gymnasium import spaces
 from harness import refused
 from pytest import approx
+from sb3_contrib import QRDQN, TQC, MaskablePPO, RecurrentPPO
 from stable_baselines3 import A2C, DQN, PPO, SAC, TD3
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
 
 import policylens
+from policylens._trace_input import States, sample_states
 from policylens.export import export_policy
 from policylens.v1.models_pb2 import ImportSettings
 
@@ -32,6 +34,16 @@ class Anything(gymnasium.Env):
         return self.observation_space.sample(), 0.0, False, False, {}
 
 
+class Flat(BaseFeaturesExtractor):
+    """For an image that is too small for the stock network."""
+
+    def __init__(self, space):
+        super().__init__(space, spaces.flatdim(space))
+
+    def forward(self, observations):
+        return observations["image"].flatten(1)
+
+
 def scores(graph, *inputs):
     session = onnxruntime.InferenceSession(graph)
     names = [entry.name for entry in session.get_inputs()]
@@ -47,6 +59,9 @@ def scores(graph, *inputs):
         (A2C, "MlpPolicy", VECTOR, spaces.MultiBinary(2), {}, "logits"),
         (DQN, "MultiInputPolicy", PARTS, spaces.Discrete(3), SMALL, "q-values"),
         (SAC, "MlpPolicy", VECTOR, TORQUE, SMALL, "amounts"),
+        (TQC, "MlpPolicy", VECTOR, TORQUE, SMALL, "amounts"),
+        (QRDQN, "MlpPolicy", VECTOR, spaces.Discrete(3), SMALL, "q-values"),
+        (MaskablePPO, "MlpPolicy", VECTOR, spaces.MultiDiscrete([3, 2]), {}, "logits"),
         (TD3, "MlpPolicy", VECTOR, TORQUE, SMALL, "amounts"),
         (
             PPO,
@@ -101,35 +116,108 @@ def test_from_a_normalised_agent_to_an_explained_step(client, tmp_path):
     assert e.probabilities == approx(odds.detach().numpy()[0], abs=1e-6)
 
 
-def test_a_torch_module_is_exported_in_evaluation_mode_and_left_as_it_was():
-    module = torch.nn.Sequential(torch.nn.Linear(3, 8), torch.nn.Dropout(), torch.nn.Linear(8, 2))
-    graph, state = export_policy(module, ImportSettings(), False, None, None), torch.rand(4, 3)
-    assert module.training
-    assert scores(graph, state.numpy()) == approx(module.eval()(state).detach().numpy(), abs=1e-6)
+def assert_plays_alike(model, states, observations, vec_normalize=None):
+    """The export, given `states`, gives the amounts that the model gives on its `observations`."""
+    own = States(states, [])
+    graph = export_policy(model, ImportSettings(), False, None, vec_normalize, own)
+    session, memory = onnxruntime.InferenceSession(graph), {}
+    for entry in session.get_inputs()[1:]:
+        memory[entry.name] = np.zeros([1 if n == "batch" else n for n in entry.shape], np.float32)
+    wanted, own_memory = ["scores", *(f"next_{name}" for name in memory)], None
+    for state, observation in zip(states, observations, strict=True):
+        action, own_memory = model.predict(observation, own_memory, deterministic=True)
+        found, *after = session.run(wanted, memory | {"observation": state[None]})
+        memory = dict(zip(memory, after, strict=True))
+        assert found[0] == approx(action, abs=1e-5)
 
 
-def test_a_recurrent_module_takes_an_example(client):
-    class Agent(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.cell = torch.nn.GRUCell(3, 4)
-
-        def forward(self, observation, state):
-            state = self.cell(observation, state)
-            return state[:, :2], state[:, 3], state
-
-    agent, states, state = Agent(), torch.rand(6, 3), torch.zeros(1, 4)
-    client.import_policy(agent, "gru", states=states.numpy(), example=(states, state))
-    for observation in states:
-        logits, value, state = agent(observation[None], state)
-    e = client.explain("gru", states.numpy())
-    assert (*e.logits, e.value) == approx((*logits[0].tolist(), value.item()), abs=1e-5)
+def reloaded(model, folder):
+    model.save(folder / "agent.zip")
+    return type(model).load(folder / "agent.zip", device="cpu")
 
 
-def test_an_export_that_differs_from_the_original_is_refused():
-    class ByRow(torch.nn.Linear):
-        def forward(self, observation):  # a trace keeps only the branch that it took
-            return super().forward(observation) * (1 if len(observation) == 2 else 3)
+@pytest.mark.parametrize("critic", [{}, {"enable_critic_lstm": False}])
+def test_recurrent_ppo_remembers(critic):
+    sizes = {"lstm_hidden_size": 4, "n_lstm_layers": 2, "net_arch": [4]}
+    model = RecurrentPPO("MlpLstmPolicy", Anything(VECTOR, TORQUE), policy_kwargs=sizes | critic)
+    model.policy.action_net.weight.data *= 300
+    states = np.array([VECTOR.sample() for _ in range(12)])
+    assert_plays_alike(model, states, states)
 
-    with refused("INVALID_ARGUMENT", "does not give what the original gives"):
-        export_policy(ByRow(3, 2), ImportSettings(), False, None, None)
+
+def test_maskable_ppo_keeps_to_its_mask(client):
+    model = MaskablePPO("MlpPolicy", Anything(VECTOR, spaces.Discrete(4)), seed=0)
+    states = np.array([VECTOR.sample() for _ in range(12)])
+    client.import_policy(model, "masked", states=states)
+    for mask in ([True, True, False, False], [False, False, True, True]):
+        expected, _ = model.predict(states, deterministic=True, action_masks=np.array([mask] * 12))
+        found = [client.explain("masked", state, action_mask=mask).action for state in states]
+        assert found == expected.tolist()
+
+
+def pendulum():
+    envs = DummyVecEnv([lambda: gymnasium.make("Pendulum-v1")])
+    envs.seed(0)
+    return envs
+
+
+@pytest.mark.parametrize("algorithm", [PPO, SAC])
+@pytest.mark.parametrize("normalised", [False, True])
+def test_a_saved_model_is_refused_without_the_normaliser_that_it_had(
+    client, tmp_path, algorithm, normalised
+):
+    envs = VecNormalize(pendulum()) if normalised else pendulum()
+    options = {"n_steps": 64, "n_epochs": 1} if algorithm is PPO else {"buffer_size": 100}
+    model = reloaded(algorithm("MlpPolicy", envs, seed=0, **options).learn(64), tmp_path)
+    raw = pendulum()
+    states = np.concatenate([raw.reset(), *(raw.step([[0.0]])[0] for _ in range(30))])
+    if normalised:
+        with refused("INVALID_ARGUMENT", "trained inside a VecNormalize"):
+            client.import_policy(model, "swing", states=states)
+        with refused("INVALID_ARGUMENT", "is a new one"):
+            client.import_policy(model, "swing", states=states, vec_normalize=VecNormalize(raw))
+        assert_plays_alike(model, states, envs.normalize_obs(states), envs)
+    assert_plays_alike(model, states, states, False if normalised else None)
+
+
+@pytest.mark.parametrize("stacked_states", [False, True])
+@pytest.mark.parametrize("stack_outside", [False, True])
+def test_a_normaliser_and_a_stack_in_either_order(tmp_path, stack_outside, stacked_states):
+    normalizer = VecNormalize(pendulum() if stack_outside else VecFrameStack(pendulum(), 3))
+    envs = VecFrameStack(normalizer, 3) if stack_outside else normalizer
+    model = PPO("MlpPolicy", envs, n_steps=64, n_epochs=1, seed=0).learn(64)
+    model.policy.action_net.weight.data *= 100
+    normalizer.training = False
+    raw = VecFrameStack(pendulum(), 3) if stacked_states else pendulum()
+    envs.seed(0)
+    states, observations = (
+        np.concatenate([one.reset().copy(), *(one.step([[1.0]])[0].copy() for _ in range(8))])
+        for one in (raw, envs)
+    )
+    assert_plays_alike(reloaded(model, tmp_path), states, observations, envs)
+
+
+def test_too_few_features_are_not_taken_for_one_step_of_a_stack():
+    model = PPO("MlpPolicy", Anything(spaces.Box(-5, 5, (6,)), TORQUE))
+    graph = export_policy(model, ImportSettings(), False, None, None, States(np.ones((5, 3)), []))
+    assert [entry.shape for entry in onnxruntime.InferenceSession(graph).get_inputs()] == [
+        ["batch", 6]
+    ]
+
+
+@pytest.mark.parametrize("shape", [(2, 5, 6), (5, 6, 2)])
+def test_a_saved_model_takes_an_image_as_its_environment_gave_it(client, tmp_path, shape):
+    space = spaces.Dict(image=spaces.Box(0, 255, shape, np.uint8))
+    env = Anything(space, TORQUE)
+    small = {"features_extractor_class": Flat}
+    model = reloaded(PPO("MultiInputPolicy", env, policy_kwargs=small, seed=0), tmp_path)
+    model.policy.action_net.weight.data *= 100
+    with policylens.Recorder(env, tmp_path / "trace.csv") as recorded:
+        recorded.reset()
+        states = [recorded.step(TORQUE.sample() / 2)[0] for _ in range(4)]
+    # The trace's actions are random, so it only says what the states are like.
+    own = sample_states(client, tmp_path / "trace.csv", None)
+    graph = export_policy(model, ImportSettings(), False, None, None, own)
+    for state in states:
+        found = scores(graph, state["image"].reshape(1, -1).astype(np.float32))[0]
+        assert found == approx(model.predict(state, deterministic=True)[0], abs=1e-4)

@@ -29,6 +29,7 @@ EXPECTED = {
     "ListModels": {"explain", "train"},
     "UploadModel": {"train"},
     "ImportPolicy": {"train"},
+    "ReadStates": {"train"},
     "DownloadModel": {"train"},
     "DeleteModel": set(),
 }

@@ -13,8 +13,12 @@ from harness import refused, serving
 
 import policylens
 from policylens.v1 import models_pb2, models_pb2_grpc
-from policylens.v1.inference_pb2 import StreamExplainRequest
-from policylens.v1.inference_pb2_grpc import InferenceServiceStub
+from policylens.v1.inference_pb2 import Explanation, StreamExplainRequest
+from policylens.v1.inference_pb2_grpc import (
+    InferenceServiceServicer,
+    InferenceServiceStub,
+    add_InferenceServiceServicer_to_server,
+)
 
 TIMEOUT = 2
 
@@ -93,6 +97,26 @@ def test_only_calls_that_change_nothing_are_tried_again():
             client.delete_model("deleted")
     server.stop(None)
     assert calls == ["got"] * 3 + ["deleted"]
+
+
+def test_a_call_with_a_whole_history_of_frames_is_tried_again():
+    sizes = []
+
+    class Flaky(InferenceServiceServicer):
+        def Explain(self, request, context):
+            sizes.append(len(request.frames))
+            if len(sizes) < 3:
+                context.abort(grpc.StatusCode.UNAVAILABLE, "restarting")
+            return Explanation(action=2)
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    add_InferenceServiceServicer_to_server(Flaky(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    with policylens.Client(f"127.0.0.1:{port}") as client:
+        assert client.explain("pong", footage()[:16]).action == 2
+    server.stop(None)
+    assert sizes == [16] * 3
 
 
 @pytest.mark.ci

@@ -20,6 +20,7 @@ RESOLVERS = "envs concepts training models.trial policies.importing.examples"
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
 ANALYSES = [f"{SERVER}.analysis.{name}" for name in ("caps", "compare", "diagnosis")]
+EXPORTERS = ("export", "_plain_policy", "_sb3", "_sb3_inputs", "_torch_modules", "_torchrl")
 TORCH = ["torch", f"{SERVER}.sct"]
 
 
@@ -46,7 +47,7 @@ IMPORTS = list(imports())
     ("importers", "forbidden", "allowed"),
     [
         (["policylens", COMMON], [SERVER, "policylens_cli", WEB, "onnxruntime", "redis"], []),
-        (["policylens", COMMON], ["torch"], ["policylens.export", "policylens._sb3"]),
+        (["policylens", COMMON], ["torch"], [f"policylens.{name}" for name in EXPORTERS]),
         ([SERVER], ["policylens_cli", WEB], []),
         ([WEB], [SERVER, "policylens_cli", "torch"], []),
         *(([SERVER], [service], [service]) for service in SERVICES),

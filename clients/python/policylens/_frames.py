@@ -1,6 +1,6 @@
 """Turns frames into messages: whole, or as the patches that changed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -9,28 +9,42 @@ from numpy.typing import ArrayLike
 
 from policylens.v1 import inference_pb2 as api
 from policylens_common.constants import MAX_HISTORY
-from policylens_common.errors import invalid
+from policylens_common.errors import PolicyLensError, invalid
 from policylens_common.patches import Grid, Indices, Pixels
 
-# uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or a dictionary.
+# uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or one
+# that is read by name, a dictionary or a pandas Series.
 Frame = ArrayLike | bytes | Mapping[str, ArrayLike] | api.FeatureVector
 
 
-def whole(frame: Frame) -> api.Frame:
+def whole(frame: Any) -> api.Frame:
     """The message for one frame or state."""
     if isinstance(frame, bytes):
         return api.Frame(png=frame)
     if isinstance(frame, api.FeatureVector):
         return api.Frame(features=frame)
-    if isinstance(frame, Mapping):
-        parts = {str(key): _vector(part) for key, part in frame.items()}
-        return api.Frame(features=api.FeatureVector(parts=parts))
+    if is_named(frame):
+        return api.Frame(features=api.FeatureVector(parts=dict(_named_parts(frame))))
     if np.ndim(frame) < 2:
         return api.Frame(features=_vector(frame))
     pixels = _checked(frame)
     return api.Frame(
         raw=api.RawImage(height=len(pixels), width=pixels.shape[1], pixels=pixels.tobytes())
     )
+
+
+def is_named(state: Any) -> bool:
+    """Whether it is a dictionary, or a pandas Series whose index holds names."""
+    if isinstance(state, Mapping):
+        return True
+    return (
+        hasattr(state, "iloc") and state.ndim == 1 and any(isinstance(k, str) for k in state.index)
+    )
+
+
+def rows_of(frames: Any) -> Any:
+    """The rows of a pandas DataFrame, which itself iterates over its columns; else `frames`."""
+    return [row for _, row in frames.iterrows()] if hasattr(frames, "iterrows") else frames
 
 
 def history(
@@ -115,6 +129,7 @@ def _is_state(frame: Frame) -> bool:
 
 
 def _listed(frames: Any) -> list[Frame]:
+    frames = rows_of(frames)
     if isinstance(frames, bytes | Mapping) or np.isscalar(frames):
         return [frames]
     if hasattr(frames, "ndim"):
@@ -124,6 +139,18 @@ def _listed(frames: Any) -> list[Frame]:
     # A generator may yield one buffer again and again.
     listed = list(frames if isinstance(frames, Sequence) else map(deepcopy, frames))
     return [listed] if listed and isinstance(listed[0], int | float | np.number) else listed
+
+
+def _named_parts(state: Any, prefix: str = "") -> Iterator[tuple[str, api.FeatureVector]]:
+    """Named as a Recorder names them. Text is sent as no values: a table's row may hold some."""
+    for key, part in state.items():
+        if isinstance(part, Mapping):
+            yield from _named_parts(part, f"{prefix}{key}_")
+        else:
+            try:
+                yield f"{prefix}{key}", _vector(part)
+            except PolicyLensError:
+                yield f"{prefix}{key}", api.FeatureVector()
 
 
 def _vector(state: Any) -> api.FeatureVector:

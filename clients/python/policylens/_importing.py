@@ -14,7 +14,7 @@ from policylens._connection import Connection, FilePath, upload_parts
 from policylens._jobs import OnProgress, wait
 from policylens._models import get_model
 from policylens._summarizer import AnyTrace, Columns, predicate_source
-from policylens._trace_input import trace_input
+from policylens._trace_input import sample_states, trace_input
 from policylens.v1.models_pb2 import FeatureGroup, ImportPolicyRequest, ImportSettings, Model
 from policylens_common.errors import PolicyLensError, invalid
 
@@ -96,7 +96,8 @@ def import_policy(
         else:
             from policylens.export import export_policy  # needs torch
 
-            graph = export_policy(policy, settings, states is None, example, vec_normalize)
+            own = None if states is None else sample_states(client, states, columns)
+            graph = export_policy(policy, settings, states is None, example, vec_normalize, own)
         upload = folder / "upload"
         upload.write_bytes(graph)
         if states is not None:

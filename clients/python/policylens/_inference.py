@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from policylens._closing import Closing
 from policylens._connection import Connection, final_report
 from policylens._explanation import Explanation
-from policylens._frames import DeltaEncoder, Frame, history, masked
+from policylens._frames import DeltaEncoder, Frame, history, masked, rows_of
 from policylens._many import ManyStream
 from policylens._models import get_model, pinned
 from policylens.v1 import inference_pb2 as api
@@ -51,7 +51,8 @@ def explain(
     Args:
         model: Such as `pong`, or `pong@2` to pin a version.
         frames: One, or several with the oldest first. A frame is uint8 [H, W, 3] or a PNG's
-            bytes. A policy on feature vectors takes states instead: [features], or a dictionary.
+            bytes. A policy on feature vectors takes states instead: [features], or a
+            dictionary or pandas Series, which is read by name.
         action_mask: [actions]: which of them an imported policy may take.
         fields: Computes only these fields of the explanation, such as `["action"]`.
         sample: Draws the action from the policy, instead of taking the most probable.
@@ -150,6 +151,7 @@ def explain_each(
     client: Connection, model: Model, frames: Iterable[Frame], options: api.ExplainOptions
 ) -> list[Explanation]:
     """`explain_episode`, for a caller that has the model and the options' message."""
+    frames = rows_of(frames)
     if model.imported.recurrent:  # its state must carry over from the first frame
         with Stream(client._inference, pinned(model), options) as game:
             return [game.explain(frame) for frame in frames]

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from policylens._closing import Closing
 from policylens._explanations import Explanations
-from policylens._frames import Deltas, Frame, whole
+from policylens._frames import Deltas, Frame, is_named, rows_of, whole
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_common.errors import PolicyLensError, invalid
@@ -39,6 +39,7 @@ class ManyState:
             request.restarted = self._flags(restarted, "restarted", axes=1)
         if action_masks is not None:
             request.action_masks = self._flags(action_masks, "action_masks", axes=2)
+        frames = rows_of(frames)
         if isinstance(frames, Mapping):  # as a vector environment gives a dictionary's parts
             for key, part in frames.items():
                 self._check_count(part, f"the states' {key!r}")
@@ -136,7 +137,7 @@ class ManyStream(ManyState, Closing):
 def _stacked(given: Any) -> NDArray[Any] | None:
     """As one array, unless it is a list of things that differ in shape or type, or of PNGs."""
     if isinstance(given, Sequence):
-        if any(isinstance(one, bytes | Mapping | None) for one in given):
+        if any(isinstance(one, bytes | None) or is_named(one) for one in given):
             return None
         try:
             given = list(map(np.asarray, given))

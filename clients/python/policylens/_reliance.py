@@ -166,6 +166,7 @@ def _score(
     client: Connection, model: Model, env: Any, report: RelianceReport, hidden: list[str], seed: int
 ) -> float:
     """The mean return with those concepts `hidden` at every step."""
+    states, actions = getattr(env, "observation_space", None), getattr(env, "action_space", None)
     total = 0.0
     sample = model.imported.samples_actions
     with stream(client, pinned(model), fields=["action"], sample=sample, seed=seed) as game:
@@ -173,22 +174,37 @@ def _score(
             observation, _ = env.reset(seed=seed + episode)
             game.new_episode()
             for _ in range(report.max_steps):
-                state = api.FeatureVector(values=_flat(observation, model), hidden=hidden)
-                observation, reward, *ended, _ = env.step(game.explain(state).action)
+                state = api.FeatureVector(values=_flat(observation, states, model), hidden=hidden)
+                action = _in_space(game.explain(state).action, actions)
+                observation, reward, *ended, _ = env.step(action)
                 total += float(reward)
                 if any(ended):
                     break
     return total / report.episodes
 
 
-def _flat(observation: Any, model: Model) -> NDArray[np.float64]:
-    parts = observation if isinstance(observation, tuple) else [observation]
-    if isinstance(observation, Mapping):
-        parts = [observation[key] for key in model.imported.observation_keys or sorted(observation)]
-    state = np.concatenate([np.ravel(part) for part in parts], dtype=np.float64)
-    if len(state) != len(model.imported.features):
+def _flat(observation: Any, space: Any, model: Model) -> list[float]:
+    """In the order of the model's keys or feature names, if it has those, or else of the space."""
+    from policylens._observations import flatten  # needs Gymnasium
+
+    about = model.imported
+    if isinstance(observation, Mapping) and set(about.observation_keys) == set(observation):
+        observation, space = [observation[key] for key in about.observation_keys], None
+    parts = list(flatten(observation, space))
+    if len(parts) != len(about.features):
         raise invalid(
-            f"the environment gives {len(state):,} values, but the model takes "
-            f"{len(model.imported.features):,}"
+            f"the environment gives {len(parts):,} values, but the model takes "
+            f"{len(about.features):,}"
         )
-    return state
+    named = {part.name: part for part in parts}
+    if all(feature.name in named for feature in about.features):
+        parts = [named[feature.name] for feature in about.features]
+    return [float(part.value) for part in parts]
+
+
+def _in_space(action: Any, space: Any) -> Any:
+    """A policy numbers its choices from 0, and gives its amounts flat."""
+    if space is None:
+        return action
+    shaped = np.reshape(action, space.shape) + getattr(space, "start", 0)
+    return shaped.astype(space.dtype) if space.shape else int(shaped)

@@ -1,181 +1,224 @@
-"""A Stable-Baselines3 model as one module, from the observation that its environment gives."""
+"""A model of Stable-Baselines3 or sb3-contrib as one module, from its environment's observation."""
 
 import copy
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
 from numpy.typing import NDArray
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import is_image_space
-from stable_baselines3.common.vec_env import VecTransposeImage, is_vecenv_wrapped
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
 from torch import Tensor, nn
 
+from policylens._plain_policy import PROBES, PlainPolicy, agree, play_module
+from policylens._sb3_inputs import GREY_STACK, Input, inputs_of
+from policylens._trace_input import States
 from policylens.v1.models_pb2 import ImportSettings
 from policylens_common.errors import invalid
 
-KINDS = (ActorCriticPolicy, DQNPolicy, SACPolicy, TD3Policy)
-GREY_STACK = (4, 84, 84)
+# A policy is known by the network that acts, so that sb3-contrib need not be installed.
+NETWORKS = ("action_net", "q_net", "quantile_net", "actor")
+
+
+def plain_model(
+    model: Any, settings: ImportSettings, on_frames: bool, vec_normalize: Any, states: States | None
+) -> PlainPolicy:
+    if not any(hasattr(model.policy, name) for name in NETWORKS):
+        raise invalid(
+            f"a {type(model.policy).__name__} is no actor-critic, Q-network or actor that is known "
+            "here: export it to ONNX yourself"
+        )
+    module = Sb3Policy(model, inputs_of(model, on_frames, vec_normalize, states), on_frames)
+    module.describe(settings)
+    if on_frames and model.observation_space.shape == GREY_STACK:
+        _describe_atari(model.get_env(), settings)
+    return PlainPolicy(module, module.probes(), module.start(), module.has_value, module.play)
+
+
+def _describe_atari(env: Any, settings: ImportSettings) -> None:
+    """A grey stack comes from `make_atari_env`. An attached one tells which settings it had."""
+    settings.atari_wrapper = True
+    spec = env.get_attr("spec", 0)[0] if env else None
+    if spec is None or "repeat_action_probability" not in spec.kwargs:
+        return
+    if not settings.HasField("sticky_actions"):
+        settings.sticky_actions = spec.kwargs["repeat_action_probability"]
+    if settings.HasField("frame_skip"):
+        return
+    own, pooled = (
+        spec.kwargs.get("frameskip", 4),
+        env.get_attr("_skip", 0)[0] if env.has_attr("_skip") else 1,
+    )
+    if not isinstance(own, int) or min(own, pooled) > 1:
+        raise invalid(
+            f"{spec.id} skips {own} frames itself, and the wrapper {pooled} of those, which cannot "
+            "be played here. Give the nearest `frame_skip`"
+        )
+    settings.frame_skip = own * pooled
+    if not settings.HasField("pool_frames"):
+        settings.pool_frames = pooled > 1
 
 
 class Sb3Policy(nn.Module):
-    """Takes frames [n, H, W, 3] or [n, 4, 84, 84], or else an observation as [n, features]."""
+    """Takes frames [n, H, W, 3] or [n, 4, 84, 84], or else an observation as [n, features].
 
-    def __init__(self, model: Any, on_frames: bool, vec_normalize: Any) -> None:
+    Its state is the stacks that it keeps, and then each LSTM's hidden and cell state.
+    """
+
+    def __init__(self, model: Any, inputs: dict[str, Input], on_frames: bool) -> None:
         super().__init__()
-        if not isinstance(model.policy, KINDS) or hasattr(model.policy, "lstm_actor"):
-            raise invalid(
-                f"a {type(model.policy).__name__} is not PPO's, A2C's, DQN's, SAC's or TD3's: "
-                "export it to ONNX yourself"
-            )
-        self.model, self.on_frames = model, on_frames
-        self.normalize = vec_normalize or model.get_vec_normalize_env()
-        if self.normalize and not hasattr(self.normalize, "normalize_obs"):
-            raise invalid("vec_normalize must be the VecNormalize itself: load it first")
-        # A new one, since a policy that has just learnt holds tensors that cannot be copied.
-        self.policy: Any = model.policy_class(
-            model.observation_space, model.action_space, lambda _: 0, **_arguments(model)
-        )
-        self.policy.load_state_dict(model.policy.state_dict())
+        self.model, self.inputs, self.on_frames = model, inputs, on_frames
+        self.policy: Any = _fresh_copy(model)
         self.eval()
-        whole = model.observation_space
-        self.parts: dict[str, Any] = (
-            dict(whole.spaces) if isinstance(whole, spaces.Dict) else {"": whole}
-        )
-        if on_frames and not (
-            len(whole.shape or ()) == 3 and (whole.shape == GREY_STACK or whole.shape[0] == 3)
-        ):
-            raise invalid(f"concepts need a policy on RGB frames or 4×84×84 stacks, not on {whole}")
+        self.has_value = hasattr(self.policy, "value_net")
+        lstms = (getattr(self.policy, name, None) for name in ("lstm_actor", "lstm_critic"))
+        self._lstms = [lstm for lstm in lstms if lstm is not None]
+        self._stacks = [key for key, part in inputs.items() if part.stacked_here > 1]
+        actions, self.action_parts = model.action_space, []
+        self.outputs = "logits" if self.has_value else "q-values"
+        if isinstance(actions, spaces.Box):
+            self.outputs = "amounts"
+        elif isinstance(actions, spaces.MultiDiscrete):
+            self.action_parts = actions.nvec.tolist()
+        elif isinstance(actions, spaces.MultiBinary):
+            self.action_parts = [2] * math.prod(actions.shape)
 
     def describe(self, settings: ImportSettings) -> None:
         """Fills in what the model says of its own inputs and outputs."""
-        actions = self.model.action_space
-        discrete = "q-values" if isinstance(self.policy, DQNPolicy) else "logits"
-        outputs = "amounts" if isinstance(actions, spaces.Box) else discrete
-        if settings.outputs not in ("", outputs):
-            raise invalid(f"this model gives {outputs}, not {settings.outputs}")
-        settings.outputs = outputs
-        settings.observation_keys[:] = filter(None, self.parts)
-        if isinstance(actions, spaces.MultiDiscrete):
-            settings.action_parts[:] = actions.nvec.tolist()
-        elif isinstance(actions, spaces.MultiBinary):
-            settings.action_parts[:] = [2] * math.prod(actions.shape)
+        if settings.outputs not in ("", self.outputs):
+            raise invalid(f"this model gives {self.outputs}, not {settings.outputs}")
+        settings.outputs = self.outputs
+        settings.observation_keys[:] = filter(None, self.inputs)
+        settings.action_parts[:] = self.action_parts or settings.action_parts
 
-    def forward(self, observations: Tensor) -> Tensor | tuple[Tensor, Tensor]:
-        policy, inputs = self.policy, self._unpack(observations)
-        if isinstance(policy, DQNPolicy):
-            q_values: Tensor = policy.q_net(inputs)
-            return q_values
-        if isinstance(policy, SACPolicy):
-            return self._unscaled(policy.actor.get_action_dist_params(inputs)[0].tanh())
-        if isinstance(policy, TD3Policy):
-            return self._unscaled(policy.actor(inputs))
-        features = policy.extract_features(inputs)
-        for_actor, for_critic = (
-            (features, features) if policy.share_features_extractor else features
-        )
-        scores = policy.action_net(policy.mlp_extractor.forward_actor(for_actor))
-        value = policy.value_net(policy.mlp_extractor.forward_critic(for_critic))[:, 0]
-        actions = self.model.action_space
-        if isinstance(actions, spaces.Box):
-            low, high = torch.as_tensor(actions.low.ravel()), torch.as_tensor(actions.high.ravel())
-            scores = (
-                self._unscaled(scores.tanh())
-                if policy.squash_output
-                else scores.maximum(low).minimum(high)
-            )
-        elif isinstance(actions, spaces.MultiBinary):  # the logit of each part's 1, against its 0
-            scores = torch.stack([0 * scores, scores], 2).flatten(1)
-        return scores, value
+    def start(self) -> tuple[Tensor, ...]:
+        stacks = [torch.zeros(1, math.prod(self.inputs[key].memory_shape)) for key in self._stacks]
+        cells = [
+            torch.zeros(one.num_layers, 1, one.hidden_size) for one in self._lstms for _ in "hc"
+        ]
+        return (*stacks, *cells)
 
-    @torch.no_grad()
-    def probe(self, count: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Made-up inputs, and this module's scores, checked against the model's own calls."""
-        parts = {}
-        for key, space in copy.deepcopy(self.parts).items():
-            space.seed(0)
-            samples = np.array([space.sample() for _ in range(count)])
+    def probes(self) -> Tensor:
+        """Made-up observations."""
+        whole, parts = copy.deepcopy(self.model.observation_space), []
+        whole.seed(0)
+        samples = [whole.sample() for _ in range(PROBES)]
+        for key, part in self.inputs.items():
+            values = torch.as_tensor(np.array([one[key] if key else one for one in samples]))
             # Some spaces have bounds of 1e38, far beyond what a network can take.
-            parts[key] = samples.clip(-10, 10) if samples.dtype.kind == "f" else samples
-        as_given = {
-            key: np.moveaxis(part, 1, -1) if self._is_transposed(key) else part
-            for key, part in parts.items()
-        }
-        flat = [part.reshape(count, -1) for part in as_given.values()]
-        inputs = (
-            np.ascontiguousarray(as_given[""])
-            if self.on_frames
-            else np.concatenate(flat, 1).astype(np.float32)
-        )
-        outputs = self(torch.as_tensor(inputs))
-        scores = (outputs[0] if isinstance(outputs, tuple) else outputs).numpy()
+            values = values.clamp(-10, 10) if values.is_floating_point() else values
+            values = (
+                values.permute(0, 2, 3, 1) if part.transposed else values.reshape(-1, *part.shape)
+            )
+            parts.append(values.narrow(part.axis, 0, part.step_shape[part.axis]).contiguous())
+        return parts[0] if self.on_frames else torch.cat([p.flatten(1).float() for p in parts], 1)
 
-        observation: Any = as_given.get("", as_given)
-        observation = self.normalize.normalize_obs(observation) if self.normalize else observation
-        if not np.allclose(*self._both(scores, observation), 1e-4, 1e-4):
+    def forward(self, observations: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+        policy, (inputs, stacks) = self.policy, self._prepare(observations, state)
+        if self.has_value:
+            scores, value, cells = self._actor_critic(inputs, state[len(stacks) :])
+            return scores, value, *stacks, *cells
+        if hasattr(policy, "q_net"):
+            return policy.q_net(inputs), *stacks
+        if hasattr(policy, "quantile_net"):
+            return policy.quantile_net(inputs).mean(1), *stacks
+        if hasattr(policy.actor, "get_action_dist_params"):  # SAC, TQC and CrossQ
+            return self._unscaled(policy.actor.get_action_dist_params(inputs)[0].tanh()), *stacks
+        return self._unscaled(policy.actor(inputs)), *stacks
+
+    def play(self, game: Tensor) -> NDArray[Any]:
+        """This module's outputs over a game, checked against the model's own `predict`."""
+        outputs = play_module(self, self.start(), game)
+        scores = outputs[:, :-1] if self.has_value else outputs
+        stacks, memory, chosen = self.start(), None, []
+        for observation in game:
+            inputs, stacks = self._prepare(observation[None], stacks)
+            arrays = (
+                {k: v.numpy() for k, v in inputs.items()}
+                if "" not in self.inputs
+                else inputs.numpy()
+            )
+            action, memory = self.model.policy.predict(
+                self._as_space(arrays), memory, deterministic=True
+            )
+            chosen.append(action.ravel())
+        if not self._gives(scores, np.array(chosen)):
             raise invalid("this model's policy is not the stock one: export it to ONNX yourself")
-        return inputs, scores
+        return outputs
 
-    def _both(self, scores: NDArray[Any], observation: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Ours and the model's, as whatever the model can be asked for."""
-        original, actions = self.model.policy, self.model.action_space
-        chosen = original.predict(observation, deterministic=True)[0]
-        if isinstance(actions, spaces.Box):
-            return scores, chosen.reshape(scores.shape)
-        tensor = original.obs_to_tensor(observation)[0]
-        if isinstance(original, DQNPolicy):
-            return scores, original.q_net(tensor).cpu().numpy()
-        settings = ImportSettings()
-        self.describe(settings)
-        sizes = list(settings.action_parts) or [scores.shape[1]]
-        parts = torch.as_tensor(scores).split(sizes, 1)
-        ours = sum(part.log_softmax(1).max(1).values for part in parts)
-        taken = torch.as_tensor(chosen, device=original.device)
-        taken = taken.float() if isinstance(actions, spaces.MultiBinary) else taken
-        return np.asarray(ours), original.get_distribution(tensor).log_prob(taken).cpu().numpy()
+    def _as_space(self, arrays: Any) -> Any:
+        """In the shapes of the model's own space, where a Discrete has no axis."""
+        space = self.model.observation_space
+        if isinstance(arrays, dict):
+            return {key: part.reshape(1, *space[key].shape) for key, part in arrays.items()}
+        return arrays.reshape(1, *space.shape)
 
-    def _unpack(self, observations: Tensor) -> Any:
-        inputs, start = {}, 0
-        for key, space in self.parts.items():
-            shape = space.shape or (1,)
-            shape = (*shape[1:], shape[0]) if self._is_transposed(key) else shape
-            part = observations
+    def _gives(self, scores: NDArray[Any], chosen: NDArray[Any]) -> bool:
+        """Whether `scores` [steps, outputs] lead to the actions `chosen` [steps, parts]."""
+        if self.outputs == "amounts":
+            return bool(agree(scores, chosen).all())
+        parts = np.split(scores, np.cumsum(self.action_parts[:-1], dtype=int), 1)
+        steps = np.arange(len(scores))
+        taken = [part[steps, one] for part, one in zip(parts, chosen.T.astype(int), strict=True)]
+        return bool(agree(np.array(taken), np.array([part.max(1) for part in parts])).all())
+
+    def _prepare(
+        self, observations: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Any, tuple[Any, ...]]:
+        """What the policy takes, and the next stacks."""
+        inputs, stacks, start = {}, dict(zip(self._stacks, state, strict=False)), 0
+        for key, part in self.inputs.items():
+            given, size = observations, math.prod(part.step_shape)
             if not self.on_frames:
-                part = observations[:, start : start + math.prod(shape)].reshape(-1, *shape)
-                start += math.prod(shape)
-            part = self._normalized(key, part)
-            inputs[key] = part.permute(0, 3, 1, 2) if self._is_transposed(key) else part
-        return inputs.get("", inputs)
+                given = observations[:, start : start + size].reshape(-1, *part.step_shape)
+                start += size
+            inputs[key], stack = part.prepare(given, stacks.get(key))
+            if stack is not None:
+                stacks[key] = stack
+        return inputs.get("", inputs), tuple(stacks.values())
 
-    def _is_transposed(self, key: str) -> bool:
-        """Whether the environment gives an image channels last, and the model takes it first."""
-        space, env = self.parts[key], self.model.get_env()
-        if self.on_frames:
-            return bool(space.shape != GREY_STACK)
-        return is_image_space(space) and (env is None or is_vecenv_wrapped(env, VecTransposeImage))
-
-    def _normalized(self, key: str, part: Tensor) -> Tensor:
-        if not (self.normalize and self.normalize.norm_obs):
-            return part
-        moments = self.normalize.obs_rms.get(key) if key else self.normalize.obs_rms
-        if moments is None:
-            return part
-        mean, spread = moments.mean, np.sqrt(moments.var + self.normalize.epsilon)
-        scaled = (part - torch.as_tensor(mean).float()) / torch.as_tensor(spread).float()
-        return scaled.clamp(-self.normalize.clip_obs, self.normalize.clip_obs)
+    def _actor_critic(
+        self, inputs: Any, cells: Sequence[Tensor]
+    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        policy, features = self.policy, self.policy.extract_features(inputs)
+        latents = [features, features] if policy.share_features_extractor else list(features)
+        next_cells: list[Tensor] = []
+        for index, lstm in enumerate(self._lstms):
+            output, after = lstm(latents[index][None], tuple(cells[2 * index : 2 * index + 2]))
+            latents[index] = output[0]
+            next_cells += after
+        if len(self._lstms) == 1:
+            latents[1] = latents[0] if policy.shared_lstm else policy.critic(latents[1])
+        scores = policy.action_net(policy.mlp_extractor.forward_actor(latents[0]))
+        value = policy.value_net(policy.mlp_extractor.forward_critic(latents[1]))[:, 0]
+        if self.outputs == "amounts":
+            low, high = self._bounds()
+            squashed = policy.squash_output
+            scores = (
+                self._unscaled(scores.tanh()) if squashed else scores.maximum(low).minimum(high)
+            )
+        elif policy.action_net.out_features < sum(self.action_parts):
+            # A MultiBinary action has the logit of each part's 1, against its 0.
+            scores = torch.stack([0 * scores, scores], 2).flatten(1)
+        return scores, value, next_cells
 
     def _unscaled(self, squashed: Tensor) -> Tensor:
-        actions = self.model.action_space
-        low, high = torch.as_tensor(actions.low.ravel()), torch.as_tensor(actions.high.ravel())
+        low, high = self._bounds()
         return low + (squashed + 1) / 2 * (high - low)
 
+    def _bounds(self) -> tuple[Tensor, Tensor]:
+        actions = self.model.action_space
+        return torch.as_tensor(actions.low.ravel()), torch.as_tensor(actions.high.ravel())
 
-def _arguments(model: Any) -> dict[str, Any]:
-    """On-policy algorithms pass `use_sde` apart from the rest."""
-    apart = {"use_sde": model.use_sde} if isinstance(model.policy, ActorCriticPolicy) else {}
-    return {**model.policy_kwargs, **apart}
+
+def _fresh_copy(model: Any) -> Any:
+    """On the CPU. A policy that has just learnt holds tensors that `deepcopy` refuses."""
+    arguments = dict(model.policy_kwargs)
+    if hasattr(model.policy, "value_net") and hasattr(model.policy, "use_sde"):
+        arguments["use_sde"] = model.use_sde  # on-policy algorithms pass it apart from the rest
+    policy = model.policy_class(
+        model.observation_space, model.action_space, lambda _: 0, **arguments
+    )
+    policy.load_state_dict(model.policy.state_dict())
+    return policy

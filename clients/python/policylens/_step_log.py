@@ -2,30 +2,23 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.util import Finalize
 from pathlib import Path
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from policylens._observations import flatten, plain
 from policylens._trace_files import SUFFIXES
 from policylens._trace_writer import TraceWriter, version_of
 from policylens_common.recordings import SPACES
 
-_MAX_FEATURES = 1_000
+_MAX_FEATURES = 1_900  # a trace may have 2,000 columns, with the actions and their scores
 
 _Row = dict[str, float | str]
-
-
-class _Part(NamedTuple):
-    """A number or word of an observation or action."""
-
-    name: str  # empty unless a dictionary gives one
-    value: float | str
-    space: dict[str, Any]  # what its name and value leave unsaid, at the first part of an array
 
 
 class StepLog:
@@ -86,7 +79,7 @@ class StepLog:
     ) -> list[_Row]:
         rows: list[_Row] = []
         for action in actions:
-            parts = [part.value for part in _flatten(action, self._action_space)]
+            parts = [part.value for part in flatten(action, self._action_space)]
             rows.append({f"action_{i}" if parts[1:] else "action": p for i, p in enumerate(parts)})
             if self._action_names:
                 rows[-1]["action_name"] = self._action_names[int(parts[0])]
@@ -97,7 +90,7 @@ class StepLog:
         ):
             if given is None:
                 continue
-            numbers = np.asarray(_plain(given), float)
+            numbers = np.asarray(plain(given), float)
             if numbers.squeeze().shape != np.empty((len(rows), len(names))).squeeze().shape:
                 raise ValueError(
                     f"{option} has the shape {numbers.shape}, but {len(rows)} environment(s) with "
@@ -141,9 +134,14 @@ class StepLog:
 
     def _state(self, observation: Any) -> _Row:
         if self._features:
-            parts = list(_flatten(self._features(observation), None))
+            parts = list(flatten(self._features(observation), None))
         else:
-            parts = list(_flatten(observation, self._observation_space))
+            parts = list(flatten(observation, self._observation_space))
+        if len(parts) > _MAX_FEATURES:
+            raise ValueError(
+                f"an observation has {len(parts):,} values, and the limit is {_MAX_FEATURES:,}; "
+                "pass `features`, a function that picks out what matters"
+            )
         if self._feature_names and len(self._feature_names) != len(parts):
             raise ValueError(f"{len(self._feature_names)} feature_names for {len(parts)} values")
         names = self._feature_names or [part.name for part in parts]
@@ -180,39 +178,3 @@ class StepLog:
 def _check_same(names: Iterable[str], row: _Row) -> None:
     if differ := row.keys() ^ names:
         raise ValueError(f"give the same things at every step; these differ: {sorted(differ)}")
-
-
-def _flatten(
-    value: Any, space: gym.Space[Any] | None, name: str = "", position: str = ""
-) -> Iterator[_Part]:
-    """`position` is the value's place within tuples, as in `[1]`."""
-    if isinstance(value, Mapping):
-        spaces = space.spaces if isinstance(space, gym.spaces.Dict) else dict.fromkeys(value)
-        for key, inner in spaces.items():
-            yield from _flatten(value[key], inner, f"{name}_{key}" if name else str(key))
-    elif isinstance(value, tuple | list):
-        inners = space.spaces if isinstance(space, gym.spaces.Tuple) else [None] * len(value)
-        for i, (item, inner) in enumerate(zip(value, inners, strict=True)):
-            yield from _flatten(item, inner, name and f"{name}_{i}", f"{position}[{i}]")
-    else:
-        items = np.asarray(value if isinstance(value, np.ndarray) else _plain(value))
-        if items.size > _MAX_FEATURES:
-            raise ValueError(
-                f"an observation has {items.size:,} values, and the limit is {_MAX_FEATURES:,}; "
-                "pass `features`, a function that picks out what matters"
-            )
-        known: dict[str, Any] = {}
-        if items.ndim > 1 and items.size > 1:
-            known = {"label": name or f"obs{position}", "shape": items.shape}
-        # Two values are a flag, and a tuple's are usually counts, as Blackjack's are.
-        elif isinstance(space, gym.spaces.Discrete) and space.n > 2 and not position:
-            known = {"label": "" if name else "state", "start": int(space.start), "n": int(space.n)}
-        for i, item in enumerate(items.ravel().tolist()):
-            yield _Part(
-                f"{name}_{i}" if name and items.size > 1 else name, item, {} if i else known
-            )
-
-
-def _plain(value: Any) -> Any:
-    """A tensor as lists, wherever it lives and whether or not it has a gradient."""
-    return value.tolist() if hasattr(value, "tolist") else value

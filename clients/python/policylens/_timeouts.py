@@ -32,6 +32,8 @@ _RETRIED = [
 _SERVICE_CONFIG = {"methodConfig": [{"name": _RETRIED, "retryPolicy": _RETRIES}]}
 RETRIES_AND_PINGS = [
     ("grpc.service_config", json.dumps(_SERVICE_CONFIG)),
+    # gRPC retries only a request that fits this buffer. Its default holds two of Atari's frames.
+    ("grpc.per_rpc_retry_buffer_size", 16 * 2**20),
     ("grpc.keepalive_time_ms", PING_SECONDS * 1000),
     ("grpc.keepalive_timeout_ms", PING_TIMEOUT_SECONDS * 1000),
     ("grpc.http2.ping_timeout_ms", PING_TIMEOUT_SECONDS * 1000),

@@ -3,14 +3,34 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from policylens._connection import upload_parts
+import numpy as np
+from numpy.typing import NDArray
+
+from policylens._connection import Connection, upload_parts
 from policylens._summarizer import AnyTrace, Columns, as_file, stored_name
-from policylens.v1.models_pb2 import TraceInput
+from policylens.v1.models_pb2 import ReadStatesRequest, TraceInput
 from policylens.v1.summarizer_pb2 import Trace, TraceColumns
 
 Request = TypeVar("Request")
+
+
+class States(NamedTuple):
+    """Some of the user's own, on which an export is checked."""
+
+    values: NDArray[Any]  # [n, features]
+    shapes: list[tuple[int, ...]]  # of each image or grid among the features, where that is known
+
+
+def sample_states(client: Connection, given: Any, columns: Columns | None) -> States:
+    """Of a trace, or of an array [steps, ...]."""
+    if isinstance(given, np.ndarray):
+        return States(given.reshape(len(given), -1), [given.shape[1:]])
+    with with_trace(ReadStatesRequest, given, columns) as requests:
+        reply = client._models.ReadStates(requests)
+    values = np.reshape(reply.values, (-1, reply.feature_count))
+    return States(values, [tuple(shape.sizes) for shape in reply.shapes])
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from policylens._client import Client
 from policylens._explanation import Explanation
 from policylens._models import pinned
 from policylens.v1.models_pb2 import Model
+from policylens_common.atari_wrapper import NEW_LIFE
 from policylens_common.environments import make_environment
 from policylens_common.errors import invalid
 from policylens_common.patches import Pixels
@@ -55,6 +56,8 @@ def play(
             shown, lives = alter(frame) if alter else frame, info.get("lives", 0)
             explanation = stream.explain(shown)
             frame, reward, terminated, truncated, info = game.step(explanation.action)
+            if info.get(NEW_LIFE):
+                stream.new_episode()
             truncated = truncated or (length == max_steps and not terminated)
             yield Step(shown, explanation, float(reward), terminated, truncated, lives)
             if terminated or truncated:

@@ -21,6 +21,7 @@ from policylens._summary import Summary
 from policylens.environments import Step, make_environment, play
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
+from policylens_common.atari_wrapper import NEW_LIFE
 from policylens_common.constants import MAX_HISTORY
 from policylens_common.errors import invalid
 from policylens_common.patches import Pixels
@@ -191,9 +192,11 @@ def frames_at(
                 if row in wanted:
                     wanted.remove(row)
                     yield row, list(recent)
-                frame, paid, *_ = game.step(action)
+                frame, paid, _, _, info = game.step(action)
                 if paid != reward:
                     raise invalid(f"{trace} is not as {model} played it: row {row} differs")
+                if info.get(NEW_LIFE):
+                    recent.clear()
                 recent.append(frame)
     if wanted:
         raise invalid(f"{trace} has no row {min(wanted)}")

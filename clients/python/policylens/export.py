@@ -3,10 +3,8 @@
 It runs on the user's machine, so that a server never sees a pickle. It needs the `export` extra.
 """
 
-import copy
 import io
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,100 +13,119 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 from torch import Tensor, nn
 
+from policylens._plain_policy import PlainPolicy, agree, batch_axis
+from policylens._torch_modules import plain_module
+from policylens._trace_input import States
 from policylens.v1.models_pb2 import ImportSettings
 from policylens_common.errors import invalid
 
-PROBES = 3
-TOLERANCE = 1e-4
+GAMES = 3  # that the export plays side by side, in one batch
+MOST_STATES = 1000
+MOST_STEPS = 100  # of each game, for a policy with a memory
+MOST_VALUES = 2**17  # of all the observations that are compared; the evaluator is slow on images
 
 
 def export_policy(
-    policy: Any, settings: ImportSettings, on_frames: bool, example: Any, vec_normalize: Any
+    policy: Any,
+    settings: ImportSettings,
+    on_frames: bool,
+    example: Any,
+    vec_normalize: Any,
+    states: States | None = None,
 ) -> bytes:
-    """The ONNX file. What the policy itself tells of its outputs is put into `settings`."""
-    if hasattr(policy, "policy") and hasattr(policy, "observation_space"):
-        from policylens._sb3 import Sb3Policy
+    """The ONNX file. What the policy itself tells of its outputs is put into `settings`.
 
-        module = Sb3Policy(policy, on_frames, vec_normalize)
-        module.describe(settings)
-        probes, expected = module.probe(PROBES)
-        return _export(module, [torch.as_tensor(probes)], expected)
-    if not isinstance(policy, nn.Module):
+    The file must give what the original gives, on the user's `states` and on made-up ones.
+    """
+    if hasattr(policy, "policy") and hasattr(policy, "observation_space"):
+        from policylens._sb3 import plain_model
+
+        plain = plain_model(policy, settings, on_frames, vec_normalize, states)
+    elif isinstance(policy, nn.Module):
+        plain = plain_module(policy, settings, on_frames, example, states)
+    else:
         raise invalid(
             "a policy is an ONNX file, a Stable-Baselines3 model or a torch module, not a "
             f"{type(policy).__name__}"
         )
-    original = copy.deepcopy(policy).cpu().eval()  # the user's own keeps its device and mode
-    given = _guess_example(original, on_frames) if example is None else example
-    inputs = [_probes_like(part) for part in (given if isinstance(given, tuple) else (given,))]
-    try:
-        with torch.no_grad():
-            expected = _as_tuple(original(*inputs))[0].numpy()
-    except (RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-        shapes = ", ".join(f"{part.dtype} {list(part.shape)}" for part in inputs)
-        raise invalid(
-            f"the module gives no tensor of scores for {shapes} ({error}): give an `example` of "
-            "its input, batch first"
-        ) from None
-    return _export(original, inputs, expected)
-
-
-def _export(module: nn.Module, inputs: Sequence[Tensor], expected: NDArray[Any]) -> bytes:
-    """The module takes (observation, *state), and gives scores or (scores, value?, *next_state)."""
-    states = [f"state_{number}" for number in range(len(inputs) - 1)]
+    games = _games(plain, states)
     with torch.no_grad():
-        extra = len(_as_tuple(module(*inputs))) - 1 - len(states)
-    if extra not in (0, 1):
-        raise invalid("the module must give its scores, then any value, then each next state")
-    names = ["observation", *states]
-    outputs = ["scores", *["value"] * extra, *(f"next_{name}" for name in states)]
-    file = io.BytesIO()
+        expected = np.stack([plain.play(game) for game in games])
+    # A module that was written for one observation at a time is exported for just one.
+    for batch in (GAMES, 1):
+        try:
+            graph = _trace(plain, batch)
+            found = np.concatenate([_play(graph, plain, some) for some in games.split(batch)])
+        except Exception as error:  # it is someone else's code, and may raise anything
+            cause = f"the policy cannot be exported ({str(error).strip().splitlines()[-1][:200]})"
+            continue
+        differing = ~agree(found, expected)
+        if not differing.any():
+            return graph
+        cause = (
+            f"the export does not give what the original gives, on {differing.sum():,} of "
+            f"{differing.size:,} states. An export keeps only one side of an `if` on the data: use "
+            "`torch.where`. It also loses any memory that is neither an argument nor a buffer"
+        )
+    raise invalid(f"{cause}. You can also export it yourself, and import the ONNX file")
+
+
+def _games(plain: PlainPolicy, states: States | None) -> Tensor:
+    """Observations [GAMES, steps, ...]: made-up ones, and as many of the user's as time allows."""
+    observations = plain.probes
+    if states is not None and states.values.shape[1] == observations[0].numel():
+        steps, width = states.values.shape
+        most = min(GAMES * MOST_STEPS if plain.state else MOST_STATES, MOST_VALUES // width + 1)
+        rows = np.linspace(0, steps - 1, min(most, steps)).astype(np.intp)
+        if width < most:  # a branch on a threshold shows at a feature's extremes
+            rows = np.unique([*rows, *states.values.argmin(0), *states.values.argmax(0)])
+        own = torch.as_tensor(states.values[rows]).to(observations.dtype)
+        observations = torch.cat([own.reshape(-1, *observations.shape[1:]), observations])
+    steps = -(-len(observations) // GAMES)
+    filled = observations[torch.arange(GAMES * steps) % len(observations)]
+    return filled.reshape(GAMES, steps, *filled.shape[1:])
+
+
+def _trace(plain: PlainPolicy, batch: int) -> bytes:
+    names = ["observation", *(f"state_{number}" for number in range(len(plain.state)))]
+    outputs = ["scores", *["value"] * plain.has_value, *(f"next_{name}" for name in names[1:])]
+    axes = [0, *map(batch_axis, plain.state)]
+    output_axes = [0] * (1 + plain.has_value) + axes[1:]
+    free = zip(names + outputs, axes + output_axes, strict=True)
+    # Two rows are traced and three are checked, which shows any size that the trace has fixed.
+    rows = zip((plain.probes[:1], *plain.state), axes, strict=True)
+    inputs = tuple(_repeated(row, min(batch, 2), axis) for row, axis in rows)
+    module, file = plain.module, io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # it warns that it is deprecated, and of tracing
-        # The tracing exporter takes a fraction of a second, and follows any Python control flow.
+        # The tracing exporter takes a fraction of a second, but cannot call a scripted module.
+        if any(isinstance(part, torch.jit.ScriptModule) for part in module.modules()):
+            module = torch.jit.trace(module, inputs, check_trace=False)
         torch.onnx.export(
             module,
-            tuple(part[:2] for part in inputs),
+            inputs,
             file,  # type: ignore[arg-type]
             input_names=names,
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in names + outputs},
+            dynamic_axes={name: {axis: "batch"} for name, axis in free} if batch > 1 else None,
             dynamo=False,
-        )
-    feed = {name: part.numpy() for name, part in zip(names, inputs, strict=True)}
-    found: Any = next(iter(ReferenceEvaluator(file.getvalue()).run(["scores"], feed)))
-    if found.shape != expected.shape or not np.allclose(found, expected, TOLERANCE, TOLERANCE):
-        raise invalid(
-            "the export does not give what the original gives. Does the policy sample, or branch "
-            "on its input? Export it yourself, and import the ONNX file"
         )
     return file.getvalue()
 
 
-def _guess_example(module: nn.Module, on_frames: bool) -> Tensor:
-    for layer in module.modules():
-        if on_frames and isinstance(layer, nn.Conv2d):
-            grey = layer.in_channels == 4
-            return (
-                torch.zeros(1, 4, 84, 84)
-                if grey
-                else torch.zeros(1, 210, 160, 3, dtype=torch.uint8)
-            )
-        if not on_frames and isinstance(layer, nn.Linear):
-            return torch.zeros(1, layer.in_features, dtype=layer.weight.dtype)
-    raise invalid("give an `example` of the module's input, batch first")
+def _play(graph: bytes, plain: PlainPolicy, games: Tensor) -> NDArray[Any]:
+    """The export's scores and value [games, steps, outputs]."""
+    evaluator, count = ReferenceEvaluator(graph), len(games)
+    state = [_repeated(part, count, batch_axis(part)).numpy() for part in plain.state]
+    at_once = count > 1 and not state
+    steps = []
+    for observations in [games.flatten(0, 1)] if at_once else games.unbind(1):
+        feed = {f"state_{number}": part for number, part in enumerate(state)}
+        outputs: Any = evaluator.run(None, feed | {"observation": observations.numpy()})
+        results, state = outputs[: 1 + plain.has_value], outputs[1 + plain.has_value :]
+        steps.append(np.concatenate([part.reshape(len(observations), -1) for part in results], 1))
+    return np.stack(steps, 1).reshape(count, games.shape[1], -1)
 
 
-def _probes_like(example: Any) -> Tensor:
-    """The example's first row, and others near it."""
-    row, rng = torch.as_tensor(example).detach().cpu()[:1], torch.Generator().manual_seed(0)
-    rows = row.repeat_interleave(PROBES, 0)
-    if rows.is_floating_point():
-        rows[1:] += torch.randn(rows[1:].shape, generator=rng)
-    elif rows.dtype == torch.uint8:
-        rows[1:].random_(generator=rng)
-    return rows
-
-
-def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
-    return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
+def _repeated(part: Tensor, count: int, axis: int) -> Tensor:
+    return part.repeat_interleave(count, axis)

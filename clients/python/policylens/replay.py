@@ -63,8 +63,12 @@ def replay(
         raise invalid("only the server can read predicates, so diagnose without them to replay")
     if not hasattr(env.action_space, "n"):
         raise invalid(f"a replay needs Discrete actions, not {env.action_space}")
+    first = int(getattr(env.action_space, "start", 0))
     # Good episodes' choices, commonest first, and then any.
-    choices = [*(share.action for share in found.good_action_shares), *range(env.action_space.n)]
+    choices = [
+        *(share.action for share in found.good_action_shares),
+        *range(first, first + env.action_space.n),
+    ]
 
     def holds(observation: Any, action: int) -> bool:
         state = list(describe(observation))

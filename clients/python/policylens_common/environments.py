@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.wrappers import MaxAndSkipObservation
 
 from policylens.v1.models_pb2 import Environment
+from policylens_common.atari_wrapper import wrap_as_sb3
 from policylens_common.env_packages import import_packages, is_atari
 from policylens_common.errors import invalid
 from policylens_common.frame_env import FrameEnv
@@ -36,6 +37,8 @@ def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
         frameskip=1 if environment.pool_frames else environment.frame_skip,
         repeat_action_probability=environment.sticky_actions,
     )
+    if environment.atari_wrapper:
+        return wrap_as_sb3(game, environment.frame_skip if environment.pool_frames else 0)
     return MaxAndSkipObservation(game, environment.frame_skip) if environment.pool_frames else game
 
 

@@ -85,7 +85,7 @@ class PixelPolicy(FramePolicy):
             nonlocal history
             painted = [canvas.without_concepts(~shown[:, 0]) for canvas in canvases]
             newest = self._input.reduce(np.stack(painted) if painted else frames[:, None])
-            history = push(memory.older, newest, batch.first)
+            history = push(memory.older, newest, batch.first, self.model.environment.atari_wrapper)
             return self._input.of(history)[:, :, None]
 
         network, decisions = imported.decide(self.network, estimator, hide, memory.network, batch)

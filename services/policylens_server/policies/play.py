@@ -23,6 +23,7 @@ def play_game(
     policy: Policy, seed: int, alter: Callable[[Pixels], Pixels] | None = None
 ) -> Iterator[PlayedStep]:
     """One whole game. `alter` changes each frame before the model sees it."""
+    from policylens_common.atari_wrapper import NEW_LIFE
     from policylens_common.environments import make_environment  # slow to import
 
     model, games, rng = policy.model, Games(policy), np.random.default_rng(seed)
@@ -35,8 +36,9 @@ def play_game(
             (action,) = policy.actions.choose(decision.logits)
             if model.imported.samples_actions:
                 (action,) = policy.actions.draw(decision.logits, True, rng)
-            frame, reward, terminated, truncated, _ = environment.step(action)
+            frame, reward, terminated, truncated, info = environment.step(action)
             ended = terminated or truncated
+            games.restart(info.get(NEW_LIFE, False))
             yield PlayedStep(bool(games.first[0]), seen, decision, float(reward))
 
 

@@ -100,9 +100,12 @@ class Policy(ABC):
         return self
 
 
-def push(older: Sequence[NDArray[Any]], newest: NDArray[Any], first: Flags) -> History:
-    """A whole history. An episode's first frame stands in for those before it."""
+def push(
+    older: Sequence[NDArray[Any]], newest: NDArray[Any], first: Flags, blank: bool = False
+) -> History:
+    """A whole history. An episode's first frame stands in for those before it, or zeros do."""
     if older and first.any():
         restarted = first.reshape(-1, *[1] * (newest.ndim - 1))
-        older = [np.where(restarted, newest, frame) for frame in older]
+        stand_in = np.zeros_like(newest) if blank else newest
+        older = [np.where(restarted, stand_in, frame) for frame in older]
     return (*older, newest)

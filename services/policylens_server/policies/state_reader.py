@@ -1,6 +1,6 @@
 """Decodes vectors of features."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Doubles
 from policylens_server.policies.reader import Reader, Refusals, unpack
 from policylens_server.policies.state_masker import LARGEST, StateMasker, not_finite
+from policylens_server.traces.columns import OBSERVATIONS
+from policylens_server.traces.table import plain
 
 
 class StateReader(Reader):
@@ -50,13 +52,37 @@ class StateReader(Reader):
         return self.read_array(unpack(request.states, "states", "<f8", *self.observations.shape))
 
     def _joined(self, vector: FeatureVector) -> Sequence[float]:
-        keys = self._about.observation_keys or [feature.name for feature in self._about.features]
-        for key in keys:
-            if key not in vector.parts:
-                given = ", ".join(sorted(vector.parts)[:12])
-                raise InvalidInputError(f"the state has no {key!r}; it has {given}")
-        return [value for key in keys for value in vector.parts[key].values]
+        """By the policy's own keys, or else by its features' names. Other parts are ignored."""
+        keys, parts = self._about.observation_keys, vector.parts
+        if keys and all(key in parts for key in keys):
+            return [value for key in keys for value in parts[key].values]
+        named = _by_feature_name(parts)
+        state: list[float] = []
+        for feature in self._about.features:
+            values = named.get(feature.name, named.get(plain(feature.name)))
+            if values is None:
+                missing = next((key for key in keys if key not in parts), feature.name)
+                given = ", ".join(sorted(parts)[:12])
+                raise InvalidInputError(f"the state has no {missing!r}; it has {given}")
+            if len(values) != 1:
+                raise InvalidInputError(f"the state's {feature.name!r} is not a number")
+            state += values
+        return state
 
     def _not_a_state(self) -> InvalidInputError:
         count = len(self._about.features)
         return InvalidInputError(f"the model takes a vector of {count} features, not a frame")
+
+
+def _by_feature_name(parts: Mapping[str, FeatureVector]) -> dict[str, Sequence[float]]:
+    """Under each name that a trace with these columns could give it. The later names are surer."""
+    named: dict[str, Sequence[float]] = {}
+    for name, part in sorted(parts.items()):
+        named |= {f"{name}_{index}": [value] for index, value in enumerate(part.values)}
+    named |= {name: part.values for name, part in sorted(parts.items())}
+    # `obs.value` is the feature `value`, even beside a column of the critic's values.
+    for name in list(named):
+        source, dot, feature = name.partition(".")
+        if dot and plain(source) in OBSERVATIONS:
+            named[feature] = named[name]
+    return {plain(name): values for name, values in named.items()} | named

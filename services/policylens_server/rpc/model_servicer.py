@@ -61,6 +61,14 @@ class ModelServicer(ModelServiceServicer):
             check_id(first.model_id, "model")
             return await self.uploads.run(import_policy, self.models, first, path)
 
+    async def ReadStates(
+        self, request_iterator: AsyncIterator[api.ReadStatesRequest], context: object
+    ) -> api.ReadStatesResponse:
+        from policylens_server.rpc.trace_sample import read_states  # slow to import
+
+        async with receive(request_iterator, self.max_upload_bytes) as (first, path):
+            return await self.uploads.run(read_states, self.models.store, first, path)
+
     def _register(self, request: api.UploadModelRequest, path: Path) -> api.Model:
         model = check_model(path)
         self.models.check_name(request.model_id, model.environment.id)

@@ -23,7 +23,7 @@ _GRANTS = {
         "UploadAnnotationSet GetAnnotationSet ListAnnotationSets DeleteAnnotationSet"
     ),
     ("policylens.v1.ModelService", EXPLAIN, TRAIN): "GetModel ListModels",
-    ("policylens.v1.ModelService", TRAIN): "UploadModel ImportPolicy DownloadModel",
+    ("policylens.v1.ModelService", TRAIN): "UploadModel ImportPolicy ReadStates DownloadModel",
     # The servicer then keeps each of the two to its own kind of job.
     ("policylens.v1.JobService", SUMMARIZE, TRAIN): "GetJob ListJobs WatchJob CancelJob DeleteJob",
     ("grpc.reflection.v1alpha.ServerReflection", EXPLAIN, SUMMARIZE, TRAIN): "ServerReflectionInfo",

@@ -379,6 +379,7 @@ class Environment(_message.Message):
     POOL_FRAMES_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     SHRINK_FIELD_NUMBER: _builtins.int
+    ATARI_WRAPPER_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     """Such as `ALE/Pong-v5`."""
     frame_skip: _builtins.int
@@ -393,6 +394,10 @@ class Environment(_message.Message):
     """A JSON object of numbers and booleans for `gymnasium.make`; may be empty."""
     shrink: _builtins.int
     """A frame is `picture[::shrink, ::shrink]` of what the environment shows. 0 means 1."""
+    atari_wrapper: _builtins.bool
+    """As Stable-Baselines3's `make_atari_env` and `VecFrameStack`: a game starts with random no-ops,
+    each life with FIRE, and each life's stack of frames with zeros.
+    """
     def __init__(
         self,
         *,
@@ -402,10 +407,11 @@ class Environment(_message.Message):
         pool_frames: _builtins.bool = ...,
         options: _builtins.str = ...,
         shrink: _builtins.int = ...,
+        atari_wrapper: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frame_skip", b"frame_skip", "id", b"id", "options", b"options", "pool_frames", b"pool_frames", "shrink", b"shrink", "sticky_actions", b"sticky_actions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["atari_wrapper", b"atari_wrapper", "frame_skip", b"frame_skip", "id", b"id", "options", b"options", "pool_frames", b"pool_frames", "shrink", b"shrink", "sticky_actions", b"sticky_actions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -627,6 +633,7 @@ class ImportSettings(_message.Message):
     POOL_FRAMES_FIELD_NUMBER: _builtins.int
     SAMPLES_ACTIONS_FIELD_NUMBER: _builtins.int
     UNIT_PIXELS_FIELD_NUMBER: _builtins.int
+    ATARI_WRAPPER_FIELD_NUMBER: _builtins.int
     outputs: _builtins.str
     """What the first output is: `logits` (the default), `probabilities`, `q-values` or `amounts`."""
     concept_model: _builtins.str
@@ -646,6 +653,8 @@ class ImportSettings(_message.Message):
     """`play`, `evaluate`, `audit` and `reliance` draw its actions, instead of taking the best."""
     unit_pixels: _builtins.bool
     """Its input is float, with pixels from 0 to 1 instead of 0 to 255."""
+    atari_wrapper: _builtins.bool
+    """As in Environment. It changes the defaults to pooled frames, 4 a step, and no sticky actions."""
     @_builtins.property
     def states(self) -> Global___TraceInput:
         """For a policy on feature vectors: states that it meets. They name its features, and stand in
@@ -689,10 +698,11 @@ class ImportSettings(_message.Message):
         pool_frames: _builtins.bool | None = ...,
         samples_actions: _builtins.bool = ...,
         unit_pixels: _builtins.bool = ...,
+        atari_wrapper: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "pool_frames", b"pool_frames", "states", b"states", "sticky_actions", b"sticky_actions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "action_names", b"action_names", "action_parts", b"action_parts", "annotation_set", b"annotation_set", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "groups", b"groups", "observation_keys", b"observation_keys", "outputs", b"outputs", "pool_frames", b"pool_frames", "predicates", b"predicates", "samples_actions", b"samples_actions", "states", b"states", "sticky_actions", b"sticky_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "action_names", b"action_names", "action_parts", b"action_parts", "annotation_set", b"annotation_set", "atari_wrapper", b"atari_wrapper", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "groups", b"groups", "observation_keys", b"observation_keys", "outputs", b"outputs", "pool_frames", b"pool_frames", "predicates", b"predicates", "samples_actions", b"samples_actions", "states", b"states", "sticky_actions", b"sticky_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__frame_skip: _TypeAlias = _typing.Literal["frame_skip"]  # noqa: Y015
     _WhichOneofArgType__frame_skip: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip"]  # noqa: Y015
@@ -769,3 +779,82 @@ class TraceInput(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType_source) -> _WhichOneofReturnType_source | None: ...
 
 Global___TraceInput: _TypeAlias = TraceInput  # noqa: Y015
+
+@_typing.final
+class ReadStatesRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACE_FIELD_NUMBER: _builtins.int
+    SIZE_BYTES_FIELD_NUMBER: _builtins.int
+    CHUNK_FIELD_NUMBER: _builtins.int
+    size_bytes: _builtins.int
+    chunk: _builtins.bytes
+    @_builtins.property
+    def trace(self) -> Global___TraceInput:
+        """These two are in the first message only."""
+
+    def __init__(
+        self,
+        *,
+        trace: Global___TraceInput | None = ...,
+        size_bytes: _builtins.int = ...,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["trace", b"trace"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "size_bytes", b"size_bytes", "trace", b"trace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadStatesRequest: _TypeAlias = ReadStatesRequest  # noqa: Y015
+
+@_typing.final
+class ReadStatesResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Shape(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SIZES_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def sizes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+        def __init__(
+            self,
+            *,
+            sizes: _abc.Iterable[_builtins.int] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["sizes", b"sizes"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    VALUES_FIELD_NUMBER: _builtins.int
+    FEATURE_COUNT_FIELD_NUMBER: _builtins.int
+    SHAPES_FIELD_NUMBER: _builtins.int
+    feature_count: _builtins.int
+    @_builtins.property
+    def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """[states, features], in the trace's order: runs of steps from all over it, and the steps at
+        which a feature is least or greatest.
+        """
+
+    @_builtins.property
+    def shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReadStatesResponse.Shape]:
+        """Of each image or grid among the features, if the trace tells."""
+
+    def __init__(
+        self,
+        *,
+        values: _abc.Iterable[_builtins.float] | None = ...,
+        feature_count: _builtins.int = ...,
+        shapes: _abc.Iterable[Global___ReadStatesResponse.Shape] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature_count", b"feature_count", "shapes", b"shapes", "values", b"values"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadStatesResponse: _TypeAlias = ReadStatesResponse  # noqa: Y015

@@ -69,6 +69,11 @@ class ModelServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_models__pb2.Model.FromString,
                 _registered_method=True)
+        self.ReadStates = channel.stream_unary(
+                '/policylens.v1.ModelService/ReadStates',
+                request_serializer=policylens_dot_v1_dot_models__pb2.ReadStatesRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_models__pb2.ReadStatesResponse.FromString,
+                _registered_method=True)
 
 
 class ModelServiceServicer(object):
@@ -118,6 +123,13 @@ class ModelServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadStates(self, request_iterator, context):
+        """Some of a trace's states, on which a client can check a policy that it exports.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_ModelServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -150,6 +162,11 @@ def add_ModelServiceServicer_to_server(servicer, server):
                     servicer.ImportPolicy,
                     request_deserializer=policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_models__pb2.Model.SerializeToString,
+            ),
+            'ReadStates': grpc.stream_unary_rpc_method_handler(
+                    servicer.ReadStates,
+                    request_deserializer=policylens_dot_v1_dot_models__pb2.ReadStatesRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_models__pb2.ReadStatesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -318,6 +335,33 @@ class ModelService(object):
             '/policylens.v1.ModelService/ImportPolicy',
             policylens_dot_v1_dot_models__pb2.ImportPolicyRequest.SerializeToString,
             policylens_dot_v1_dot_models__pb2.Model.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadStates(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/policylens.v1.ModelService/ReadStates',
+            policylens_dot_v1_dot_models__pb2.ReadStatesRequest.SerializeToString,
+            policylens_dot_v1_dot_models__pb2.ReadStatesResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -48,6 +48,8 @@ class ModelServiceStub:
     """Checks an exported ONNX file by running it, and registers it as a new version."""
     ImportPolicy: _grpc.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _models_pb2.Model]
     """Checks a plain ONNX policy by running it, and registers it as a new version."""
+    ReadStates: _grpc.StreamUnaryMultiCallable[_models_pb2.ReadStatesRequest, _models_pb2.ReadStatesResponse]
+    """Some of a trace's states, on which a client can check a policy that it exports."""
 
 @_typing.type_check_only
 class ModelServiceAsyncStub(ModelServiceStub):
@@ -68,6 +70,8 @@ class ModelServiceAsyncStub(ModelServiceStub):
     """Checks an exported ONNX file by running it, and registers it as a new version."""
     ImportPolicy: _aio.StreamUnaryMultiCallable[_models_pb2.ImportPolicyRequest, _models_pb2.Model]  # type: ignore[assignment]
     """Checks a plain ONNX policy by running it, and registers it as a new version."""
+    ReadStates: _aio.StreamUnaryMultiCallable[_models_pb2.ReadStatesRequest, _models_pb2.ReadStatesResponse]  # type: ignore[assignment]
+    """Some of a trace's states, on which a client can check a policy that it exports."""
 
 class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
     """The agents, trained here or imported. Every process serves it.
@@ -121,5 +125,13 @@ class ModelServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_models_pb2.Model, _abc.Awaitable[_models_pb2.Model]]:
         """Checks a plain ONNX policy by running it, and registers it as a new version."""
+
+    @_abc_1.abstractmethod
+    def ReadStates(
+        self,
+        request_iterator: _MaybeAsyncIterator[_models_pb2.ReadStatesRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_models_pb2.ReadStatesResponse, _abc.Awaitable[_models_pb2.ReadStatesResponse]]:
+        """Some of a trace's states, on which a client can check a policy that it exports."""
 
 def add_ModelServiceServicer_to_server(servicer: ModelServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

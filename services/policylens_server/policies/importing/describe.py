@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.v1.models_pb2 import FeatureGroup, ImportSettings, Model, PolicyFeature
+from policylens.v1.models_pb2 import Environment, FeatureGroup, ImportSettings, Model, PolicyFeature
+from policylens_common.env_packages import is_atari
 from policylens_common.patches import Indices
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import MAX_TEXT, read_spec, write_spec
@@ -22,7 +23,7 @@ from policylens_server.policies.vector import BACKGROUNDS
 from policylens_server.traces.trace import Feature, Trace
 
 OUTPUT_KINDS = ("logits", "probabilities", "q-values", "amounts")
-ENVIRONMENT_SETTINGS = ("frame_skip", "sticky_actions", "pool_frames")
+ENVIRONMENT_SETTINGS = ("frame_skip", "sticky_actions", "pool_frames", "atari_wrapper")
 KEPT_STATES = 1000  # of the trace, for `reliance`
 MAX_GROUP_PATTERNS = 4096
 Files = dict[str, bytes]
@@ -70,6 +71,12 @@ def describe_frame_policy(graph: bytes, settings: ImportSettings, concepts: Mode
         )
     )
     model = _draft(settings, borrowed)
+    if settings.atari_wrapper:
+        if not is_atari(model.environment.id):
+            raise InvalidInputError(f"atari_wrapper is for ALE's games, not {model.environment.id}")
+        model.environment.CopyFrom(
+            Environment(id=model.environment.id, frame_skip=4, pool_frames=True)
+        )
     for given, value in settings.ListFields():
         if given.name in ENVIRONMENT_SETTINGS:
             setattr(model.environment, given.name, value)
