@@ -1,5 +1,8 @@
 """Failures that a caller is meant to read. Each message is one line: the cause and the place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class RefusedError(Exception):
     """Any other exception is a fault of ours, and its text stays in the server's log."""
@@ -39,3 +42,12 @@ class UnauthenticatedError(RefusedError):
 
 class PermissionDeniedError(RefusedError):
     """The caller's key lacks the scope that the call needs."""
+
+
+@contextmanager
+def naming(place: str, kind: type[RefusedError] = InvalidInputError) -> Iterator[None]:
+    """Puts `place` in front of the message of any such refusal."""
+    try:
+        yield
+    except kind as error:
+        raise type(error)(f"{place}: {error}") from None

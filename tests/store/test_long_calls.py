@@ -43,14 +43,14 @@ def test_silent_videos_keep_nobody_out_and_are_dropped(client, monkeypatch):
 
 def test_batches_that_time_out_stop_and_never_have_more_than_their_threads(client, monkeypatch):
     client.explain("pong", footage()[:1])
-    read, release, real = [], threading.Event(), recorded.naming_frame
+    read, release, real = [], threading.Event(), recorded.naming
 
     def stuck(*arguments):
         read.append(arguments[0])
         release.wait(60)
         return real(*arguments)
 
-    monkeypatch.setattr(recorded, "naming_frame", stuck)
+    monkeypatch.setattr(recorded, "naming", stuck)
     request = api.BatchExplainRequest(
         model="pong", frames=map(DeltaEncoder().encode, footage()[:3])
     )

@@ -11,9 +11,9 @@ from policylens_server.analysis.arrays import Floats
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.expressions import parse
 from policylens_server.analysis.messages import feature_messages
-from policylens_server.analysis.spec import check_spec_alone, naming
+from policylens_server.analysis.spec import check_spec_alone
 from policylens_server.analysis.tree import Holds
-from policylens_server.errors import LimitError
+from policylens_server.errors import LimitError, naming
 from policylens_server.traces.trace import Action, Feature, Trace
 
 EXAMPLES = 3
@@ -43,7 +43,7 @@ def compile_groups(
 
 
 def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Holds:
-    with naming(text):
+    with naming(f"predicate {text!r}"):
         return Holds(text, parse(when, features))
 
 

@@ -1,15 +1,14 @@
 """Predicate specs as YAML. Every scalar is read as text, so `text: no` is the word no."""
 
 import re
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from typing import Any
 
 import yaml
 
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_server.analysis.expressions import read
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, naming
 from policylens_server.traces.table import composed
 
 MAX_BYTES = 256 * 1024
@@ -96,17 +95,8 @@ def check_spec_alone(spec: PredicateSpec) -> None:
         if predicate.text.casefold() in seen:
             raise InvalidInputError(f"two predicates are called {predicate.text!r}")
         seen.add(predicate.text.casefold())
-        with naming(predicate.text):
+        with naming(f"predicate {predicate.text!r}"):
             read(predicate.when)
-
-
-@contextmanager
-def naming(text: str) -> Iterator[None]:
-    """Says which predicate a refusal is about."""
-    try:
-        yield
-    except InvalidInputError as error:
-        raise InvalidInputError(f"predicate {text!r}: {error}") from None
 
 
 def _refuse(node: yaml.Node | yaml.Token, cause: str) -> InvalidInputError:

@@ -16,7 +16,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, 
 from policylens_common.patches import Pixels
 from policylens_server.concepts.annotations import Box, Boxes
 from policylens_server.envs.png import decode_png
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, naming
 from policylens_server.traces.table import composed
 
 MAX_FILES = 20_000
@@ -104,7 +104,8 @@ def _read(archive: zipfile.ZipFile) -> Boxes:
     frames: list[Pixels] = []
     boxes = []
     for index, picture in enumerate(sorted(drawn, key=_plain_name)):
-        frames.append(_decode(archive, picture))
+        with naming(picture):
+            frames.append(decode_png(_unpack(archive, picture, 2**22)))
         if frames[-1].shape != frames[0].shape:
             raise InvalidInputError(f"{picture} is not the same size as the frames before it")
         for place, category, annotation in drawn[picture]:
@@ -179,13 +180,6 @@ def _find(file_name: str, pictures: dict[str, list[str]]) -> str:
     if rest and likeness(rest[0]) == likeness(best):
         raise InvalidInputError(f"{file_name} could be {best} or {rest[0]}: rename one")
     return best
-
-
-def _decode(archive: zipfile.ZipFile, member: str) -> Pixels:
-    try:
-        return decode_png(_unpack(archive, member, 2**22))
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{member}: {error}") from None
 
 
 def _edges(annotation: _Annotation, frame: Pixels, place: str) -> list[int]:

@@ -2,14 +2,13 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from policylens.v1.inference_pb2 import Explanation, Frame, WhatIfRequest, WhatIfResponse
 from policylens_common.constants import MAX_HISTORY
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, naming
 from policylens_server.inference.answers import Answers, Question
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.replies import SLOW, write_one
@@ -48,7 +47,7 @@ class Episode:
     async def replay(self, frames: Sequence[Frame], detail: Detail) -> None:
         """Those of a stateless call's frames that the model reads."""
         for index in range(_first_read(self.games.policy, frames), len(frames)):
-            with naming_frame(index):
+            with naming(f"frames[{index}]"):
                 if frames[index].HasField("delta"):
                     raise InvalidInputError("a delta needs a stream")
                 last = index == len(frames) - 1
@@ -84,14 +83,6 @@ class Episode:
 async def off_loop_if(slow: bool, work: Callable[[], Result]) -> Result:
     """Slow work, such as decoding a PNG, would hold up every other call on the event loop."""
     return await asyncio.to_thread(work) if slow else work()
-
-
-@contextmanager
-def naming_frame(index: int) -> Iterator[None]:
-    try:
-        yield
-    except InvalidInputError as error:
-        raise InvalidInputError(f"frames[{index}]: {error}") from None
 
 
 async def _explain(question: Question, games: Games, reply: Explanation) -> Answers:

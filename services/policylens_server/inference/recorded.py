@@ -1,9 +1,8 @@
 """Explains each frame of a recorded episode."""
 
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, naming
 from policylens_server.inference.answers import Question
-from policylens_server.inference.episode import naming_frame
 from policylens_server.inference.replies import write_one
 from policylens_server.policies.games import Games
 from policylens_server.policies.policy import Detail, Policy
@@ -23,7 +22,7 @@ def explain_recorded(policy: Policy, request: BatchExplainRequest) -> BatchExpla
         BatchExplainResponse(),
     )
     for index, frame in enumerate(request.frames):
-        with naming_frame(index):
+        with naming(f"frames[{index}]"):
             games.read(frame, index)
             if index < request.lead_in:
                 games.step(Detail.MEMORY).raise_refusal()

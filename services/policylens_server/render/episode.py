@@ -8,7 +8,7 @@ from policylens.v1 import inference_pb2 as api
 from policylens.v1.models_pb2 import Model
 from policylens_common.display import RATE, colour_key, decision_data
 from policylens_common.graphs import typical_rows
-from policylens_server.errors import InvalidInputError
+from policylens_server.errors import InvalidInputError, naming
 from policylens_server.models.contract import grid_of
 from policylens_server.policies.frame_reader import FrameReader, empty_screen
 from policylens_server.render.episode_page import EpisodePage
@@ -32,12 +32,10 @@ class EpisodeRenderer:
 
     def add(self, step: api.EpisodeStep) -> None:
         model, row, explanation = self.model, len(self.page), step.explanation
-        try:
+        with naming(f"step {row}"):
             self.reader.read(step.frame, row)
             self.reader.settle([])
             self._check(step)
-        except InvalidInputError as error:
-            raise InvalidInputError(f"step {row}: {error}") from None
         frame = self.reader.observations[0].copy()
         caption = f"Step {row:,}     Score {self.page.timeline.score:,g}"
         self.page.add(step, explanation.reasons.sentence, decision_data(model, explanation), frame)

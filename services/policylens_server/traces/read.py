@@ -1,14 +1,14 @@
 """Read a user's file as a trace, or as states to locate. docs/traces.md describes the formats."""
 
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.errors import RefusedError
+from policylens_server.errors import RefusedError, naming
 from policylens_server.scratch import scratch_folder
 from policylens_server.traces import direct, isolated, stored
 from policylens_server.traces.columns import Columns
@@ -25,7 +25,7 @@ def convert_trace(path: Path, filename: str, columns: Columns, out: Path) -> Non
 
     `path` holds the upload; `filename` is the user's name for it, which gives its format.
     """
-    with _naming(filename):
+    with naming(_shown(filename), RefusedError):
         convert = isolated.convert if _needs_child(path, filename) else isolated.convert_here
         convert(path, filename, columns, out)
 
@@ -39,7 +39,7 @@ def read_trace(path: Path, filename: str, columns: Columns = Columns()) -> Trace
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:
     """A row per row of the file, in its order. A category that `features` lacks becomes -1."""
-    with _naming(filename):
+    with naming(_shown(filename), RefusedError):
         read = isolated.read_states if _needs_child(path, filename) else direct.read_states
         return read(path, filename, features)
 
@@ -54,10 +54,5 @@ def _needs_child(path: Path, filename: str) -> bool:
     return False
 
 
-@contextmanager
-def _naming(filename: str) -> Iterator[None]:
-    try:
-        yield
-    except RefusedError as error:
-        name = filename if filename.isprintable() and len(filename) < 200 else quote(filename)
-        raise type(error)(f"{name}: {error}") from error
+def _shown(filename: str) -> str:
+    return filename if filename.isprintable() and len(filename) < 200 else quote(filename)
