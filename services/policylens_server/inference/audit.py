@@ -1,6 +1,5 @@
 """Runs an audit on a stored model, yielding its progress and then its report."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from policylens.v1 import audit_pb2 as api
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.jobs_pb2 import Progress
+from policylens_server import npz
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
 from policylens_server.errors import InvalidInputError
@@ -63,7 +63,7 @@ def _gather(
     if request.annotation_set:
         report.notes.append("The frames are the annotation set's, each its own history.")
         packed = AnnotationSets(host.store).labels(request.annotation_set, model.concepts, grid)
-        arrays = np.load(io.BytesIO(packed))
+        arrays = npz.unpack(packed)
         cases = [still_case(policy, frame) for frame in arrays["frames"][:count]]
         for case, labels in zip(cases, grid.concepts(arrays["labels"][:count]), strict=True):
             case.labels = labels

@@ -1,6 +1,5 @@
 """Runs Reliance on a stored model, yielding its progress and then its report."""
 
-import io
 from collections.abc import Generator, Iterator
 from itertools import islice, product
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.reliance_pb2 import RelianceReport, RelianceRequest, RelianceResponse
+from policylens_server import npz
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain.reliance import measure_reliance
 from policylens_server.models.contract import STATES, Decision, Observation
@@ -51,7 +51,7 @@ def run_reliance(
             report.episodes, report.max_steps = episodes, request.max_steps or DEFAULT_STEPS
             yield from _score(policy, report, request.seed)
     else:
-        kept = np.load(io.BytesIO(host.models.read(model, STATES)))
+        kept = npz.unpack(host.models.read(model, STATES))
         states = States(kept["values"], kept["starts"])
         if request.HasField("trace"):
             trace = read_trace_input(host.store, request.trace, upload)

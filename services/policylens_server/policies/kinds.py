@@ -1,11 +1,9 @@
 """The one place that asks what kind a model is."""
 
-import io
 from collections.abc import Callable
 
-import numpy as np
-
 from policylens.v1.models_pb2 import Model
+from policylens_server import npz
 from policylens_server.models.contract import CONCEPT_GRAPH, GRAPH, SPLITTING, STATES, reads_frames
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.network import Network
@@ -24,7 +22,7 @@ def open_policy(model: Model, read: Callable[[str], bytes], runtime: Runtime) ->
     if reads_frames(model):
         finder = open_sct(model.imported.concept_model, read(CONCEPT_GRAPH), runtime)
         return PixelPolicy(model, network, finder, runtime)
-    backgrounds = np.load(io.BytesIO(read(STATES)))["backgrounds"]
+    backgrounds = npz.unpack(read(STATES))["backgrounds"]
     return VectorPolicy(model, network, backgrounds, runtime)
 
 

@@ -1,12 +1,10 @@
 """Jacobian saliency (Zahavy et al., 2016) for an audit. It runs in a child process."""
 
-import io
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from policylens.v1.models_pb2 import Model
+from policylens_server import npz
 from policylens_server.configs.library import parse_config
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.sct.networks.agent import Agent
@@ -24,7 +22,7 @@ def saliency(agent: Agent, frames: Tensor) -> Tensor:
 def answer(request: bytes) -> bytes:
     """The maps that `explain.audit.saliency.from_jacobian` asks for."""
     torch.set_num_threads(1)
-    given = np.load(io.BytesIO(request))
+    given = npz.unpack(request)
     model, config, weights = (given[name].tobytes() for name in ("model", "config", "weights"))
     spec = EnvironmentSpec.of(Model.FromString(model))
     agent = load_agent(parse_config(config.decode()), spec, weights)

@@ -1,14 +1,12 @@
 """Annotation sets in the store, and their labels for a game's concepts."""
 
-import io
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import numpy as np
-
 from policylens.v1.training_pb2 import AnnotationSet
 from policylens_common.patches import Grid
+from policylens_server import npz
 from policylens_server.concepts.annotations import Box, Boxes, label_boxes, match_categories
 from policylens_server.errors import InvalidInputError
 from policylens_server.storage.collection import Collection
@@ -32,7 +30,7 @@ class AnnotationSets:
         )
         annotation_set.create_time.GetCurrentTime()
         boxes = json.dumps([asdict(box) for box in drawn.boxes]).encode()
-        files = {FRAMES: _pack(frames=drawn.frames), BOXES: boxes}
+        files = {FRAMES: npz.pack({"frames": drawn.frames}, compressed=True), BOXES: boxes}
         return self.collection.add(annotation_set, files, request_id)
 
     def match(self, name: str, concepts: Sequence[str], grid: Grid) -> dict[str, int]:
@@ -49,12 +47,7 @@ class AnnotationSets:
     def labels(self, name: str, concepts: Sequence[str], grid: Grid) -> bytes:
         """An npz of the frames and their pixel labels."""
         identifier, label_of = self.collection.id(name), self.match(name, concepts, grid)
-        frames = np.load(io.BytesIO(self.collection.read(identifier, FRAMES)))["frames"]
+        frames = npz.unpack(self.collection.read(identifier, FRAMES))["frames"]
         boxes = [Box(**box) for box in json.loads(self.collection.read(identifier, BOXES))]
-        return _pack(frames=frames, labels=label_boxes(frames, boxes, label_of))
-
-
-def _pack(**arrays: np.ndarray) -> bytes:
-    packed = io.BytesIO()
-    np.savez_compressed(packed, allow_pickle=False, **arrays)
-    return packed.getvalue()
+        labels = label_boxes(frames, boxes, label_of)
+        return npz.pack({"frames": frames, "labels": labels}, compressed=True)

@@ -1,12 +1,10 @@
 """Finds or checks concepts. It runs in the child that concept_tasks.py starts."""
 
-import io
 import os
-
-import numpy as np
 
 from policylens.v1.training_pb2 import ConceptTask
 from policylens_common.env_packages import is_atari
+from policylens_server import npz
 from policylens_server.child import report_progress
 from policylens_server.concepts import checks
 from policylens_server.concepts.edits import edited
@@ -45,7 +43,7 @@ def make_report(request: bytes) -> bytes:
 
     report_progress(0.9, "checking concepts")
     if task.annotations:
-        arrays = np.load(io.BytesIO(task.annotations))
+        arrays = npz.unpack(task.annotations)
         picks = spread(len(arrays["frames"]), CHECK_SAMPLES)
         frames, labels = arrays["frames"][picks], arrays["labels"][picks]
     else:

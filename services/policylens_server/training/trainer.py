@@ -5,7 +5,6 @@ each a line of JSON. Followers join it through torch.distributed.
 """
 
 import argparse
-import io
 import json
 import logging
 import os
@@ -18,10 +17,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
 import torch
 
 from policylens.v1.models_pb2 import Model
+from policylens_server import npz
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
@@ -106,7 +105,7 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
     annotations = None
     if inputs[files.ANNOTATIONS]:
-        arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))
+        arrays = npz.unpack(inputs[files.ANNOTATIONS])
         annotations = arrays["frames"], arrays["labels"]
     model = Model.FromString(inputs[files.DESCRIPTION])
     make = partial(make_vector, model.environment)

@@ -1,7 +1,6 @@
 """Three ways to say how much each patch matters to a decision. Each gives [patches]."""
 
 import importlib.util
-import io
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,7 @@ from PIL import Image, ImageFilter
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Pixels
+from policylens_server import npz
 from policylens_server.child import call_in_child
 from policylens_server.models.contract import Decision, Floats
 from policylens_server.policies.audit.cases import Case, decide
@@ -59,12 +59,9 @@ def from_jacobian(
 ) -> Floats:
     """JSM, for each history. It needs torch, which stays out of the server's own process."""
     files = {"model": model.SerializeToString(), "config": config, "weights": weights}
-    arrays = {name: np.frombuffer(data, np.uint8) for name, data in files.items()}
-    request = io.BytesIO()
-    np.savez(request, allow_pickle=False, frames=np.stack(histories), **arrays)
     maps = call_in_child(
         "policylens_server.sct.jacobian:answer",
-        request.getvalue(),
+        npz.pack({"frames": np.stack(histories), **files}),
         seconds=JACOBIAN_SECONDS,
         memory=JACOBIAN_BYTES,
     )

@@ -1,6 +1,5 @@
 """Makes the Model and the files of an imported policy, or refuses it."""
 
-import io
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import FeatureGroup, ImportSettings, Model, PolicyFeature
 from policylens_common.patches import Indices
+from policylens_server import npz
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import MAX_TEXT, read_spec, write_spec
 from policylens_server.errors import InvalidInputError, LimitError
@@ -46,7 +46,7 @@ def describe_feature_policy(
     model, chosen = _try(graph, model, backgrounds=backgrounds, **first._asdict())
     _name_actions(model, settings, _compare_with_trace(model, trace, chosen))
     kept = first if model.imported.recurrent else scattered
-    return model, {GRAPH: graph, STATES: _pack(backgrounds=backgrounds, **kept._asdict())}
+    return model, {GRAPH: graph, STATES: npz.pack({"backgrounds": backgrounds, **kept._asdict()})}
 
 
 def describe_frame_policy(graph: bytes, settings: ImportSettings, concepts: Model) -> Model:
@@ -114,11 +114,8 @@ def _draft(settings: ImportSettings, model: Model) -> Model:
 
 
 def _try(graph: bytes, model: Model, **arrays: NDArray[Any]) -> tuple[Model, Indices]:
-    files = {"graph": graph, "model": model.SerializeToString()}
-    request = _pack(
-        **arrays, **{name: np.frombuffer(data, np.uint8) for name, data in files.items()}
-    )
-    result = np.load(io.BytesIO(run_trial(f"{__package__}.trial:try_policy", request)))
+    request = npz.pack({"graph": graph, "model": model.SerializeToString(), **arrays})
+    result = npz.unpack(run_trial(f"{__package__}.trial:try_policy", request))
     return Model.FromString(result["model"].tobytes()), result["chosen"]
 
 
@@ -207,9 +204,3 @@ def _checked_names(names: Sequence[str], count: int) -> Sequence[str]:
                 f"{name[:80]!r} is not a name: one line of up to {MAX_TEXT} letters"
             )
     return names
-
-
-def _pack(**arrays: NDArray[Any]) -> bytes:
-    packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **arrays)
-    return packed.getvalue()

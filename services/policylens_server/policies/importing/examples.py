@@ -1,12 +1,12 @@
 """Frames from which an encoder learns the concepts of an imported policy's game."""
 
-import io
 from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from policylens.v1.training_pb2 import TrainingPlan
+from policylens_server import npz
 from policylens_server.child import report_progress
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import parse_config
@@ -41,6 +41,5 @@ def annotate(request: bytes) -> bytes:
         played.append(step.frame)
         report_progress(len(played) / half, "watching the policy play")
     at_random = random_play(partial(make_vector, model.environment), grid, half, SEED)
-    frames, packed = np.concatenate([grid.crop(at_random), played]), io.BytesIO()
-    np.savez(packed, frames=frames, labels=label_pixels(frames, config.concepts))
-    return packed.getvalue()
+    frames = np.concatenate([grid.crop(at_random), played])
+    return npz.pack({"frames": frames, "labels": label_pixels(frames, config.concepts)})

@@ -1,6 +1,5 @@
 """Tries an imported graph, and records how it must be run. It runs in a child process."""
 
-import io
 import math
 from contextlib import suppress
 from typing import Any
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import ImportedPolicy, Model
 from policylens_common.constants import MAX_HISTORY
+from policylens_server import npz
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import reads_frames
@@ -28,7 +28,7 @@ PROBES = 5
 
 def try_policy(request: bytes) -> bytes:
     """The completed Model, and its best action on each of the states that came with it."""
-    given = np.load(io.BytesIO(request))
+    given = npz.unpack(request)
     graph, model = given["graph"].tobytes(), Model.FromString(given["model"].tobytes())
     about = model.imported
     parse_graph(graph, allowed=("If", "Scan"))
@@ -62,9 +62,7 @@ def try_policy(request: bytes) -> bytes:
                 state = network.initial_state(1)
             scores, _, state = network.run(values[None], state, _all_allowed(network, 1))
             chosen.append(actions.choose(scores[0])[0])
-    result = io.BytesIO()
-    np.savez(result, model=np.frombuffer(model.SerializeToString(), np.uint8), chosen=chosen)
-    return result.getvalue()
+    return npz.pack({"model": model.SerializeToString(), "chosen": chosen})
 
 
 def _open(graph: bytes, about: ImportedPolicy) -> Network:
