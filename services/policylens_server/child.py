@@ -6,6 +6,7 @@ Work goes there when it could crash, hang or exhaust the server, or needs torch.
 import json
 import os
 import pkgutil
+import shutil
 import subprocess
 import sys
 import threading
@@ -32,12 +33,12 @@ class ChildError(Exception):
     """The child gave no answer. Unless a subclass says why, the fault is ours."""
 
 
-class ChildTimeoutError(ChildError):
-    """It ran out of time."""
-
-
 class ChildKilledError(ChildError):
-    """A signal ended it: it crashed, or used up its processor time."""
+    """A signal ended it: it crashed, or used up its time."""
+
+
+class ChildTimeoutError(ChildKilledError):
+    """It was killed at its deadline."""
 
 
 def call_in_child(
@@ -143,15 +144,17 @@ def _limit(memory: int, cpu_seconds: int) -> None:
         Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-def _end_with(parent: int) -> None:
-    """A parent that is killed cannot stop its children."""
+def end_with(parent: int, folder: Path | None = None) -> None:
+    """Ends this process when `parent` does, which if killed can neither stop it nor tidy up."""
     while os.getppid() == parent:
         time.sleep(0.5)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
     os._exit(1)
 
 
 def _answer(function: str, memory: int, cpu_seconds: int, parent: int) -> None:
-    threading.Thread(target=_end_with, args=[parent], daemon=True).start()
+    threading.Thread(target=end_with, args=[parent], daemon=True).start()
     if sys.platform == "linux":
         _limit(memory, cpu_seconds)
     folder = _own_folder()

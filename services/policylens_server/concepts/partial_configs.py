@@ -1,11 +1,11 @@
 """Completes a partial config, one with no `concepts`. The settings that it has are kept."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_common.env_packages import is_atari
+from policylens_server.child import ProgressCallback
 from policylens_server.concepts.discovery import discover
 from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
@@ -21,11 +21,9 @@ OTHER_STEPS = 4_000  # outside ALE, where a step may cost ten times as much
 OTHER_PPO = {"environments": 16, "epochs": 4, "entropy": 0.1}
 NUDGE = 2  # the starting logit of an action that earns rewards, where random play earns none
 
-Report = Callable[[float, str], None]  # the share that is done, and the stage
-
 
 def complete(
-    partial: dict[str, Any], seed: int, report: Report
+    partial: dict[str, Any], seed: int, report: ProgressCallback
 ) -> tuple[GameConfig, Motion, list[str]]:
     """The config, the motion in which its concepts were found, and warnings."""
     environment, warnings = check_partial(partial).environment.message(), []

@@ -11,7 +11,6 @@ from google.protobuf.message import Message
 from policylens_server.cancellation import check_cancelled
 from policylens_server.child import (
     ChildKilledError,
-    ChildTimeoutError,
     ProgressCallback,
     call_in_child,
     report_progress,
@@ -68,7 +67,7 @@ class Analyzer:
                     memory=self.memory,
                     progress=progress,
                 )
-            except (ChildKilledError, ChildTimeoutError):
+            except ChildKilledError:
                 raise LimitError(
                     f"the work was stopped: it took over {MAX_SECONDS} s, or the machine ran out "
                     "of memory; use fewer steps or features"

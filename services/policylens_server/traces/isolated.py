@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens_server.child import ChildKilledError, ChildTimeoutError, call_in_child
+from policylens_server.child import ChildKilledError, call_in_child
 from policylens_server.errors import InvalidInputError
 from policylens_server.scratch import needing_room, scratch_folder
 from policylens_server.traces import direct, limits, stored
@@ -52,7 +52,7 @@ def _ask(path: Path, filename: str, out: Path, **wanted: Any) -> None:
             cpu_seconds=seconds,
             memory=limits.MAX_READER_BYTES,
         )
-    except (ChildKilledError, ChildTimeoutError):
+    except ChildKilledError:
         raise InvalidInputError(
             f"it is damaged or too large: its reader crashed, or used up its {seconds} s"
         ) from None

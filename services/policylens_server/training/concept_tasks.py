@@ -1,12 +1,7 @@
 """Finds an environment's concepts, or checks a config's, in a child process."""
 
 from policylens.v1.training_pb2 import ConceptReport, ConceptTask, FindConceptsRequest
-from policylens_server.child import (
-    ChildKilledError,
-    ChildTimeoutError,
-    ProgressCallback,
-    call_in_child,
-)
+from policylens_server.child import ChildKilledError, ProgressCallback, call_in_child
 from policylens_server.concepts.edits import edited
 from policylens_server.configs.library import check_config, read_settings, settings_text, short_text
 from policylens_server.envs.registry import environment_named
@@ -51,7 +46,7 @@ def run_task(task: ConceptTask, progress: ProgressCallback) -> ConceptReport:
             cpu_seconds=CPU_SECONDS,
             progress=progress,
         )
-    except (ChildTimeoutError, ChildKilledError):
+    except ChildKilledError:
         raise LimitError(
             f"the environment crashed, or looking at it took over {CPU_SECONDS} s of processor "
             "time, which is the limit"

@@ -136,7 +136,7 @@ class TrainingRun:
 
     def _report_share(self, done: float, stage: str) -> None:
         self.attempt.check_current()
-        self.attempt.report(Progress(stage=stage, done=round(100 * done), total=100))
+        self.attempt.report_share(done, stage)
 
     async def _handle(self, event: dict[str, Any]) -> None:
         if "error" in event:

@@ -8,7 +8,6 @@ import argparse
 import json
 import logging
 import os
-import shutil
 import sys
 import threading
 import time
@@ -21,6 +20,7 @@ import torch
 
 from policylens.v1.models_pb2 import Model
 from policylens_server import npz
+from policylens_server.child import end_with
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
@@ -121,15 +121,6 @@ def _emit(**event: Any) -> None:
     print(json.dumps(event), file=_events, flush=True)
 
 
-def _end_with(worker: int, folder: Path | None) -> None:
-    """Ends this process when its worker does. A killed worker cannot do that, nor tidy up."""
-    while os.getppid() == worker:
-        time.sleep(0.5)
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
-
-
 def main() -> None:
     global _events
     parser = argparse.ArgumentParser(description=__doc__)
@@ -144,7 +135,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.events:
         _events = os.fdopen(arguments.events, "w")
-    watch = threading.Thread(target=_end_with, args=(arguments.worker, arguments.lead), daemon=True)
+    watch = threading.Thread(target=end_with, args=(arguments.worker, arguments.lead), daemon=True)
     if arguments.worker:
         watch.start()
 
