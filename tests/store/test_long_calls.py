@@ -62,4 +62,4 @@ def test_batches_that_time_out_stop_and_never_have_more_than_their_threads(clien
     threading.Event().wait(0.2)  # for the server to see the last deadline pass
     release.set()
     assert len(stub.BatchExplain(request).explanations) == 3
-    assert read.count(2) == 1  # only that one got to its last frame
+    assert read.count("frames[2]") == 1  # only that one got to its last frame
