@@ -7,7 +7,7 @@ import typer
 
 from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.output import note, print_table, progress_bar
-from policylens_cli.train import Annotations, game_or_config, uploaded
+from policylens_cli.train import Annotations, uploaded
 
 app = typer.Typer()
 
@@ -28,12 +28,14 @@ def concepts(
     server: Server = None,
 ) -> None:
     """Find an environment's concepts, or show what a config's mark."""
-    game, config = game_or_config(source)
+    from policylens._training import read_config
+
+    config = read_config(source)
     written, picture = out / "config.yaml", out / "concepts.png"
     out.mkdir(parents=True, exist_ok=True)
     with connect(server, "training") as client, progress_bar() as advance:
         report = client.find_concepts(
-            game,
+            source,
             config=config,
             annotations=uploaded(client, annotations),
             seed=seed,

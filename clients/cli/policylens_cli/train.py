@@ -24,16 +24,6 @@ def uploaded(client: "policylens.Client", annotations: str) -> str:
     return client.upload_annotations(annotations).name
 
 
-def game_or_config(source: str | None) -> tuple[str | None, str | None]:
-    """The name of a game, or else the text of a config."""
-    if not source or Path(source).suffix.lower() not in (".yaml", ".yml"):
-        return source, None
-    try:
-        return None, Path(source).read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise CommandError(f"{source} is not UTF-8 text: save it as UTF-8") from None
-
-
 @app.command()
 def train(
     game: Annotated[
@@ -54,7 +44,9 @@ def train(
     server: Server = None,
 ) -> None:
     """Train an agent, and print its model's name."""
-    game, config = game_or_config(game)
+    from policylens._training import read_config
+
+    config = read_config(game or "")
     with connect(server, "training") as client:
         job = client.train(
             game,

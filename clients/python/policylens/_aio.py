@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from contextlib import AbstractAsyncContextManager
+from typing import Any
 
 import grpc
 from numpy.typing import ArrayLike
@@ -24,7 +25,7 @@ from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_common.errors import PolicyLensError
 
 
-class AsyncClient:
+class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
     """Takes the arguments of Client, and has its `explain`, `stream` and `stream_many`."""
 
     def __init__(
@@ -123,9 +124,6 @@ class AsyncClient:
         """Hangs up, ending any open call."""
         await self._channel.close()
 
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *exception: object) -> None:
         await self.close()
 
@@ -156,7 +154,7 @@ class _Call:
         self._call.cancel()
 
 
-class AsyncStream(StreamState):
+class AsyncStream(StreamState, AbstractAsyncContextManager["AsyncStream"]):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
     def __init__(self, call: _Call, model: str, options: ExplainOptions, record: Record) -> None:
@@ -183,14 +181,11 @@ class AsyncStream(StreamState):
         self._unsaved = False
         self._call.cancel()
 
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *exception: object) -> None:
         await self.finish()
 
 
-class AsyncManyStream(ManyState):
+class AsyncManyStream(ManyState, AbstractAsyncContextManager["AsyncManyStream"]):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
     def __init__(self, call: _Call, opening: StreamManyRequest) -> None:
@@ -210,9 +205,6 @@ class AsyncManyStream(ManyState):
     def close(self) -> None:
         """Ends the stream, and frees its histories on the server."""
         self._call.cancel()
-
-    async def __aenter__(self) -> Self:
-        return self
 
     async def __aexit__(self, *exception: object) -> None:
         self.close()

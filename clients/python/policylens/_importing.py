@@ -15,6 +15,7 @@ from policylens._jobs import OnProgress, wait
 from policylens._models import get_model
 from policylens._summarizer import AnyTrace, Columns, predicate_source
 from policylens._trace_input import trace_input
+from policylens._training import read_config
 from policylens.v1.models_pb2 import FeatureGroup, ImportPolicyRequest, ImportSettings, Model
 from policylens_common.errors import PolicyLensError, invalid
 
@@ -121,11 +122,8 @@ def import_policy(
 
 
 def _name_concepts(client: Connection, concepts: FilePath, settings: ImportSettings) -> None:
-    if Path(concepts).suffix.lower() in (".yaml", ".yml"):
-        try:
-            settings.concept_config = Path(concepts).read_text(encoding="utf-8-sig")
-        except UnicodeDecodeError:
-            raise invalid(f"{concepts} is not UTF-8 text: save it as UTF-8") from None
+    if (config := read_config(concepts)) is not None:
+        settings.concept_config = config
         return
     try:
         get_model(client, str(concepts))

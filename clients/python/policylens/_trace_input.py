@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from policylens._connection import upload_parts
+from policylens._connection import Request, upload_parts
 from policylens._summarizer import AnyTrace, Columns, as_file, stored_name
 from policylens.v1.models_pb2 import TraceInput
 from policylens.v1.summarizer_pb2 import Trace, TraceColumns
-
-Request = TypeVar("Request")
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from policylens._connection import Connection, FilePath, all_pages, final_report, upload_parts
 from policylens.v1 import training_pb2 as api
 from policylens.v1.jobs_pb2 import Job, Progress
+from policylens_common.errors import invalid
 
 CurveFormat = Literal["csv", "svg", "text", "tensorboard"]
 
@@ -112,6 +113,16 @@ def list_annotations(client: Connection) -> list[api.AnnotationSet]:
 def delete_annotations(client: Connection, name: str) -> None:
     """Deletes the annotation set `name`. Models that were trained on it stay."""
     client._training.DeleteAnnotationSet(api.DeleteAnnotationSetRequest(name=name))
+
+
+def read_config(source: FilePath) -> str | None:
+    """The text of a config's file. None for any other name, such as a game's or a model's."""
+    if Path(source).suffix.lower() not in (".yaml", ".yml"):
+        return None
+    try:
+        return Path(source).read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise invalid(f"{source} is not UTF-8 text: save it as UTF-8") from None
 
 
 def _source(game: str | None, config: str | None) -> dict[str, Any]:
