@@ -1,8 +1,7 @@
 """`policylens models import`."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -13,13 +12,7 @@ from policylens_cli.trace_options import Column, parse_columns
 from policylens_cli.train import Annotations, uploaded
 
 Names = Annotated[str, typer.Option(metavar="A,B,...", help="A name for each of its outputs.")]
-
-
-class OutputKind(StrEnum):
-    LOGITS = "logits"
-    PROBABILITIES = "probabilities"
-    Q_VALUES = "q-values"
-    AMOUNTS = "amounts"
+OutputKind = Literal["logits", "probabilities", "q-values", "amounts"]
 
 
 def import_policy(
@@ -34,7 +27,7 @@ def import_policy(
             metavar="MODEL|CONFIG", help="For a policy on frames: what finds its concepts."
         ),
     ] = None,
-    outputs: Annotated[OutputKind, typer.Option(help="Its first output.")] = OutputKind.LOGITS,
+    outputs: Annotated[OutputKind, typer.Option(help="Its first output.")] = "logits",
     predicates: Annotated[
         Path | None, typer.Option(metavar="SPEC.yaml", help="Your words for states and actions.")
     ] = None,
@@ -83,7 +76,7 @@ def import_policy(
             name or path.stem.lower(),
             states=states,
             concepts=concepts,
-            outputs=outputs.value,
+            outputs=outputs,
             predicates=predicates,
             action_names=_listed(actions),
             action_parts=list(map(int, _listed(action_parts))),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -33,12 +32,7 @@ Outputs = Annotated[
 SummaryArgument = Annotated[
     str, typer.Argument(metavar="SUMMARY", help="A summary's .json file, or summaries/ID.")
 ]
-
-
-class Method(StrEnum):
-    AUTO = "auto"
-    CLTREE = "cltree"
-    POLICY_TREE = "policy-tree"
+Method = Literal["auto", "cltree", "policy-tree"]
 
 
 @app.command()
@@ -65,7 +59,7 @@ def summarize(
     height: Annotated[
         int | None, typer.Option(min=1, max=9999, help="At most this many questions a state.")
     ] = None,
-    method: Annotated[Method, typer.Option(help="How states are grouped.")] = Method.AUTO,
+    method: Annotated[Method, typer.Option(help="How states are grouped.")] = "auto",
     discount: Annotated[float, typer.Option(help="For returns and the value score.")] = 0.99,
     title: Annotated[str, typer.Option(help="The trace's name by default.")] = "",
     column: Column = None,
@@ -85,7 +79,7 @@ def summarize(
             holdout=holdout,
             nodes=nodes,
             height=height,
-            method=method.value,
+            method=method,
             discount=discount,
             columns=columns,
             title=title,

@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from policylens_cli.connect import EnvPackages, Server, connect
-from policylens_cli.failures import CommandError
 from policylens_cli.output import note
 from policylens_cli.play import SAMPLES
 
@@ -22,13 +21,10 @@ def ui(
 ) -> None:
     """Serve a console for the browser, on this machine only."""
     with connect(server, "training", "inference", "summarizer") as client:
-        from policylens_web.listen import PortError, listening
+        from policylens_web.listen import listening
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        try:
-            with suppress(KeyboardInterrupt), listening(client, port, SAMPLES) as (web, address):
-                note("open this address, and press Ctrl-C here to stop:")
-                print(address, flush=True)
-                web.serve_forever()
-        except PortError as error:
-            raise CommandError(f"{error}; choose another with --port") from None
+        with suppress(KeyboardInterrupt), listening(client, port, SAMPLES) as (web, address):
+            note("open this address, and press Ctrl-C here to stop:")
+            print(address, flush=True)
+            web.serve_forever()

@@ -17,10 +17,6 @@ from policylens_web.state import Console
 HOST = "127.0.0.1"
 
 
-class PortError(Exception):
-    """The port cannot be listened on."""
-
-
 @contextmanager
 def listening(client: Client, port: int, samples: Path) -> Iterator[tuple[BaseWSGIServer, str]]:
     """A server to run, and the address to open. `samples` is a folder of traces to offer."""
@@ -30,7 +26,9 @@ def listening(client: Client, port: int, samples: Path) -> Iterator[tuple[BaseWS
         listener = socket.create_server((HOST, port))  # Werkzeug would exit if this failed
     except OSError as error:
         cause = os.strerror(error.errno or 0)
-        raise PortError(f"cannot listen on {HOST}:{port}: {cause}") from None
+        raise OSError(
+            f"cannot listen on {HOST}:{port}: {cause}; choose another with --port"
+        ) from None
     with listener, closing(Console(client, samples)) as state:
         port = listener.getsockname()[1]
         app = create_app(state, token, port)
