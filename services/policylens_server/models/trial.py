@@ -1,7 +1,6 @@
 """Tries an uploaded model on made-up frames. It runs in the child that upload.py starts."""
 
 import numpy as np
-import onnxruntime
 
 from policylens.v1.models_pb2 import Model
 from policylens_server.envs.registry import describe
@@ -9,6 +8,7 @@ from policylens_server.errors import InvalidInputError, RefusedError
 from policylens_server.models.contract import OUTPUTS, SPLITTING, check_outputs, grid_of, split
 from policylens_server.models.description import check_description, from_metadata
 from policylens_server.models.graph_checks import parse_graph
+from policylens_server.policies.sessions import Runtime, Session
 
 
 def try_model(graph: bytes) -> bytes:
@@ -46,7 +46,4 @@ def _check_decisions(graph: bytes, model: Model) -> None:
 
 
 def _run(graph: bytes, **inputs: np.ndarray) -> list[np.ndarray]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    return list(session.run(None, inputs))
+    return list(Session(graph, Runtime()).session.run(None, inputs))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices
+from policylens_server.analysis.arrays import subsample
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Doubles
 from policylens_server.traces.table import plain
@@ -51,10 +52,8 @@ def columns_for(model: Model, trace: Trace) -> list[int]:
 
 def pick_rows(trace: Trace, count: int, recurrent: bool) -> Indices:
     """Rows from all over the trace, or its first for a policy that must see them in order."""
-    steps = len(trace.states)
-    if recurrent or steps <= count:
-        return np.arange(min(count, steps))
-    return np.sort(np.random.default_rng(0).choice(steps, count, replace=False))
+    rows = np.arange(len(trace.states))
+    return rows[:count] if recurrent else subsample(rows, count)
 
 
 def states_at(model: Model, trace: Trace, rows: Indices) -> States:

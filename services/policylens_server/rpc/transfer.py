@@ -7,10 +7,10 @@ from contextlib import ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from policylens_common.constants import CHUNK_BYTES
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.scratch import needing_room, scratch_folder
 
-CHUNK_BYTES = 2**20
 MAX_UPLOADS = 64  # at a time, in a process
 MAX_SILENCE_SECONDS = 120  # between the messages of an upload
 _places = threading.Semaphore(MAX_UPLOADS)

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx.utils
-import onnxruntime
 import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
@@ -24,6 +23,7 @@ from policylens_server.policies.sct.slot_graphs import (
     READ,
     SLOTS,
 )
+from policylens_server.policies.sessions import Runtime, Session
 from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Agent
 from policylens_server.sct.networks.objects import Kept
@@ -49,9 +49,7 @@ def export(agent: Agent, frames: Pixels, metadata: dict[str, str]) -> bytes:
 
 @torch.no_grad()
 def check_parity(agent: Agent, exported: bytes, frames: Pixels) -> None:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(exported, options, ["CPUExecutionProvider"])
+    session = Session(exported, Runtime(threads=torch.get_num_threads())).session
     names = ("logits", "attention", "votes", "places", "gates")
     for chunk in np.array_split(frames, -(-len(frames) // 8)):
         expected = to_outputs(agent.explain(torch.as_tensor(chunk)))
