@@ -90,7 +90,8 @@ def scene(*patches):
 
 
 def keep(*patches, slots=4):
-    return objects.keep(scene(*patches), GRID, slots, radius=25, anchor=0)
+    selected = objects.select(scene(*patches), slots)
+    return objects.find(*selected, GRID, radius=25, anchor=0, turns=False)
 
 
 def test_neighbouring_patches_are_one_object():

@@ -41,7 +41,9 @@ def test_a_gauge_is_seen_by_its_level_alone():
         tokens[..., 0] = -1
         tokens[0, player_column] = torch.tensor([1, 0, 0, 0.5, 50, 0])
         tokens[0, 4 * gauge_row :][:patches] = torch.tensor([1, 0, 0, 0.5, 0, 50])
-        kept = objects.keep(tokens, objects.Grid(40, 40), 5, radius=13, anchor=0)
+        kept = objects.find(
+            *objects.select(tokens, 5), objects.Grid(40, 40), radius=13, anchor=0, turns=False
+        )
         return objects.describe([kept] * 3, 24, 2, torch.tensor([0, 1.0]))[0][0, 1, 3:]
 
     assert len(described(2, 0, 2)) == objects.feature_count(3, revision=2)
@@ -99,5 +101,7 @@ def test_the_cost_of_votes_is_halved_for_the_anchor():
 def test_an_anchor_faces_the_way_that_it_tapers(turns, way):
     arrow = np.rot90([[1, 0, 0], [1, 1, 1], [1, 0, 0]], turns).ravel()
     tokens = torch.tensor([[[2.0 * shown - 1, 0, 0, 1, 0] for shown in arrow.tolist()]])
-    kept = objects.keep(tokens, objects.Grid(30, 30), 5, radius=40, anchor=0, turns=True)
+    kept = objects.find(
+        *objects.select(tokens, 5), objects.Grid(30, 30), radius=40, anchor=0, turns=True
+    )
     assert kept.facing[0].tolist() == approx(way, abs=0.01)

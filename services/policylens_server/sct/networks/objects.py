@@ -37,13 +37,6 @@ class Kept(NamedTuple):
     facing: Tensor  # [n, 2], the way that the anchor points, where that is asked for
 
 
-def keep(
-    tokens: Tensor, grid: Grid, slots: int, radius: float, anchor: int | None, turns: bool = False
-) -> Kept:
-    """From the tokens [n, patches, ...] of whole frames."""
-    return find(*select(tokens, slots), grid, radius, anchor, turns)
-
-
 def select(tokens: Tensor, slots: int) -> tuple[Tensor, Tensor, Tensor]:
     """Each slot's token, strongest concept and place: the open patches by concept, then the rest.
 
