@@ -16,11 +16,9 @@ def explain_recorded(policy: Policy, request: BatchExplainRequest) -> BatchExpla
         raise LimitError(f"the request has {count:,} frames; the limit is {MAX_FRAMES:,}")
     if not 0 <= request.lead_in < count:
         raise InvalidInputError("the request has no frames to explain after its lead_in")
-    question, games, reply = (
-        Question(policy, request.options),
-        Games(policy),
-        BatchExplainResponse(),
-    )
+    question = Question(policy, request.options)
+    games = Games(policy)
+    reply = BatchExplainResponse()
     for index, frame in enumerate(request.frames):
         with naming(f"frames[{index}]"):
             games.read(frame, index)

@@ -40,10 +40,8 @@ class StateMasker:
     def alter(self, observation: Doubles, seen: Patches | None, change: WhatIfRequest) -> Doubles:
         if change.hidden_regions or not (change.set_features or change.hidden_concepts):
             raise InvalidInputError("name a feature to set or to hide; a state has no region")
-        features, state = (
-            self.model.imported.features,
-            self.hide(observation, change.hidden_concepts),
-        )
+        features = self.model.imported.features
+        state = self.hide(observation, change.hidden_concepts)
         columns = {feature.name.casefold(): column for column, feature in enumerate(features)}
         columns |= {feature.name: column for column, feature in enumerate(features)}
         for name, value in change.set_features.items():

@@ -55,11 +55,8 @@ class EpisodeRenderer:
 
     def _check(self, step: api.EpisodeStep) -> None:
         model, explanation = self.model, step.explanation
-        patches, reasons, actions = (
-            explanation.patches,
-            explanation.reasons,
-            range(len(model.actions)),
-        )
+        patches, reasons = explanation.patches, explanation.reasons
+        actions = range(len(model.actions))
         numbers = [*explanation.logits, *reasons.concept_margins, reasons.bias_margin]
         if not (
             explanation.action in actions

@@ -54,10 +54,8 @@ class ModelServicer(ModelServiceServicer):
     ) -> api.Model:
         from policylens_server.rpc.policy_import import import_policy  # slow to import
 
-        async with receive(request_iterator, MAX_MODEL_BYTES + self.max_upload_bytes) as (
-            first,
-            path,
-        ):
+        limit = MAX_MODEL_BYTES + self.max_upload_bytes
+        async with receive(request_iterator, limit) as (first, path):
             check_id(first.model_id, "model")
             return await self.uploads.run(import_policy, self.models, first, path)
 
