@@ -3,17 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens._connection import Connection, upload_parts
+from policylens._connection import Connection, Request, upload_parts
 from policylens._summarizer import AnyTrace, Columns, as_file, stored_name
 from policylens.v1.models_pb2 import ReadStatesRequest, TraceInput
 from policylens.v1.summarizer_pb2 import Trace, TraceColumns
-
-Request = TypeVar("Request")
 
 
 class States(NamedTuple):

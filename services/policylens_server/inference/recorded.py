@@ -1,9 +1,8 @@
 """Explains each frame of a recorded episode."""
 
 from policylens.v1.inference_pb2 import BatchExplainRequest, BatchExplainResponse
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.errors import InvalidInputError, LimitError, naming
 from policylens_server.inference.answers import Question
-from policylens_server.inference.episode import naming_frame
 from policylens_server.inference.replies import write_one
 from policylens_server.policies.games import Games
 from policylens_server.policies.policy import Detail, Policy
@@ -17,13 +16,11 @@ def explain_recorded(policy: Policy, request: BatchExplainRequest) -> BatchExpla
         raise LimitError(f"the request has {count:,} frames; the limit is {MAX_FRAMES:,}")
     if not 0 <= request.lead_in < count:
         raise InvalidInputError("the request has no frames to explain after its lead_in")
-    question, games, reply = (
-        Question(policy, request.options),
-        Games(policy),
-        BatchExplainResponse(),
-    )
+    question = Question(policy, request.options)
+    games = Games(policy)
+    reply = BatchExplainResponse()
     for index, frame in enumerate(request.frames):
-        with naming_frame(index):
+        with naming(f"frames[{index}]"):
             games.read(frame, index)
             if index < request.lead_in:
                 games.step(Detail.MEMORY).raise_refusal()

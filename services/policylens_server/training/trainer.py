@@ -5,11 +5,9 @@ each a line of JSON. Followers join it through torch.distributed.
 """
 
 import argparse
-import io
 import json
 import logging
 import os
-import shutil
 import sys
 import threading
 import time
@@ -18,10 +16,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TextIO
 
-import numpy as np
 import torch
 
 from policylens.v1.models_pb2 import Model
+from policylens_server import npz
+from policylens_server.child import end_with
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.registry import make_vector
 from policylens_server.envs.spec import EnvironmentSpec
@@ -106,7 +105,7 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
     annotations = None
     if inputs[files.ANNOTATIONS]:
-        arrays = np.load(io.BytesIO(inputs[files.ANNOTATIONS]))
+        arrays = npz.unpack(inputs[files.ANNOTATIONS])
         annotations = arrays["frames"], arrays["labels"]
     model = Model.FromString(inputs[files.DESCRIPTION])
     make = partial(make_vector, model.environment)
@@ -120,15 +119,6 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
 
 def _emit(**event: Any) -> None:
     print(json.dumps(event), file=_events, flush=True)
-
-
-def _end_with(worker: int, folder: Path | None) -> None:
-    """Ends this process when its worker does. A killed worker cannot do that, nor tidy up."""
-    while os.getppid() == worker:
-        time.sleep(0.5)
-    if folder:
-        shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
 
 
 def main() -> None:
@@ -145,7 +135,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.events:
         _events = os.fdopen(arguments.events, "w")
-    watch = threading.Thread(target=_end_with, args=(arguments.worker, arguments.lead), daemon=True)
+    watch = threading.Thread(target=end_with, args=(arguments.worker, arguments.lead), daemon=True)
     if arguments.worker:
         watch.start()
 
