@@ -94,7 +94,7 @@ def check_training(client: policylens.Client, device: str, frames: Pixels) -> No
     config |= {"device": device, "processes": 2 if torch.cuda.device_count() > 1 else 1}
     config["guidance"]["warm_up"] = 50
     name = client.wait(client.train(config=yaml.safe_dump(config), name="brief", steps=8192).name)
-    if not np.isfinite(client.explain(name, frames[:2]).logits).all():
+    if not np.isfinite(client.explain(name, frames[:2], first=True).logits).all():
         sys.exit("the trained model's logits are not finite")
     print(f"trained and served {name}, in {config['processes']} process(es)")
 

@@ -35,7 +35,7 @@ def same_action(client: policylens.Client, model: Model, steps: list[Step], wear
         history = steps[end - model.history : end]
         if not any(step.terminated or step.truncated for step in history[:-1]):
             frames = [WEAR[wear](step.frame) for step in history]
-            worn = client.explain(pinned(model), frames, fields=["action"])
+            worn = client.explain(pinned(model), frames, first=True, fields=["action"])
             same.append(worn.action == history[-1].explanation.action)
     return float(np.mean(same))
 

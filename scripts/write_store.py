@@ -48,7 +48,7 @@ def import_policies(
     return {
         "state": state,
         "vector_logits": client.explain("vector", state).logits.tolist(),
-        "pixels_logits": client.explain("pixels", frame).logits.tolist(),
+        "pixels_logits": client.explain("pixels", frame, first=True).logits.tolist(),
     }
 
 
@@ -112,7 +112,7 @@ def main(folder: Path) -> None:
             "deleted_version": 2,
             "request_id": "kept",
             "annotation_set": boxes,
-            "logits": client.explain("kept", frame).logits.tolist(),
+            "logits": client.explain("kept", frame, first=True).logits.tolist(),
             "summary": summary.name,
             "labels": [node.label for node in summary.nodes],
             "nodes": client.locate(summary, states).nodes,

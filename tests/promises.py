@@ -11,7 +11,7 @@ def samples(client, model, frames):
     history = client.get_model(model).history
     for end in range(history, len(frames), 12):
         recent = np.stack(frames[end - history : end])
-        yield recent, client.explain(model, list(recent), earlier_masks=True)
+        yield recent, client.explain(model, list(recent), first=True, earlier_masks=True)
 
 
 def masks_of(e):
@@ -48,7 +48,7 @@ def check_repainting(client, model, frames):
         noisy = history ^ rng.integers(noise, size=history.shape, dtype=np.uint8)
         while True:
             shown = np.where(pixels_of(grid, painted), noisy, history)
-            after = client.explain(model, list(shown), earlier_masks=True)
+            after = client.explain(model, list(shown), first=True, earlier_masks=True)
             if not (opened := painted & masks_of(after)).any():
                 break
             painted &= ~opened
@@ -63,7 +63,7 @@ def check_bare_frames(client, model, frames):
     background = np.frombuffer(described.background, np.uint8).reshape(-1, 1, 3)
     for history, e in samples(client, model, frames):
         bare = np.where(pixels_of(grid_of(described), masks_of(e)), history, background)
-        after = client.explain(model, list(bare), earlier_masks=True)
+        after = client.explain(model, list(bare), first=True, earlier_masks=True)
         if np.array_equal(masks_of(after), masks_of(e)):
             assert (after.logits == e.logits).all()
             checked += 1

@@ -11,6 +11,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
+import bounds
 import kills
 import outages
 import races
@@ -37,6 +38,8 @@ QUICK: list[Scenario] = [
     outages.store_full,
     outages.store_damaged,
     recorders.kill_mid_recorder,
+    bounds.recurrent_games,
+    bounds.widest_policy,
     repeats.two_workers_one_job,
     repeats.create_retried,
     races.delete_during_upload,

@@ -38,7 +38,7 @@ def delete_during_use_of_model(rig: Rig) -> str:
         calls = 0
         while not done.wait(0.005):
             user.download_model("m")
-            user.explain("m", history)
+            user.explain("m", history, first=True)
             user.list_models()
             calls += 3
         return calls

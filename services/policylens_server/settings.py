@@ -68,6 +68,7 @@ class Settings(BaseSettings):
     max_queued_jobs: int = Field(default=1000, ge=1)
     max_open_calls: int = Field(default=4096, ge=1)
     max_inference_calls: int = Field(default=1024, ge=1)
+    max_inference_bytes: int = Field(default=2**31, ge=2**20)  # for the memories of all games
     max_upload_bytes: int = Field(default=2**30, ge=1)
     max_analysis_bytes: int = Field(default=6 * 2**30, ge=2**28)  # memory, for work on a trace
     max_message_bytes: int = Field(default=64 * 2**20, ge=2**20)

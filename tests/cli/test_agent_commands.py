@@ -17,11 +17,11 @@ from pytest import approx
 def frames(tmp_path):
     for name, frame in zip(["a.png", "b.png"], rally(), strict=True):
         (tmp_path / name).write_bytes(png(frame))
-    return "a.png", "b.png"
+    return "a.png", "b.png", "--first"
 
 
 def test_explain_prints_what_the_sdk_gives(command, client, frames, tmp_path):
-    expected = client.explain("pong", rally(), reasons=True)
+    expected = client.explain("pong", rally(), first=True, reasons=True)
     assert command("explain", "pong", *frames).startswith(expected.sentence)
     printed = json.loads(command("explain", "pong", *frames, "--json", "--out", "overlay.png"))
     assert printed["action"] == expected.action
@@ -33,8 +33,9 @@ def test_explain_prints_what_the_sdk_gives(command, client, frames, tmp_path):
 def test_bad_input_is_one_line_that_names_the_cause(command, frames, tmp_path):
     (tmp_path / "cut.png").write_bytes(png(footage()[0])[:80])
     assert "cut.png: not a PNG, or a corrupt one" in command.fails(
-        "explain", "pong", "a.png", "cut.png"
+        "explain", "pong", "a.png", "cut.png", "--first"
     )
+    assert "but got 1: give more, add --first" in command.fails("explain", "pong", "a.png")
     assert "lost.png: No such file" in command.fails("explain", "pong", "lost.png")
     assert "no model 'pung'" in command.fails("evaluate", "pung")
     assert "unknown environment 'chess'" in command.fails("train", "chess")

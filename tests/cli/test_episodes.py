@@ -33,7 +33,7 @@ def test_the_frames_of_a_row_give_its_decision_again(client, recording):
     found = dict(frames_at(client, recording.trace, [119, 0, 70, 80]))
     assert list(found) == [0, 70, 80, 119] and model == "models/assault@2"
     for row, frames in found.items():
-        again = client.explain(model, frames, features=True)
+        again = client.explain(model, frames, first=True, features=True)
         assert again.features == {name: float(rows[row][name]) for name in again.features}
         assert again.value == pytest.approx(float(rows[row]["value"]), abs=1e-3)
     with pytest.raises(PolicyLensError, match="has no row 120"):

@@ -137,7 +137,7 @@ def test_an_imported_policy_on_its_pixels_gets_votes(client, picker, tmp_path):
     constants = {"zero": [0], "one": [1], "last": [3], "axes": [1, 2], "apple": 230.0}
     policy = write_policy(tmp_path / "p.onnx", text, w=np.array([[1, -1, 0]]) / 64, **constants)
     client.import_policy(policy, "theirs", concepts="picker")
-    e = client.explain("theirs", list(play_randomly(picker.environment, 0))[5])
+    e = client.explain("theirs", list(play_randomly(picker.environment, 0))[5], first=True)
     assert e.concept_votes[0] == approx([1, -1, 0]) and not e.concept_votes[1:].any()
 
 

@@ -103,9 +103,9 @@ def test_helm_test_passes_and_leaves_nothing(release, client):
 
 def test_a_caller_needs_a_key_and_a_certificate(connect):
     with connect(api_key="") as client, refused("UNAUTHENTICATED", "key"):
-        client.explain("pong", FRAME)
+        client.explain("pong", FRAME, first=True)
     with connect(tls_client_cert=None, tls_client_key=None) as client, refused("INTERNAL", "400"):
-        client.explain("pong", FRAME)
+        client.explain("pong", FRAME, first=True)
 
 
 def test_the_gateway_takes_up_a_renewed_certificate(release, connect, certificates, tmp_path):
@@ -175,7 +175,7 @@ def test_a_new_replica_gets_calls_and_a_rollout_drains_streams(release, client):
     def keep_calling(stream, seconds):
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            assert stream.explain(FRAME).action == client.explain("pong", FRAME).action
+            assert stream.explain(FRAME).action == client.explain("pong", FRAME, first=True).action
             time.sleep(0.05)
 
     machine = release.machine
@@ -184,7 +184,7 @@ def test_a_new_replica_gets_calls_and_a_rollout_drains_streams(release, client):
         stream.explain(FRAME)
         new = release.add_pod("policylens-inference", 1)
         for _ in range(120):  # more than one connection may carry
-            client.explain("pong", FRAME)
+            client.explain("pong", FRAME, first=True)
         with urlopen(f"http://{machine.address(new.name, 9464)}/metrics") as page:
             assert b'code="OK",method="policylens.v1.InferenceService/Explain"' in page.read()
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import threading
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime
@@ -13,6 +15,9 @@ from pytest import approx
 import policylens
 from policylens.kserve import open_inference_pb2 as kserve
 from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceStub
+from policylens.moments import views_of_states
+from policylens_server.inference import batcher
+from policylens_server.policies import network as network_module
 from policylens_server.policies.network import Network
 from policylens_server.rpc import trace_input
 
@@ -223,7 +228,7 @@ def test_each_subset_of_a_recurrent_policy_remembers_only_what_it_was_shown(clie
     assert last.concept_votes == approx(np.array([[4, -4], [0, 0]])) and last.logits == approx(
         [4, -4]
     )
-    assert client.explain("adder", states).logits == approx([4, -4])
+    assert client.explain("adder", states, first=True).logits == approx([4, -4])
     assert [client.explain_row("adder", trace, row).logits[0] for row in range(4)] == [
         1.5,
         2,
@@ -275,3 +280,52 @@ def test_a_stored_trace_serves_as_a_file_does_up_to_a_limit(client, lander, trac
     monkeypatch.setattr(trace_input, "MAX_TRACE_BYTES", 1000)
     with refused("RESOURCE_EXHAUSTED", "give some of its episodes"):
         client.reliance("lander", stored.name)
+
+
+def test_a_diagnosis_shows_the_decisions_that_a_recurrent_policy_made_on_categories(client, folder):
+    # It adds up a gear of 10 or 20, which the trace holds as a category, and has a group.
+    text = """(float[n,3] x, float[n,2] sum) => (float[n,2] y, float[n,2] next_sum) {
+        step = MatMul(x, w) next_sum = Add(sum, step) y = Sub(next_sum, limit)}"""
+    weights = {"w": [[1.0, 0], [0, 0], [0, 0]], "limit": [45.0, 0]}
+    policy = write_policy(folder / "gears.onnx", text, **weights)
+    gears = np.array([10, 20, 20, 10] * 4)
+    actions = (gears.reshape(-1, 4).cumsum(1) < 45).astype(int).ravel()
+    states = [[gear, row / 7, row / 9] for row, gear in enumerate(gears)]
+    trace = write_trace(folder / "gears.csv", states, ["gear", "a", "b"], actions, 4)
+    client.import_policy(policy, "gears", states=trace, groups={"rest": ["a", "b"]})
+    rows = [Mock(row=row) for row in (5, 6)]
+    diagnosis = Mock(message=Mock(trace=client.upload_trace(trace).name), example_steps=rows)
+    views = views_of_states(client, diagnosis, "gears")
+    assert [views[row].sentence[:8] for row in (5, 6)] == ["action 1", "action 0"]
+
+
+def test_games_that_would_remember_too_much_are_refused_at_once(client, folder):
+    text = """(float[n,10] x, float[n,512] h) => (float[n,2] y, float[n,512] next_h) {
+        step = MatMul(x, w) next_h = Add(h, step) y = MatMul(next_h, v)}"""
+    policy = write_policy(folder / "big.onnx", text, w=np.ones((10, 512)), v=np.eye(512, 2))
+    states = np.random.default_rng(0).normal(size=(8, 10))
+    client.import_policy(policy, "big", states=states)
+    with refused("RESOURCE_EXHAUSTED", "memories of games"), client.stream_many("big", 64) as games:
+        games.explain(np.zeros((64, 10)))
+    with client.stream_many("big", 2) as games:  # each is a piece of its own
+        assert games.explain(states[:2]).logits[:, 0] == approx(states[:2].sum(1), abs=1e-5)
+
+
+def test_a_cancelled_call_stops_between_two_runs_of_the_network(address, lander, monkeypatch):
+    runs, release, run_rows = [], threading.Event(), Network._run_rows
+
+    def stuck(*arguments):
+        outputs = run_rows(*arguments)
+        runs.append(release.wait(60))
+        return outputs
+
+    monkeypatch.setattr(Network, "_run_rows", stuck)
+    monkeypatch.setattr(network_module, "CPU_ROWS", 8)
+    monkeypatch.setattr(batcher, "INLINE_SECONDS", 0)
+    with policylens.Client(address, timeout=0.3) as hasty, policylens.Client(address) as patient:
+        with refused("DEADLINE_EXCEEDED", None):
+            hasty.explain("lander", [1.0, 12, 1, 3])
+        release.wait(0.3)  # for the server to see the deadline pass
+        release.set()
+        patient.explain("lander", [1.0, 12, 1, 3], fields=["action"])
+    assert len(runs) <= 2  # of some sixty, and then the second call's one

@@ -4,11 +4,13 @@ import numpy as np
 import onnxruntime
 import pytest
 from footage import footage, rally, without_ball
+from harness import refused
 from policies import ball_watcher, write_policy
 from pytest import approx
 from tiny import tiny_yaml
 
-from policylens.episodes import record_episodes, write_report
+from policylens.environments import play
+from policylens.episodes import explain_rows, record_episodes, write_report
 
 UP = np.array([0, 0, 1, -1, 0, 0])
 
@@ -25,7 +27,7 @@ def watcher(client, folder):
 
 
 def test_the_concept_that_it_reads_gets_the_whole_vote_and_the_rest_none(client, watcher):
-    e = client.explain("watcher", rally(), reasons=True, overlay=True)
+    e = client.explain("watcher", rally(), first=True, reasons=True, overlay=True)
     # The ball is 8 pixels, each 92 redder than the field.
     assert e.logits == approx(UP) and not e.bias.any()
     assert dict(zip(e.concepts, e.concept_votes.tolist(), strict=True)) == {
@@ -34,16 +36,16 @@ def test_the_concept_that_it_reads_gets_the_whole_vote_and_the_rest_none(client,
         "Opponent": [0] * 6,
     }
     assert e.votes.sum((0, 1)) == approx(UP) and e.overlay.startswith(b"\x89PNG")
-    assert (e.mask == client.explain("pong@2", rally()).mask).all()
+    assert (e.mask == client.explain("pong@2", rally(), first=True).mask).all()
     assert e.sentence.startswith("UP rather than STAY, mostly because of the Ball")
-    assert not client.what_if("watcher", rally(), hide=["Ball"])[1].logits.any()
+    assert not client.what_if("watcher", rally(), first=True, hide=["Ball"])[1].logits.any()
     assert (watcher.environment.frame_skip, watcher.environment.sticky_actions) == (3, 0.25)
 
 
 def test_on_request_each_object_of_a_concept_has_its_own_vote(client, watcher):
     frame = without_ball(footage()[0])
     frame[102:106, 62:64] = frame[62:66, 22:24] = 236  # it reads the first ball, and not the second
-    objects = client.explain("watcher", frame, reasons=True, foil=3).reasons.objects
+    objects = client.explain("watcher", frame, first=True, reasons=True, foil=3).reasons.objects
     margins = {round(one.x, -1): one.margin for one in objects if one.concept == "Ball"}
     assert margins == {60: approx(2, abs=1e-5), 20: approx(0, abs=1e-5)}
 
@@ -59,9 +61,31 @@ def test_a_recurrent_policy_gives_its_own_outputs_and_a_hidden_ball_is_not_remem
         assert e.logits == approx(logits[0], abs=1e-4)
         assert e.concept_votes[1] == approx(e.logits, abs=1e-4) and not e.concept_votes[::2].any()
     assert e.logits[2] > 20
-    assert "use a stream" in client.explain("adder", footage()).warnings[0]
+    assert client.explain("adder", footage(), first=True).logits == approx(e.logits, abs=1e-4)
+    with refused("INVALID_ARGUMENT", "remembers its whole episode"):
+        client.explain("adder", footage())
     votes, perturbation = client.audit("adder", decisions=1).methods[:2]
     assert votes.iou > perturbation.iou and votes.seconds > 0 and perturbation.seconds > 0
+
+
+def test_what_ifs_and_rows_of_a_recurrent_policy_are_of_the_decision_that_it_made(
+    client, folder, tmp_path
+):
+    policy = ball_watcher(folder / "counter.onnx", recurrent=True)
+    model = client.import_policy(policy, "counter", concepts="pong")
+    with client.stream("counter", rewind=2) as stream:
+        made = [stream.explain(frame).logits for frame in [rally()[1]] * 20]
+        actual, imagined = stream.what_if(hide=["Ball"], back=2)
+        # It adds 1 for each ball, so hiding one leaves what it had counted before.
+        assert actual.logits == approx(made[17]) == 18 * UP and imagined.logits == approx(17 * UP)
+        assert stream.explain(rally()[1]).logits == approx(21 * UP)
+        with refused("INVALID_ARGUMENT", "rewind"):
+            stream.what_if(hide=["Ball"], back=3)
+
+    trace = record_episodes(client, model, tmp_path / "trace.csv", max_steps=30).trace
+    ((_, e, _),) = explain_rows(client, trace, [29])
+    *_, last = play(client, model, 0, max_steps=30)
+    assert e.logits.any() and e.logits == approx(last.explanation.logits)
 
 
 def test_a_grey_stack_is_made_from_the_last_four_frames(client, folder, watcher):
@@ -71,8 +95,10 @@ def test_a_grey_stack_is_made_from_the_last_four_frames(client, folder, watcher)
     client.import_policy(policy, "grey", concepts="watcher", unit_pixels=True)
     frames = [np.full((210, 160, 3), (red, 0, 100), np.uint8) for red in (10, 0, 100, 200, 250)]
     greys = np.array([11, 41, 71, 86]) / 255  # 0.299 of the red and 0.114 of the blue
-    assert client.explain("grey", frames).logits[:4] == approx(greys, abs=1e-4)
-    assert client.explain("grey", frames[1:3]).logits[:4] == approx(greys[[0, 0, 0, 1]], abs=1e-4)
+    assert client.explain("grey", frames, first=True).logits[:4] == approx(greys, abs=1e-4)
+    assert client.explain("grey", frames[1:3], first=True).logits[:4] == approx(
+        greys[[0, 0, 0, 1]], abs=1e-4
+    )
 
 
 def test_it_gets_a_page_a_graph_and_a_reliance_report(client, watcher, tmp_path):
@@ -100,5 +126,5 @@ def test_a_config_trains_an_encoder_and_nothing_else(client, folder):
         on_progress=lambda job: stages.add(job.progress.stage),
     )
     assert "training the encoder" in stages and model.imported.concept_model.steps == 0
-    assert client.explain("fresh", rally()).concept_votes[1] == approx(UP)
+    assert client.explain("fresh", rally(), first=True).concept_votes[1] == approx(UP)
     assert [one.name for one in client.list_models() if "fresh" in one.name] == ["models/fresh"]

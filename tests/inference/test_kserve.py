@@ -45,7 +45,7 @@ def test_pixels_may_come_raw_or_as_numbers(client):
     outputs = dict(
         zip([entry.name for entry in reply.outputs], reply.raw_output_contents, strict=True)
     )
-    assert outputs["attention"] == client.explain("pong", frames[0]).attention.tobytes()
+    assert outputs["attention"] == client.explain("pong", frames[0], first=True).attention.tobytes()
 
 
 def test_a_bad_request_is_refused(client):
@@ -55,9 +55,14 @@ def test_a_bad_request_is_refused(client):
         (request(frames[0]), r"\[batch, frames, 210, 160, 3\]"),
         (request(frames, raw_input_contents=[b"123"]), "does not hold"),
         (request(frames, outputs=[{"name": "why"}]), "no output 'why'"),
+        (request(frames, raw_input_contents=[frames.tobytes()]), "reads the last 3 frames"),
     ]:
         with refused("INVALID_ARGUMENT", cause):
             stub.ModelInfer(bad)
+    opening = request(frames, raw_input_contents=[frames.tobytes()], outputs=[{"name": "logits"}])
+    opening.parameters["first"].bool_param = True
+    (logits,) = stub.ModelInfer(opening).raw_output_contents
+    assert logits == client.explain("pong", frames[0], first=True).logits.tobytes()
 
 
 @pytest.mark.ci
@@ -71,7 +76,7 @@ def test_the_real_triton_client(client, tmp_path):
     with serving("inference") as server:
         command = [python, "-c", TRITON_USER, server.address, tmp_path / "frames.npy"]
         result = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-    expected = [client.explain("pong@2", history) for history in frames]
+    expected = [client.explain("pong@2", history, first=True) for history in frames]
     assert result["ready"] == [True, True, False] and result["platform"] == "onnx_onnxv1"
     assert result["action"] == [e.action for e in expected]
     np.testing.assert_allclose(result["votes"], [e.votes for e in expected], atol=1e-4)

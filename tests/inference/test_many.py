@@ -107,7 +107,7 @@ def test_a_refused_step_leaves_every_history_as_it_was(client):
             with refused("INVALID_ARGUMENT", cause):
                 games.explain(*arguments)
         logits = games.explain(steps[2]).logits
-    assert_close(logits[1], client.explain("pong@2", steps[[0, 2], 1]).logits)
+    assert_close(logits[1], client.explain("pong@2", steps[[0, 2], 1], first=True).logits)
 
 
 def test_a_message_that_no_client_of_ours_would_send_is_refused(client):

@@ -96,16 +96,18 @@ def test_the_agent_sees_the_ball_where_it_is(client):
         np.argwhere((f[34:194] == BALL).all(-1)).mean(0)[::-1] + np.array([0.5, 34.5])
         for f in rally()
     )
-    objects = client.explain("pong", rally(), reasons=True).reasons.objects
+    objects = client.explain("pong", rally(), first=True, reasons=True).reasons.objects
     (ball,) = [seen for seen in objects if seen.concept == "Ball"]
     assert (ball.x, ball.y, ball.vx, ball.vy) == approx((*now, *(now - before)), abs=0.7)
 
 
 @pytest.mark.parametrize("hidden", ["ball", (40, 40, 80, 150)])
 def test_a_what_if_is_the_decision_on_the_painted_frames(client, hidden):
-    actual, imagined = client.what_if("pong", rally(), hide=[hidden])
-    assert actual.message == client.explain("pong", rally()).message
-    assert imagined.message == client.explain("pong", map(without_ball, rally())).message
+    actual, imagined = client.what_if("pong", rally(), first=True, hide=[hidden])
+    assert actual.message == client.explain("pong", rally(), first=True).message
+    assert (
+        imagined.message == client.explain("pong", map(without_ball, rally()), first=True).message
+    )
     assert np.abs(actual.logits - imagined.logits).max() > 0.01
 
 
@@ -113,8 +115,8 @@ def test_a_what_if_paints_the_scenery_of_the_moment(client):
     ice = np.full((210, 160, 3), 236, np.uint8)
     car = ice.copy()
     car[120:128, 70:80] = (200, 72, 72)
-    actual, imagined = client.what_if("enduro", car, hide=[(70, 120, 10, 10)])
-    assert imagined.message == client.explain("enduro", ice).message != actual.message
+    actual, imagined = client.what_if("enduro", car, first=True, hide=[(70, 120, 10, 10)])
+    assert imagined.message == client.explain("enduro", ice, first=True).message != actual.message
 
 
 @pytest.mark.parametrize(
@@ -127,11 +129,11 @@ def test_a_what_if_paints_the_scenery_of_the_moment(client):
 )
 def test_a_bad_what_if_is_refused(client, hidden, cause):
     with refused("INVALID_ARGUMENT", cause):
-        client.what_if("pong", rally(), hide=hidden)
+        client.what_if("pong", rally(), first=True, hide=hidden)
 
 
 def test_an_overlay_dims_exactly_the_masked_patches(client):
-    e = client.explain("pong", rally(), overlay=True)
+    e = client.explain("pong", rally(), first=True, overlay=True)
     middles = np.asarray(Image.open(io.BytesIO(e.overlay)))[15::30, 15:480:30]
     original = rally()[-1][5::10, 5::10]
     assert ((middles == original).all(-1) == (e.mask > 0)).all()

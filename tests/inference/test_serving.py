@@ -35,13 +35,15 @@ BLANK = np.zeros((210, 160, 3), np.uint8)
 )
 def test_a_bad_frame_is_named_and_spoils_nothing(client, frame, cause):
     with refused("INVALID_ARGUMENT", cause):
-        client.explain("pong", [frame])
+        client.explain("pong", [frame], first=True)
     frames = footage()[:2]
     with client.stream("pong") as stream:
         stream.explain(frames[0])
         with refused("INVALID_ARGUMENT", cause):
             stream.explain(frame)
-        assert stream.explain(frames[1]).message == client.explain("pong", frames).message
+        assert (
+            stream.explain(frames[1]).message == client.explain("pong", frames, first=True).message
+        )
 
 
 def test_replies_are_numbered_and_a_bad_delta_does_not_end_the_stream(client):
@@ -84,23 +86,23 @@ def test_replies_are_numbered_and_a_bad_delta_does_not_end_the_stream(client):
 )
 def test_an_unknown_model_is_named(client, name, code, cause):
     with refused(code, cause):
-        client.explain(name, BLANK)
+        client.explain(name, BLANK, first=True)
     with refused(code, cause), client.stream(name) as stream:
         stream.explain(BLANK)
 
 
 def test_a_read_mask_leaves_out_the_rest(client):
-    full = client.explain("pong", footage()[:2])
-    assert client.explain("pong", footage()[:2], fields=["action"]).message == api.Explanation(
-        action=full.action
-    )
+    full = client.explain("pong", footage()[:2], first=True)
+    assert client.explain(
+        "pong", footage()[:2], first=True, fields=["action"]
+    ).message == api.Explanation(action=full.action)
     with refused("INVALID_ARGUMENT", "no field 'actions'"):
-        client.explain("pong", BLANK, fields=["actions"])
+        client.explain("pong", BLANK, first=True, fields=["actions"])
 
 
 def test_sampling_follows_the_policy_and_its_seed(client):
     policies = client.explain_episode("pong", [footage()[0], *footage()])
-    frame = min(footage(), key=lambda f: client.explain("pong", f).probabilities.max())
+    frame = min(footage(), key=lambda f: client.explain("pong", f, first=True).probabilities.max())
 
     def draws(seed):
         return [
@@ -109,7 +111,9 @@ def test_sampling_follows_the_policy_and_its_seed(client):
 
     assert draws(1) == draws(1) != draws(2)
     shares = np.bincount(draws(1), minlength=6) / 1000
-    np.testing.assert_allclose(shares, client.explain("pong", frame).probabilities, atol=0.06)
+    np.testing.assert_allclose(
+        shares, client.explain("pong", frame, first=True).probabilities, atol=0.06
+    )
     assert all(e.action == e.logits.argmax() for e in policies)
 
 
@@ -120,12 +124,12 @@ def test_a_new_version_is_served_while_a_stream_stays_on_its_own(client, tmp_pat
     with client.stream("rolling") as stream:
         assert stream.explain(BLANK).model_version == 1
         client.upload_model(path, "rolling")
-        assert client.explain("rolling", BLANK).model_version == 2
-        assert client.explain("rolling@1", BLANK).model_version == 1
+        assert client.explain("rolling", BLANK, first=True).model_version == 2
+        assert client.explain("rolling@1", BLANK, first=True).model_version == 1
         client.delete_model("rolling")
         assert stream.explain(BLANK).model_version == 1
     with refused("NOT_FOUND", "rolling"):
-        client.explain("rolling", BLANK)
+        client.explain("rolling", BLANK, first=True)
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +147,7 @@ def test_past_capacity_callers_are_refused_and_health_still_answers(small_server
             for _ in range(3):
                 assert streams.enter_context(client.stream("pong")).explain(BLANK).device == "cpu"
             with refused("RESOURCE_EXHAUSTED", "limit of 3"):
-                client.explain("pong", BLANK)
+                client.explain("pong", BLANK, first=True)
             health = health_pb2_grpc.HealthStub(client.channel).Check(
                 health_pb2.HealthCheckRequest()
             )
@@ -151,7 +155,7 @@ def test_past_capacity_callers_are_refused_and_health_still_answers(small_server
 
         def served():
             try:
-                return client.explain("pong", BLANK)
+                return client.explain("pong", BLANK, first=True)
             except policylens.PolicyLensError as error:
                 assert error.code == grpc.StatusCode.RESOURCE_EXHAUSTED
 
@@ -163,7 +167,7 @@ def test_an_idle_model_is_unloaded(small_server):
         return small_server.log.read_text().count(f" {text} model pong@{NEWEST['pong'].version}")
 
     with policylens.Client(small_server.address) as client:
-        client.explain("pong", BLANK)
+        client.explain("pong", BLANK, first=True)
     eventually(lambda: count("unloaded") == count("loaded") > 0, seconds=20)
 
 

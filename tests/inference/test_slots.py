@@ -79,7 +79,7 @@ def test_a_stateless_call_decides_only_on_its_last_frame(monkeypatch):
     expected = [games.show(frame[None]).step().decision() for frame in footage()[:3]][-1]
     monkeypatch.setattr(policy.decider, "decide", Mock(wraps=policy.decider.decide))
     frames = [Frame(raw=RawImage(height=210, width=160, pixels=f.tobytes())) for f in footage()[:3]]
-    asyncio.run(episode.replay(frames, Detail.VOTES))
+    asyncio.run(episode.replay(frames, False, Detail.VOTES))
     assert policy.decider.decide.call_count == 1
     assert (episode.games.decision().logits == expected.logits).all()
 

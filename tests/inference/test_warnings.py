@@ -27,15 +27,18 @@ def test_a_flash_does_not_warn_at_a_score_that_random_play_never_reaches(client)
     frame = footage("battle-zone")[0].copy()
     frame[5:177] = (66, 114, 194)  # a lost life
     frame[179:188, 78:84] = (45, 129, 105)  # the score's fifth digit
-    assert not client.explain("battle-zone", frame).warnings
+    assert not client.explain("battle-zone", frame, first=True).warnings
     # Of the bundled games, this one shows the most of BattleZone's lasting landmarks.
-    assert "another game" in client.explain("battle-zone", footage("assault")[0]).warnings[0]
+    assert (
+        "another game"
+        in client.explain("battle-zone", footage("assault")[0], first=True).warnings[0]
+    )
 
 
 def test_a_frame_with_more_open_patches_than_the_model_reads_warns(client):
     frame = footage()[0].copy()
     frame[62:66, 22:140:10] = frame[62:66, 23:140:10] = 236  # a dozen more balls
-    (warning,) = client.explain("pong", frame).warnings
+    (warning,) = client.explain("pong", frame, first=True).warnings
     assert "the model reads only 12" in warning
 
 

@@ -26,7 +26,8 @@ def test_a_downloaded_model_uploads_and_decides_the_same(client, tmp_path):
         model = client.upload_model(tmp_path / "model.onnx", "copy", request_id="once")
         assert (model.name, model.version, model.bundled) == ("models/copy", 1, False)
     assert (
-        client.explain("copy", footage()[:2]).votes == client.explain("pong", footage()[:2]).votes
+        client.explain("copy", footage()[:2], first=True).votes
+        == client.explain("pong", footage()[:2], first=True).votes
     ).all()
     with refused("FAILED_PRECONDITION", "no weights"):
         client.train(base_model="copy")

@@ -99,7 +99,7 @@ def test_a_stranger_is_refused_before_the_request_is_read(locked):
 def test_the_asyncio_client_carries_its_key(locked, frame):
     async def explain(key):
         async with AsyncClient(locked.address, api_key=key, **locked.tls) as client:
-            return await client.explain("pong", frame)
+            return await client.explain("pong", frame, first=True)
 
     assert asyncio.run(explain(locked.keys["explain"])).action_name
     with refused("PERMISSION_DENIED", "scope explain"):

@@ -27,7 +27,9 @@ TIMEOUT = 2
 def server():
     with serving("inference") as server:
         with policylens.Client(server.address) as client:
-            client.explain("pong", footage()[0])  # loads the model, which may take a while
+            client.explain(
+                "pong", footage()[0], first=True
+            )  # loads the model, which may take a while
         yield server
 
 
@@ -51,7 +53,10 @@ def test_a_frozen_server_is_given_up_on_but_a_paused_game_is_not(server):
                     call()
         with refused("FAILED_PRECONDITION", "the stream has ended"):
             stream.explain(second)
-        assert paused.explain(second).action == client.explain("pong", [first, second]).action
+        assert (
+            paused.explain(second).action
+            == client.explain("pong", [first, second], first=True).action
+        )
 
 
 def test_an_asyncio_client_gives_up_too(server):
@@ -60,7 +65,7 @@ def test_an_asyncio_client_gives_up_too(server):
             stream, frame = client.stream("pong"), footage()[0]
             await stream.explain(frame)
             with frozen(server):
-                calls = stream.explain(frame), client.explain("pong", frame)
+                calls = stream.explain(frame), client.explain("pong", frame, first=True)
                 return await asyncio.gather(*calls, return_exceptions=True)
 
     assert [error.code.name for error in asyncio.run(play())] == ["DEADLINE_EXCEEDED"] * 2

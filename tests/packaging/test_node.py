@@ -57,7 +57,7 @@ def test_its_own_tests_pass(package, client, frames, store, tmp_path, monkeypatc
     orchard = next(play_randomly(client.get_model("picker").environment, 0))
     (tmp_path / "orchard.rgb").write_bytes(orchard.tobytes())
     (tmp_path / "orchard.json").write_text(
-        json.dumps(client.explain("picker", orchard).logits.tolist())
+        json.dumps(client.explain("picker", orchard, first=True).logits.tolist())
     )
     authority, ca, pem = trustme.CA(), tmp_path / "ca.pem", tmp_path / "tls.pem"
     authority.cert_pem.write_to_path(ca)

@@ -27,7 +27,7 @@ with policylens.Client(sys.argv[1]) as client:
     frames = [step.frame for step in steps]
     actions = [step.explanation.action for step in steps]
     assert [e.action for e in client.explain_episode("pong", frames)] == actions
-    e = client.explain("pong", frames)
+    e = client.explain("pong", frames, first=True)
     np.testing.assert_allclose(e.bias + e.concept_votes.sum(0), e.logits, atol=1e-4)
     assert e.mask.any()
     try:

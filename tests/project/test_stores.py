@@ -42,7 +42,9 @@ def test_a_released_store_opens(release, tmp_path):
         reports = [expected[kind] for kind in ("summary", "diagnosis") if kind in expected]
         assert made == ["models/kept@1", *reports]
         frame = (release / "frame.png").read_bytes()
-        assert client.explain("kept", frame).logits == approx(expected["logits"], abs=1e-5)
+        assert client.explain("kept", frame, first=True).logits == approx(
+            expected["logits"], abs=1e-5
+        )
         assert client.curve("kept") == client.curve(expected["training_job"])
         audit = client.audit("kept", annotations=expected["annotation_set"])
         assert audit.concepts[0].labelled_patches == 2
@@ -72,7 +74,7 @@ def test_released_imports_and_diagnoses_open(tmp_path):
     with opened(release, tmp_path / "store") as (client, expected):
         observations = {"vector": expected["state"], "pixels": (release / "frame.png").read_bytes()}
         for name, observation in observations.items():
-            e = client.explain(name, observation, reasons=True)
+            e = client.explain(name, observation, first=True, reasons=True)
             assert e.logits == approx(expected[f"{name}_logits"], abs=1e-4)
             assert e.bias + e.concept_votes.sum(0) == approx(e.logits, abs=1e-4)
             assert e.sentence
@@ -98,5 +100,5 @@ def test_a_revision_1_model_trains_further_and_the_job_outlives_it(tmp_path):
         model = client.get_model(client.wait(client.resume_training(job).name))
         config = parse_config(client.download_model("further", "config.yaml").decode())
         assert (model.steps, model.history, config.network.revision) == (32 + 96, 2, 1)
-        e = client.explain("further", [(release / "frame.png").read_bytes()] * 2)
+        e = client.explain("further", [(release / "frame.png").read_bytes()] * 2, first=True)
         assert e.bias + e.concept_votes.sum(0) == approx(e.logits, abs=1e-5)

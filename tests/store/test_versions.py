@@ -129,7 +129,7 @@ def test_a_delete_does_not_disturb_callers_of_the_plain_name(client, store, just
     add_doomed_version()
     for call in (
         lambda: client.download_model(name) == graph,
-        lambda: client.explain(name, footage()[:2]).action_name,
+        lambda: client.explain(name, footage()[:2], first=True).action_name,
     ):
         key = add_doomed_version()
         deleted = just_before("read", f"{key}.*{moment}", lambda key=key: models.delete(key))

@@ -73,7 +73,7 @@ def test_another_screen_and_grid_is_served_by_a_process_without_torch(client, st
     ):
         frames = footage("carnival")[:4]
         e = list(map(stream.explain, frames))[-1]
-        assert e.message == fresh.explain("fair", frames).message
+        assert e.message == fresh.explain("fair", frames, first=True).message
     assert e.mask.shape == (18, 14)
     np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
 
@@ -150,7 +150,7 @@ def test_two_processes_share_one_run(client):
 @pytest.mark.parametrize("architecture", ["paper", "unguided"])
 def test_the_architectures_for_comparison_give_the_same_outputs(client, architecture):
     name = client.wait(client.train(config=tiny_yaml(architecture, steps=16)).name)
-    e = client.explain(name, footage()[:2], reasons=True, overlay=True)
+    e = client.explain(name, footage()[:2], first=True, reasons=True, overlay=True)
     assert e.attention.shape == (21, 16, 3) and e.mask.any()
     np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
 

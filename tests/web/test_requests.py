@@ -125,7 +125,7 @@ def test_hiding_one_of_several_objects_leaves_the_others(client):
     assert left and not left & set(step["objects"][own]["places"])
 
     together = game.what_if(number, [n for n, name in enumerate(names) if name == twins[0]])
-    _, expected = client.what_if("assault@2", frames, hide=twins[0], reasons=True)
+    _, expected = client.what_if("assault@2", frames, first=True, hide=twins[0], reasons=True)
     assert together["sentence"] == expected.sentence
     assert np.allclose(together["margins"][:-1], expected.reasons.concept_margins, atol=0.006)
     assert game.step(number - 5)["number"] == number - 5

@@ -5,6 +5,9 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +20,8 @@ from policylens_cli.output import Json, as_dict, check_suffix, note, print_table
 from policylens_cli.trace_options import Column, parse_columns
 
 app = typer.Typer()
+# A decision, and the call that makes a what-if on it.
+Decided = Iterator[tuple["policylens.Explanation", Callable[..., Any]]]
 
 
 @app.command()
@@ -28,6 +33,9 @@ def explain(
     row: Annotated[
         int | None, typer.Option(min=0, max=10**12, help="Of the trace, counting from 0.")
     ] = None,
+    first: Annotated[
+        bool, typer.Option("--first", help="The episode began with the first of the frames.")
+    ] = False,
     out: Annotated[
         Path | None,
         typer.Option(help="A .png of the frame's votes, or an .html page of the row's episode."),
@@ -54,29 +62,25 @@ def explain(
     with connect(server, "inference", *["summarizer"] * bool(out and row is not None)) as client:
         about = client.get_model(model).imported
         check_suffix(out, ".html" if about.features else ".png")
-        options: dict[str, Any] = {"reasons": True}
-        observations: Any
-        if not about.features:
-            observations, options["overlay"] = _frames(client, inputs, row), bool(out)
-        elif row is None:
+        if about.features and row is None:
             raise CommandError(f"{model} reads feature vectors: give a trace, and --row N")
-        else:
-            observations = client.states_until(model, inputs[0], row, columns)
-            options |= {"features": True, "smallest_change": about.outputs != "amounts"}
+        hidden = [_region_or_concept(text) for text in hide or ()]
         try:
-            if hide or new_values:
-                hidden = [_region_or_concept(text) for text in hide or ()]
-                actual, explanation = client.what_if(
-                    model, observations, hide=hidden, set=new_values, **options
-                )
-                note(f"with nothing {'changed' if new_values else 'hidden'}: {actual.sentence}")
+            if row is None:
+                steps = _on_frames(client, model, inputs, first, overlay=bool(out))
             elif about.features:
-                explanation = client.explain_episode(model, observations, **options)[-1]
+                steps = _on_states(
+                    client, model, client.states_until(model, inputs[0], row, columns)
+                )
             else:
-                explanation = client.explain(model, observations, **options)
+                steps = _on_played_row(client, model, inputs[0], row, overlay=bool(out))
+            with steps as (explanation, what_if):
+                if hide or new_values:
+                    actual, explanation = what_if(hide=hidden, set=new_values)
+                    note(f"with nothing {'changed' if new_values else 'hidden'}: {actual.sentence}")
         except policylens.PolicyLensError as error:
-            place = (lambda at: inputs[int(at[1])]) if row is None else (lambda _: f"row {row}")
-            raise CommandError(re.sub(r"^frames\[(\d+)\]", place, error.message)) from None
+            message = re.sub(r"^frames\[(\d+)\]", lambda at: inputs[int(at[1])], error.message)
+            raise CommandError(message.replace("set `first`", "add --first")) from None
         if out and about.features and row is not None:
             client.write_episode_page(model, inputs[0], row, out, columns)
         elif out:
@@ -91,15 +95,40 @@ def explain(
         _print(explanation)
 
 
-def _frames(client: policylens.Client, inputs: list[str], row: int | None) -> list[Any]:
-    if row is None:
-        return [Path(name).read_bytes() for name in inputs]
-    from policylens.episodes import frames_at, played_by
+@contextmanager
+def _on_frames(
+    client: policylens.Client, model: str, files: list[str], first: bool, overlay: bool
+) -> Decided:
+    frames = [Path(name).read_bytes() for name in files]
+    options: dict[str, Any] = {"first": first, "reasons": True, "overlay": overlay}
+    yield (
+        client.explain(model, frames, **options),
+        partial(client.what_if, model, frames, **options),
+    )
 
-    if not played_by(inputs[0]):
-        raise CommandError(f"this model reads frames, so {inputs[0]} must be a trace by `play`")
-    ((_, frames),) = frames_at(client, inputs[0], [row])
-    return frames
+
+@contextmanager
+def _on_states(client: policylens.Client, model: str, states: Any) -> Decided:
+    from policylens._inference import explain_options
+
+    flips = client.get_model(model).imported.outputs != "amounts"
+    with client.stream(model, fields=["action"]) as stream:
+        for state in states[:-1]:
+            stream.explain(state)
+        stream._ask(explain_options(reasons=True, features=True, smallest_change=flips))
+        yield stream.explain(states[-1]), stream.what_if
+
+
+@contextmanager
+def _on_played_row(
+    client: policylens.Client, model: str, trace: str, row: int, overlay: bool
+) -> Decided:
+    from policylens.episodes import explain_rows, played_by
+
+    if not played_by(trace):
+        raise CommandError(f"this model reads frames, so {trace} must be a trace by `play`")
+    for _, explanation, stream in explain_rows(client, trace, [row], model=model, overlay=overlay):
+        yield explanation, stream.what_if
 
 
 def _assignment(text: str) -> tuple[str, float]:

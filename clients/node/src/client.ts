@@ -77,9 +77,9 @@ export class PolicyLens {
     this.training = createClient(TrainingService, transport);
   }
 
-  /** The decision on the last of `frames`, which are oldest first. */
-  explain(model: string, frames: Frame[], options?: ExplainOptions): Promise<Explanation> {
-    return this.inference.explain({ model, frames: frames.map(frameMessage), options });
+  /** The decision on the last of `frames`, which are oldest first. `first`: they begin the episode. */
+  explain(model: string, frames: Frame[], options?: ExplainOptions, { first = false } = {}): Promise<Explanation> {
+    return this.inference.explain({ model, frames: frames.map(frameMessage), options, first });
   }
 
   /** With `record`, even `{}`, the server stores the steps as a trace. */

@@ -72,7 +72,7 @@ test("a model of another environment takes frames of its own size", async () => 
 
 test("a stateless call takes pixels or a PNG", async () => {
   assertClose((await client.explain("pong", frames)).logits, logits.at(-1)!);
-  assertClose((await client.explain("pong", [readFileSync("0.png")])).logits, logits[0]);
+  assertClose((await client.explain("pong", [readFileSync("0.png")], {}, { first: true })).logits, logits[0]);
 });
 
 test("a stream outlives a bad frame, but not an unknown model", async () => {

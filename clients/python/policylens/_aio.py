@@ -1,7 +1,7 @@
 """Explanations for asyncio programs, which can follow many games from one thread."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
 import grpc
@@ -17,7 +17,7 @@ from policylens._connection import (
 from policylens._explanation import Explanation
 from policylens._explanations import Explanations
 from policylens._frames import Frame, history
-from policylens._inference import Record, StreamState, explain_options
+from policylens._inference import Hidden, Record, StreamState, explain_options
 from policylens._many import ManyState, Observations
 from policylens.v1.inference_pb2 import ExplainOptions, ExplainRequest, StreamManyRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
@@ -50,6 +50,7 @@ class AsyncClient:
         model: str,
         frames: Frame | Iterable[Frame],
         *,
+        first: bool = False,
         action_mask: ArrayLike | None = None,
         fields: Sequence[str] = (),
         sample: bool = False,
@@ -65,7 +66,8 @@ class AsyncClient:
         options = explain_options(
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
-        request = ExplainRequest(model=model, frames=history(frames, action_mask), options=options)
+        sent = history(frames, action_mask, first)
+        request = ExplainRequest(model=model, frames=sent, options=options, first=first)
         try:
             call = self._stub.Explain(
                 request, metadata=self._metadata, timeout=self._timeout or None
@@ -79,6 +81,7 @@ class AsyncClient:
         model: str,
         *,
         record: Record = False,
+        rewind: int = 0,
         fields: Sequence[str] = (),
         sample: bool = False,
         seed: int | None = None,
@@ -94,7 +97,7 @@ class AsyncClient:
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
         call = self._stub.StreamExplain(metadata=self._metadata)
-        return AsyncStream(_Call(call, self.address, self._timeout), model, options, record)
+        return AsyncStream(_Call(call, self.address, self._timeout), model, options, record, rewind)
 
     def stream_many(
         self,
@@ -159,8 +162,10 @@ class _Call:
 class AsyncStream(StreamState):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
-    def __init__(self, call: _Call, model: str, options: ExplainOptions, record: Record) -> None:
-        super().__init__(model, options, record)
+    def __init__(
+        self, call: _Call, model: str, options: ExplainOptions, record: Record, rewind: int
+    ) -> None:
+        super().__init__(model, options, record, rewind)
         self._call = call
 
     async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
@@ -169,6 +174,13 @@ class AsyncStream(StreamState):
         A refused frame raises, and the stream can go on. A timeout ends it.
         """
         return self._accept(await self._call.exchange(self._request(frame, action_mask)))
+
+    async def what_if(
+        self, *, hide: Hidden = (), set: Mapping[str, float] | None = None, back: int = 0
+    ) -> tuple[Explanation, Explanation]:
+        """As `Stream.what_if`."""
+        request = self._what_if_request(hide, set, back)
+        return self._accept_what_if(await self._call.exchange(request))
 
     async def finish(self) -> None:
         """Waits for a recording to be stored, as `trace`, and then ends the stream."""

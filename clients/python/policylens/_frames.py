@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from policylens.v1 import inference_pb2 as api
-from policylens_common.constants import MAX_HISTORY
+from policylens_common.constants import MAX_HISTORY, MAX_REPLAYED
 from policylens_common.errors import PolicyLensError, invalid
 from policylens_common.patches import Grid, Indices, Pixels
 
@@ -48,12 +48,12 @@ def rows_of(frames: Any) -> Any:
 
 
 def history(
-    frames: Frame | Iterable[Frame], action_mask: ArrayLike | None = None
+    frames: Frame | Iterable[Frame], action_mask: ArrayLike | None = None, first: bool = False
 ) -> list[api.Frame]:
     """Takes a single frame or state too. Frames too old to be read keep their places, but empty."""
     listed = _listed(frames)
-    unread = 0 if not listed or _is_state(listed[-1]) else max(0, len(listed) - MAX_HISTORY)
-    messages = [api.Frame()] * unread + [whole(frame) for frame in listed[unread:]]
+    unread = max(0, len(listed) - (MAX_REPLAYED if first else MAX_HISTORY))
+    messages = [api.Frame()] * unread + list(map(DeltaEncoder(unread).encode, listed[unread:]))
     return messages[:-1] + [masked(last, action_mask) for last in messages[-1:]]
 
 
@@ -93,7 +93,14 @@ class Deltas:
 class DeltaEncoder(Deltas):
     """Numbers the frames of one stream, and sends only what changed where it can."""
 
-    _sequence = 0
+    def __init__(self, sequence: int = 0) -> None:
+        """`sequence` is the number of the first message."""
+        super().__init__()
+        self._sequence = self._base = sequence
+
+    def skip(self) -> None:
+        """A message with no frame has been sent."""
+        self._sequence += 1
 
     def encode(self, frame: Frame) -> api.Frame:
         """The next message. It keeps a copy of a frame, so the caller may reuse its buffer."""
@@ -104,10 +111,10 @@ class DeltaEncoder(Deltas):
             changes = self.of(_checked(frame)[None])
         message = whole(frame) if changes is None else api.Frame()
         if changes is not None:
-            message.delta.base_sequence = self._sequence - 1
+            message.delta.base_sequence = self._base
             message.delta.places.extend(changes[0].tolist())
             message.delta.pixels = changes[1].tobytes()
-        self._sequence += 1
+        self._base, self._sequence = self._sequence, self._sequence + 1
         return message
 
 

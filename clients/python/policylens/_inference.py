@@ -26,6 +26,7 @@ from policylens_common.errors import PolicyLensError, invalid
 BATCH = 256  # frames a call
 
 Record = bool | str | Mapping[str, Any]  # the last has the fields of RecordOptions
+Hidden = Iterable[str | tuple[int, int, int, int]]  # concepts, or (left, top, width, height)
 
 
 def explain(
@@ -33,6 +34,7 @@ def explain(
     model: str,
     frames: Frame | Iterable[Frame],
     *,
+    first: bool = False,
     action_mask: ArrayLike | None = None,
     fields: Sequence[str] = (),
     sample: bool = False,
@@ -53,6 +55,8 @@ def explain(
         frames: One, or several with the oldest first. A frame is uint8 [H, W, 3] or a PNG's
             bytes. A policy on feature vectors takes states instead: [features], or a
             dictionary or pandas Series, which is read by name.
+        first: The episode began with `frames[0]`. Without this, a model needs `model.history`
+            frames, and a recurrent policy is refused.
         action_mask: [actions]: which of them an imported policy may take.
         fields: Computes only these fields of the explanation, such as `["action"]`.
         sample: Draws the action from the policy, instead of taking the most probable.
@@ -65,7 +69,8 @@ def explain(
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
-    request = api.ExplainRequest(model=model, frames=history(frames, action_mask), options=options)
+    sent = history(frames, action_mask, first)
+    request = api.ExplainRequest(model=model, frames=sent, options=options, first=first)
     return Explanation(client._inference.Explain(request), options.read_mask.paths)
 
 
@@ -74,6 +79,7 @@ def stream(
     model: str,
     *,
     record: Record = False,
+    rewind: int = 0,
     fields: Sequence[str] = (),
     sample: bool = False,
     seed: int | None = None,
@@ -91,11 +97,12 @@ def stream(
 
     With `record`, the server stores the steps as a trace, whose name is `stream.trace` once
     the stream is closed. Give True, a title, or `{"display_name": ..., "max_steps": ...}`.
+    With `rewind`, `stream.what_if` can go back that many steps.
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
-    return Stream(client._inference, model, options, record)
+    return Stream(client._inference, model, options, record, rewind)
 
 
 def stream_many(
@@ -195,8 +202,9 @@ def what_if(
     model: str,
     frames: Frame | Iterable[Frame],
     *,
-    hide: Iterable[str | tuple[int, int, int, int]] = (),
+    hide: Hidden = (),
     set: Mapping[str, float] | None = None,
+    first: bool = False,
     action_mask: ArrayLike | None = None,
     fields: Sequence[str] = (),
     sample: bool = False,
@@ -216,19 +224,29 @@ def what_if(
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
-    request = api.WhatIfRequest(
-        model=model,
-        frames=history(frames, action_mask),
-        set_features=set,
-        options=options,
-    )
+    request = _change(hide, set, options)
+    request.model, request.first = model, first
+    request.frames.extend(history(frames, action_mask, first))
+    return _both(client._inference.WhatIf(request), options)
+
+
+def _change(
+    hide: Hidden, changes: Mapping[str, float] | None, options: api.ExplainOptions
+) -> api.WhatIfRequest:
+    request = api.WhatIfRequest(set_features=changes, options=options)
     for hidden in [hide] if isinstance(hide, str) else hide:
         if isinstance(hidden, str):
             request.hidden_concepts.append(hidden)
         else:
             left, top, width, height = hidden
             request.hidden_regions.add(left=left, top=top, width=width, height=height)
-    reply, fields = client._inference.WhatIf(request), options.read_mask.paths
+    return request
+
+
+def _both(
+    reply: api.WhatIfResponse, options: api.ExplainOptions
+) -> tuple[Explanation, Explanation]:
+    fields = options.read_mask.paths
     return Explanation(reply.actual, fields), Explanation(reply.imagined, fields)
 
 
@@ -270,8 +288,11 @@ def render_episode_chunks(
 class StreamState:
     """What a stream keeps between frames. A refused frame raises, and the stream can go on."""
 
-    def __init__(self, model: str, options: api.ExplainOptions, record: Record = False) -> None:
-        self._opening = api.StreamExplainRequest(model=model, options=options)
+    def __init__(
+        self, model: str, options: api.ExplainOptions, record: Record, rewind: int
+    ) -> None:
+        self._opening = api.StreamExplainRequest(model=model, options=options, rewind=rewind)
+        self._options = options
         if record is not False:
             given = {"display_name": record} if isinstance(record, str) else record
             self._opening.record.CopyFrom(api.RecordOptions(**({} if given is True else given)))
@@ -312,6 +333,27 @@ class StreamState:
                 truncated=bool(truncated),
                 lives=None if lives is None else int(lives),
             )
+
+    def _ask(self, options: api.ExplainOptions) -> None:
+        """From the next frame on, in place of the options that the stream began with."""
+        self._opening.options.CopyFrom(options)
+        self._options, self._fields = options, frozenset(options.read_mask.paths)
+
+    def _what_if_request(
+        self, hide: Hidden, changes: Mapping[str, float] | None, back: int
+    ) -> api.StreamExplainRequest:
+        if back < 0:
+            raise invalid(f"back must be 0 or more, not {back}")
+        change = _change(hide, changes, self._options)
+        request = api.StreamExplainRequest(what_if=change, steps_back=back)
+        request.MergeFrom(self._opening)
+        self._encoder.skip()
+        return request
+
+    def _accept_what_if(
+        self, reply: api.StreamExplainResponse | None
+    ) -> tuple[Explanation, Explanation]:
+        return _both(self._checked(reply).what_if, self._options)
 
     def _finish_request(self) -> api.StreamExplainRequest:
         self._unsaved = False
@@ -357,8 +399,9 @@ class Stream(StreamState, Closing):
         model: str,
         options: api.ExplainOptions,
         record: Record = False,
+        rewind: int = 0,
     ) -> None:
-        super().__init__(model, options, record)
+        super().__init__(model, options, record, rewind)
         self._requests: queue.SimpleQueue[api.StreamExplainRequest | None] = queue.SimpleQueue()
         self._replies = stub.StreamExplain(iter(self._requests.get, None))
 
@@ -366,6 +409,13 @@ class Stream(StreamState, Closing):
         """The decision on the next frame, uint8 [H, W, 3], or state, [features]."""
         self._requests.put(self._request(frame, action_mask))
         return self._accept(next(self._replies, None))
+
+    def what_if(
+        self, *, hide: Hidden = (), set: Mapping[str, float] | None = None, back: int = 0
+    ) -> tuple[Explanation, Explanation]:
+        """As `Client.what_if`, on the last step or so many `back`, from the game's real memory."""
+        self._requests.put(self._what_if_request(hide, set, back))
+        return self._accept_what_if(next(self._replies, None))
 
     def close(self) -> None:
         """Ends the stream, and frees its history on the server. A recording is stored first."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from policylens._client import Client
 from policylens._explanation import Explanation
+from policylens._inference import Stream
 from policylens._models import pinned
 from policylens.v1.models_pb2 import Model
 from policylens_common.atari_wrapper import NEW_LIFE
@@ -26,7 +27,8 @@ class Step:
     reward: float  # raw, after the action
     terminated: bool
     truncated: bool
-    lives: int = 0  # when the agent saw the frame; always 0 in a game without lives
+    lives: int  # when the agent saw the frame; always 0 in a game without lives
+    stream: Stream  # of the game, for what-ifs; it closes when the iterator ends
 
 
 def play(
@@ -59,6 +61,6 @@ def play(
             if info.get(NEW_LIFE):
                 stream.new_episode()
             truncated = truncated or (length == max_steps and not terminated)
-            yield Step(shown, explanation, float(reward), terminated, truncated, lives)
+            yield Step(shown, explanation, float(reward), terminated, truncated, lives, stream)
             if terminated or truncated:
                 return

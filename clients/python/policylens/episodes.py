@@ -15,7 +15,9 @@ from pathlib import Path
 
 from policylens._client import Client
 from policylens._connection import FilePath
+from policylens._explanation import Explanation
 from policylens._frames import DeltaEncoder
+from policylens._inference import Stream, explain_options
 from policylens._models import pinned
 from policylens._summary import Summary
 from policylens.environments import Step, make_environment, play
@@ -154,10 +156,8 @@ def write_report(
             files[kind].write(chunk)
     if games > 1:  # the server has seen only the first game's frames
         advance("drawing typical steps", 0, 0, "")
-        pictures = {
-            row: client.explain(header.model, frames, overlay=True).overlay
-            for row, frames in frames_at(client, recording.trace, summary.typical_rows)
-        }
+        typical = explain_rows(client, recording.trace, summary.typical_rows, overlay=True)
+        pictures = {row: explanation.overlay for row, explanation, _ in typical}
         summary.save(out / FILES["graph"], pictures)
     return out / FILES["report"]
 
@@ -172,12 +172,48 @@ def frames_at(
 ) -> Iterator[tuple[int, list[Pixels]]]:
     """Each of `rows` (from 0) of a trace by `record_episodes`, in order, with its frames.
 
-    The frames are uint8 [H, W, 3], oldest first, and end with the one that the agent acted on:
-    `client.explain(played_by(trace), frames)` gives the row's decision. No frame is stored. The
-    emulator replays the trace's actions, and a trace that no longer fits them is refused.
+    The frames are uint8 [H, W, 3], oldest first, and end with the one that the agent acted on.
+    There are 16, or all since the episode began. No frame is stored. The emulator replays the
+    trace's actions, and a trace that no longer fits them is refused.
     """
-    model, seed = _origin(trace)
-    wanted = set(rows)
+    wanted, recent = set(rows), deque[Pixels](maxlen=MAX_HISTORY)
+    for row, first, frame in _replay(client, trace, wanted):
+        if first:
+            recent.clear()
+        recent.append(frame)
+        if row in wanted:
+            yield row, list(recent)
+
+
+def explain_rows(
+    client: Client,
+    trace: FilePath,
+    rows: Iterable[int],
+    *,
+    model: str = "",
+    overlay: bool = False,
+) -> Iterator[tuple[int, Explanation, Stream]]:
+    """Each of `rows` of such a trace, with its decision and reasons, and the stream that made it.
+
+    `model` is by default the one that played. A recurrent one is taken through the whole episode.
+    """
+    found, wanted = client.get_model(model or _origin(trace)[0]), set(rows)
+    read = {row - age for row in wanted for age in range(found.history)}
+    passing, asked = explain_options(["action"]), explain_options(reasons=True, overlay=overlay)
+    with client.stream(pinned(found)) as stream:
+        for row, first, frame in _replay(client, trace, wanted):
+            if first:
+                stream.new_episode()
+            if row in read or found.imported.recurrent:
+                stream._ask(asked if row in wanted else passing)
+                explanation = stream.explain(frame)
+            if row in wanted:
+                yield row, explanation, stream
+
+
+def _replay(client: Client, trace: FilePath, rows: set[int]) -> Iterator[tuple[int, bool, Pixels]]:
+    """Each step that leads up to one of `rows`: its row, whether it is the first, and its frame."""
+    (model, seed), wanted = _origin(trace), rows.copy()
     with (
         make_environment(client.get_model(model).environment) as game,
         Path(trace).open(newline="", encoding="utf-8-sig") as file,
@@ -187,17 +223,13 @@ def frames_at(
             last = max((row for row, _, _ in steps if row in wanted), default=None)
             if last is None:
                 continue
-            recent = deque([game.reset(seed=seed + int(episode))[0]], MAX_HISTORY)
+            frame, info = game.reset(seed=seed + int(episode))
             for row, action, reward in steps[: last - steps[0][0] + 1]:
-                if row in wanted:
-                    wanted.remove(row)
-                    yield row, list(recent)
+                wanted.discard(row)
+                yield row, row == steps[0][0] or bool(info.get(NEW_LIFE)), frame
                 frame, paid, _, _, info = game.step(action)
                 if paid != reward:
                     raise invalid(f"{trace} is not as {model} played it: row {row} differs")
-                if info.get(NEW_LIFE):
-                    recent.clear()
-                recent.append(frame)
     if wanted:
         raise invalid(f"{trace} has no row {min(wanted)}")
 

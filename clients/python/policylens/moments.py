@@ -1,7 +1,5 @@
 """What a model saw and how it voted at a diagnosis's example moments, for its page."""
 
-import numpy as np
-
 from policylens._client import Client
 from policylens._connection import FilePath
 from policylens._diagnosis import Diagnosis
@@ -15,27 +13,21 @@ def views_of_frames(client: Client, diagnosis: Diagnosis, trace: FilePath) -> di
 
     `trace` is the file that `policylens play` wrote, and that `diagnosis` was made from.
     """
-    from policylens.episodes import frames_at, played_by
+    from policylens.episodes import explain_rows, played_by
 
-    if (model := played_by(trace)) is None:
+    if played_by(trace) is None:
         raise invalid(f"{trace} has no frames, since `policylens play` did not write it")
     rows = [step.row for step in diagnosis.example_steps]
-    return {
-        row: _view(client.explain(model, frames, overlay=True, reasons=True))
-        for row, frames in frames_at(client, trace, rows)
-    }
+    explained = explain_rows(client, trace, rows, overlay=True)
+    return {row: _view(explanation) for row, explanation, _ in explained}
 
 
 def views_of_states(client: Client, diagnosis: Diagnosis, model: str) -> dict[int, StepView]:
     """By row: the sentence and votes of `model`, an imported policy on the trace's features."""
-    names = [feature.name for feature in diagnosis.message.features]
-    wanted = list(client.get_model(model).concepts)
-    if missing := [name for name in wanted if name not in names]:
-        raise invalid(f"{model} is no policy on this trace's features: it needs {missing[0]!r}")
-    columns = [names.index(name) for name in wanted]
+    trace = diagnosis.message.trace
     return {
-        step.row: _view(client.explain(model, np.array(step.state)[columns], reasons=True))
-        for step in diagnosis.example_steps
+        row: _view(client.explain_row(model, trace, row, reasons=True))
+        for row in {step.row for step in diagnosis.example_steps}
     }
 
 

@@ -2,5 +2,6 @@
 
 CHUNK_BYTES = 2**20  # of an upload or a download
 MAX_HISTORY = 16  # no model reads more frames, except through recurrent state
+MAX_REPLAYED = 1024  # observations that one call takes a recurrent policy through
 # The fields of an explanation that are computed only on request.
 OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")

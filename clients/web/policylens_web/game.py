@@ -12,7 +12,6 @@ from flask import abort
 from PIL import Image
 
 from policylens import Client, Explanation
-from policylens._models import pinned
 from policylens.environments import Step, play
 from policylens.v1.inference_pb2 import SeenObject
 from policylens.v1.models_pb2 import Model
@@ -34,10 +33,11 @@ def as_png(frame: Pixels) -> bytes:
 
 class WatchedGame:
     def __init__(self, client: Client, model: Model, seed: int) -> None:
-        self.client, self.model = client, model
-        self._coming = play(client, model, seed, reasons=True)
+        self.model = model
+        self._coming = play(client, model, seed, reasons=True, rewind=REWIND)
         self._recent: deque[tuple[Step, float]] = deque(maxlen=REWIND + MAX_HISTORY + 1)
         self._played, self._score, self._lock = 0, 0.0, threading.Lock()
+        self._ended = False
 
     def step(self, number: int) -> dict[str, Any]:
         """A recent step, or the next, for watch.js to draw."""
@@ -65,12 +65,10 @@ class WatchedGame:
         trails = {p for one in hidden if one.concept in staying for p in self._trail(one, steps)}
         # The trail of an object that has only just appeared can lead to its neighbour.
         trails -= {place for one in objects if one not in hidden for place in one.places}
-        actual, imagined = self.client.what_if(
-            pinned(self.model),
-            [step.frame for step in steps],
-            hide=[*concepts, *map(self._region, trails)],
-            reasons=True,
-        )
+        with self._lock:  # a stream is for one thread at a time
+            actual, imagined = steps[-1].stream.what_if(
+                hide=[*concepts, *map(self._region, trails)], back=self._played - 1 - number
+            )
         return self._decision(imagined) | {
             "hidden": sorted(trails.union(*(one.places for one in hidden))),
             "before": self._label(actual.action),
@@ -79,12 +77,17 @@ class WatchedGame:
 
     def close(self) -> None:
         with self._lock:
+            self._ended = True
             self._coming.close()  # type: ignore[attr-defined]
 
     def _until(self, number: int) -> list[tuple[Step, float]]:
         """The kept steps up to that one, each with the score before it."""
         with self._lock:
-            if number == self._played and (step := next(self._coming, None)):
+            # Asking for a step past the last would close the stream, which what-ifs still need.
+            if number == self._played and not self._ended:
+                self._ended = True  # unless the step comes, and is not the last
+                step = next(self._coming)
+                self._ended = step.terminated or step.truncated
                 self._recent.append((step, self._score))
                 self._played, self._score = number + 1, self._score + step.reward
             if not max(0, self._played - REWIND) <= number < self._played:
@@ -92,9 +95,10 @@ class WatchedGame:
             return list(self._recent)[: number + 1 - self._played or None]
 
     def _trail(self, seen: SeenObject, steps: Sequence[Step]) -> set[int]:
-        """The object's patches in each frame that the model reads."""
+        """The object's patches in each frame that a what-if changes."""
         places = set(seen.places)
-        for step in reversed(steps[-self.model.history : -1]):
+        changed = 1 if self.model.imported.recurrent else self.model.history
+        for step in reversed(steps[-changed:-1]):
             was = seen.x - seen.vx, seen.y - seen.vy
             alike = [one for one in step.explanation.reasons.objects if one.concept == seen.concept]
             gaps = [math.dist(was, (one.x, one.y)) for one in alike]

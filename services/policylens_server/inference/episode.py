@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from policylens.v1.inference_pb2 import Explanation, Frame, WhatIfRequest, WhatIfResponse
-from policylens_common.constants import MAX_HISTORY
-from policylens_server.errors import InvalidInputError, LimitError
+from policylens_common.constants import MAX_REPLAYED
+from policylens_server.errors import InvalidInputError, LimitError, PreconditionError
 from policylens_server.inference.answers import Answers, Question
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.replies import SLOW, write_one
@@ -17,11 +17,6 @@ from policylens_server.models.contract import Flags, Observation
 from policylens_server.policies.games import Bookmark, Games
 from policylens_server.policies.policy import Detail, Policy
 
-MAX_REPLAYED = 1024  # observations that a stateless call takes a recurrent policy through
-FORGOTTEN = (
-    f"only the last {MAX_HISTORY} frames were sent, but this policy remembers the whole episode: "
-    "use a stream"
-)
 Result = TypeVar("Result")
 
 
@@ -32,9 +27,11 @@ class PastStep(NamedTuple):
 
 
 class Episode:
-    def __init__(self, batcher: Batcher) -> None:
+    def __init__(self, batcher: Batcher, rewind: int = 0) -> None:
+        """A what-if can go back `rewind` steps."""
         self.batcher, self.games = batcher, Games(batcher.policy)
-        self._recent: deque[PastStep] = deque(maxlen=batcher.policy.window)  # for a what-if
+        self._recent: deque[PastStep] = deque(maxlen=batcher.policy.window + rewind)
+        self._rewind = rewind
 
     async def advance(self, frame: Frame, sequence: int, detail: Detail) -> None:
         """If this fails, the history stays as it was."""
@@ -45,27 +42,35 @@ class Episode:
         games.raise_refusal()
         self._recent.append(step)
 
-    async def replay(self, frames: Sequence[Frame], detail: Detail) -> None:
+    async def replay(self, frames: Sequence[Frame], first: bool, detail: Detail) -> None:
         """Those of a stateless call's frames that the model reads."""
-        for index in range(_first_read(self.games.policy, frames), len(frames)):
+        start = whole = len(frames) - steps_to_replay(self.games.policy, len(frames), first)
+        while whole and frames[whole].HasField("delta"):
+            whole -= 1
+        for index in range(whole, len(frames)):
             with naming_frame(index):
-                if frames[index].HasField("delta"):
-                    raise InvalidInputError("a delta needs a stream")
-                last = index == len(frames) - 1
-                await self.advance(frames[index], index, detail if last else Detail.MEMORY)
+                if index < start:  # it is only the base of a delta
+                    self.games.read(frames[index], index)
+                else:
+                    last = index == len(frames) - 1
+                    await self.advance(frames[index], index, detail if last else Detail.MEMORY)
 
     async def explain(self, question: Question, reply: Explanation) -> Answers:
         """Of the last step."""
         return await _explain(question, self.games, reply)
 
-    async def what_if(self, change: WhatIfRequest, reply: WhatIfResponse) -> None:
+    async def what_if(self, change: WhatIfRequest, reply: WhatIfResponse, back: int = 0) -> None:
         """Takes the last steps again from the memory before them: as they were, and changed."""
         policy, options = self.games.policy, change.options
-        start = self._recent[0].before
-        actual, imagined = Games(policy, 1, start), Games(policy, 1, start)
+        if back > self._rewind:
+            raise InvalidInputError(f"going {back:,} steps back needs a stream with that `rewind`")
+        if back >= len(self._recent):
+            raise PreconditionError(f"the stream has had only {len(self._recent):,} steps")
+        steps = list(self._recent)[: len(self._recent) - back][-policy.window :]
+        actual, imagined = (Games(policy, 1, steps[0].before) for _ in range(2))
         question = Question(policy, options, live=False)
-        for step in self._recent:
-            detail = question.detail if step is self._recent[-1] else Detail.ACTION
+        for step in steps:
+            detail = question.detail if step is steps[-1] else Detail.ACTION
             await self._repeat(actual, step, step.observation, detail)
             altered = policy.masker.alter(step.observation, actual.decision().patches, change)
             await self._repeat(imagined, step, altered, detail)
@@ -99,12 +104,20 @@ async def _explain(question: Question, games: Games, reply: Explanation) -> Answ
     return await off_loop_if(slow, partial(write_one, question, games, reply))
 
 
-def _first_read(policy: Policy, frames: Sequence[Frame]) -> int:
-    if not frames:
+def steps_to_replay(policy: Policy, given: int, first: bool) -> int:
+    """How many of its last observations a stateless call runs, to decide as a stream would."""
+    if not given:
         raise InvalidInputError("the request has no frames")
-    first = max(0, len(frames) - policy.history)
-    if policy.recurrent:  # all that were sent: the SDK leaves old frames empty
-        first = next((i for i, frame in enumerate(frames) if frame.WhichOneof("image")), first)
-        if len(frames) - first > MAX_REPLAYED:
-            raise LimitError(f"a call can replay {MAX_REPLAYED:,} steps at most: use a stream")
-    return first
+    name, advice = policy.model.name, "set `first` if it began with the first one, or use a stream"
+    if policy.recurrent and not first:
+        raise InvalidInputError(
+            f"{name} remembers its whole episode, so it needs every step of that: {advice}"
+        )
+    if policy.recurrent and given > MAX_REPLAYED:
+        raise LimitError(f"a call can replay {MAX_REPLAYED:,} steps at most: use a stream")
+    if given < policy.history and not first:
+        raise InvalidInputError(
+            f"{name} reads the last {policy.history} frames of an episode, but got {given}: give "
+            f"more, {advice}"
+        )
+    return given if policy.recurrent else min(given, policy.history)

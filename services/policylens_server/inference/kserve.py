@@ -14,8 +14,8 @@ from policylens.kserve.open_inference_pb2_grpc import GRPCInferenceServiceServic
 from policylens.v1.inference_pb2 import ExplainOptions
 from policylens_server.errors import InvalidInputError, LimitError, NotFoundError
 from policylens_server.inference.answers import Answers, Question
-from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.episode import MAX_REPLAYED, off_loop_if
+from policylens_server.inference.capacity import Admission
+from policylens_server.inference.episode import off_loop_if, steps_to_replay
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.policies.games import Games
 from policylens_server.policies.policy import Detail, Policy
@@ -28,8 +28,8 @@ OF_PATCHES = ("mask", "attention", "votes")
 
 
 class KServeServicer(GRPCInferenceServiceServicer):
-    def __init__(self, cache: ModelCache, capacity: Capacity) -> None:
-        self.cache, self.capacity = cache, capacity
+    def __init__(self, cache: ModelCache, admission: Admission) -> None:
+        self.cache, self.admission = cache, admission
 
     async def ServerLive(self, request: object, context: object) -> api.ServerLiveResponse:
         return api.ServerLiveResponse(live=True)
@@ -67,7 +67,7 @@ class KServeServicer(GRPCInferenceServiceServicer):
     async def ModelInfer(
         self, request: api.ModelInferRequest, context: object
     ) -> api.ModelInferResponse:
-        with self.capacity:
+        with self.admission.calls:
             batcher = await self.cache.get(_name(request.model_name, request.model_version))
             policy, shapes = batcher.policy, _output_shapes(batcher.policy)
             wanted = dict.fromkeys(output.name for output in request.outputs) or shapes
@@ -77,14 +77,16 @@ class KServeServicer(GRPCInferenceServiceServicer):
                 )
             fields = FieldMask(paths=["patches" if name in OF_PATCHES else name for name in wanted])
             question = Question(policy, ExplainOptions(read_mask=fields))
-            steps = _steps_read(policy, _read_input(request, policy.reader(1)))
-            games = Games(policy, steps.shape[1])
-            for number, observations in enumerate(steps, 1):
-                await off_loop_if(games.count > 1, partial(games.read_array, observations))
-                await batcher.step(
-                    games, question.detail if number == len(steps) else Detail.MEMORY
-                )
-                games.raise_refusal()
+            histories = _read_input(request, policy.reader(1))
+            first = "first" in request.parameters and request.parameters["first"].bool_param
+            steps = histories.swapaxes(0, 1)[-steps_to_replay(policy, histories.shape[1], first) :]
+            with self.admission.memory_for(policy, len(histories)):
+                games = Games(policy, len(histories))
+                for number, observations in enumerate(steps, 1):
+                    detail = question.detail if number == len(steps) else Detail.MEMORY
+                    await off_loop_if(games.count > 1, partial(games.read_array, observations))
+                    await batcher.step(games, detail)
+                    games.raise_refusal()
         answers = question.answer(games)
         reply = api.ModelInferResponse(
             model_name=request.model_name, model_version=str(policy.model.version), id=request.id
@@ -130,13 +132,6 @@ def _output(name: str, answers: Answers) -> NDArray[Any]:
     games, slots = seen.gates[:, -1].nonzero()
     dense[games, seen.places[games, -1, slots]] = by_slot[games, slots]
     return dense
-
-
-def _steps_read(policy: Policy, histories: NDArray[Any]) -> NDArray[Any]:
-    """[steps, batch, ...]: what the model reads of `histories` [batch, steps, ...]."""
-    if policy.recurrent and histories.shape[1] > MAX_REPLAYED:
-        raise LimitError(f"a call can replay {MAX_REPLAYED:,} steps at most")
-    return histories.swapaxes(0, 1)[0 if policy.recurrent else -policy.history :]
 
 
 def _read_input(request: api.ModelInferRequest, reader: Reader) -> NDArray[Any]:

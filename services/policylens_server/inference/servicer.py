@@ -1,6 +1,7 @@
 """InferenceService."""
 
 from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
@@ -22,8 +23,8 @@ from policylens.v1.reliance_pb2 import (
 from policylens_server.errors import InvalidInputError
 from policylens_server.inference.answers import Question
 from policylens_server.inference.audit import run_audit
-from policylens_server.inference.capacity import Capacity
-from policylens_server.inference.episode import FORGOTTEN, Episode
+from policylens_server.inference.capacity import Admission, Capacity
+from policylens_server.inference.episode import Episode
 from policylens_server.inference.kserve import KServeServicer
 from policylens_server.inference.model_cache import ModelCache
 from policylens_server.inference.read_episode import read_episode
@@ -47,7 +48,7 @@ MAX_BATCHES, MAX_AUDITS, MAX_VIDEOS = 32, 4, 32
 def mount(host: Host) -> None:
     servicer = InferenceServicer(host)
     host.mount(add_InferenceServiceServicer_to_server, servicer, api.DESCRIPTOR)
-    kserve = KServeServicer(servicer.cache, servicer.capacity)
+    kserve = KServeServicer(servicer.cache, servicer.admission)
     host.mount(add_GRPCInferenceServiceServicer_to_server, kserve, open_inference_pb2.DESCRIPTOR)
     host.keep_running(servicer.cache.tidy)
     host.before_exit(servicer.recorders.store_all)
@@ -57,7 +58,7 @@ class InferenceServicer(InferenceServiceServicer):
     def __init__(self, host: Host) -> None:
         self.host = host
         self.cache = ModelCache(host)
-        self.capacity = Capacity(host.settings.max_inference_calls, "open streams and calls")
+        self.admission = Admission(host.settings)
         self.recorders = StreamRecorders(host.store)
         self.threads = ThreadPool(LONG_CALL_THREADS)
         self.batches = Capacity(MAX_BATCHES, "batches at once")
@@ -65,25 +66,22 @@ class InferenceServicer(InferenceServiceServicer):
         self.videos = Capacity(MAX_VIDEOS, "videos at once")
 
     async def Explain(self, request: api.ExplainRequest, context: object) -> api.Explanation:
-        with self.capacity:
-            batcher = await self.cache.get(request.model)
-            question, episode = Question(batcher.policy, request.options), Episode(batcher)
-            await episode.replay(request.frames, question.detail)
+        async with self._episode(request.model) as episode:
+            question = Question(episode.games.policy, request.options)
+            await episode.replay(request.frames, request.first, question.detail)
             await episode.explain(question, reply := api.Explanation())
-            if batcher.policy.recurrent and not request.frames[0].WhichOneof("image"):
-                reply.warnings.append(FORGOTTEN)
             return reply
 
     async def StreamExplain(self, _: object, context: Any) -> None:  # type: ignore[override]
-        with self.capacity:
-            request = await context.read()
-            if request is grpc.aio.EOF:
-                return
-            batcher, recorder = await self.cache.get(request.model), None
+        request = await context.read()
+        if request is grpc.aio.EOF:
+            return
+        async with self._episode(request.model, request.rewind) as episode:
+            recorder = None
             if request.HasField("record"):
-                recorder = self.recorders.open(batcher.policy, request.record)
+                recorder = self.recorders.open(episode.games.policy, request.record)
             try:
-                await answer_stream(request, context, Episode(batcher), recorder)
+                await answer_stream(request, context, episode, recorder)
             finally:
                 if recorder:
                     recorder.close()
@@ -94,20 +92,22 @@ class InferenceServicer(InferenceServiceServicer):
             return
         if request.games < 1:
             raise InvalidInputError(f"games must be 1 or more, not {request.games}")
-        with self.capacity.several(request.games):
-            await answer_many(request, context, await self.cache.get(request.model))
+        with self.admission.calls.several(request.games):
+            batcher = await self.cache.get(request.model)
+            with self.admission.memory_for(batcher.policy, request.games):
+                await answer_many(request, context, batcher)
 
     async def BatchExplain(
         self, request: api.BatchExplainRequest, context: object
     ) -> api.BatchExplainResponse:
         with self.batches:
             policy = (await self.cache.get(request.model)).policy
-            return await self.threads.run(explain_recorded, policy, request)
+            with self.admission.memory_for(policy, 1):
+                return await self.threads.run(explain_recorded, policy, request)
 
     async def WhatIf(self, request: api.WhatIfRequest, context: object) -> api.WhatIfResponse:
-        with self.capacity:
-            episode = Episode(await self.cache.get(request.model))
-            await episode.replay(request.frames, Detail.MEMORY)
+        async with self._episode(request.model) as episode:
+            await episode.replay(request.frames, request.first, Detail.MEMORY)
             await episode.what_if(request, reply := api.WhatIfResponse())
             return reply
 
@@ -151,3 +151,10 @@ class InferenceServicer(InferenceServiceServicer):
             model = await self.threads.run(self.host.models.get, first.header.model)
             async for reply in render_episode(model, first.header, requests, self.threads):
                 yield reply
+
+    @asynccontextmanager
+    async def _episode(self, model: str, rewind: int = 0) -> AsyncIterator[Episode]:
+        with self.admission.calls:
+            batcher = await self.cache.get(model)
+            with self.admission.memory_for(batcher.policy, batcher.policy.window + rewind):
+                yield Episode(batcher, rewind)

@@ -36,7 +36,9 @@ async def answer_stream(
                 recorder.report(request.outcome)
             if request.HasField("options"):
                 question = Question(policy, request.options)
-            if not request.finish_recording:
+            if request.HasField("what_if"):
+                await episode.what_if(request.what_if, reply.what_if, request.steps_back)
+            elif not request.finish_recording:
                 if request.new_episode:
                     episode.games.restart()
                 await episode.advance(request.frame, sequence, question.detail)
@@ -49,7 +51,7 @@ async def answer_stream(
                 raise InvalidInputError("the stream's first message did not ask for a recording")
         except RefusedError as error:
             reply.error.CopyFrom(status_of(error))
-        if not request.finish_recording:
+        if request.HasField("frame"):
             metrics.FRAME_SECONDS.observe(time.perf_counter() - started)
         await context.write(reply)
         request, sequence = await context.read(), sequence + 1

@@ -107,7 +107,7 @@ class Games:
         self.restarting = np.zeros(self.count, np.bool_)
         refused, memory = list(self.refusals), outcome.memory
         if refused:
-            memory = each_array(np.array, memory)  # it may share arrays with the old one
+            memory = each_array(np.ndarray.copy, memory)  # it may share arrays with the old one
             put(memory, refused, take(self.memory, refused))
             self.restarting[refused] = self.first[refused]
         self.memory = memory
@@ -156,7 +156,7 @@ def _run(policy: Policy, memory: Memory, batch: Batch, detail: Detail) -> Outcom
             if count == 1:
                 return Outcome(memory, None, {0: error})
             size = 1
-    after, decisions = each_array(np.array, memory), None
+    after, decisions = each_array(np.ndarray.copy, memory), None
     refusals: Refusals = {}
     for start in range(0, count, size):
         rows = slice(start, start + size)

@@ -51,7 +51,7 @@ def decide(
     twins: Indices | None = None,
 ) -> tuple[NetworkMemory, Decision]:
     """One step of each game. A row whose twin is another row is not run."""
-    state = each_array(np.array, memory.state)
+    state = each_array(np.ndarray.copy, memory.state)
     put(state, batch.first, (0,) * len(state))
     earlier = each_array(lambda part: part[:, -1].copy(), state)
     unhidden: list[tuple[Floats, Floats]] = []

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,6 +14,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_server.explain.wording import Wording
 from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import Decision, Flags, Observation, Patches
+from policylens_server.policies.arrays import each_array
 from policylens_server.policies.reader import Reader
 from policylens_server.policies.sessions import CPU_BATCH, Runtime
 
@@ -88,6 +90,14 @@ class Policy(ABC):
     ) -> FeatureChange | None:
         """The least change to one game's last observation that changes its action."""
         return None
+
+    @cached_property
+    def game_bytes(self) -> int:
+        """Of one game's memory and observation."""
+        sizes: list[int] = []
+        held = self.start(1), self.reader(1).observations
+        each_array(lambda array: sizes.append(array.nbytes), held)
+        return sum(sizes)
 
     @property
     def window(self) -> int:

@@ -38,9 +38,7 @@ class Frame(_message.Message):
     @_builtins.property
     def raw(self) -> Global___RawImage: ...
     @_builtins.property
-    def delta(self) -> Global___FrameDelta:
-        """Not in Explain or WhatIf."""
-
+    def delta(self) -> Global___FrameDelta: ...
     @_builtins.property
     def features(self) -> Global___FeatureVector:
         """For a policy that was imported with states."""
@@ -248,12 +246,17 @@ class ExplainRequest(_message.Message):
     MODEL_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """`models/{id}` or `models/{id}@{version}`."""
+    first: _builtins.bool
+    """The episode began with the first of `frames`. Without this, a call is refused if it has fewer
+    frames than the model's history, or if the policy is recurrent.
+    """
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
-        """Oldest first. Frames beyond the model's history are ignored; too few are padded with the
-        oldest.
+        """Consecutive, and oldest first. Frames beyond the model's history are ignored, and may be empty.
+        A delta's base is the frame before, counting from 0.
         """
 
     @_builtins.property
@@ -264,10 +267,11 @@ class ExplainRequest(_message.Message):
         model: _builtins.str = ...,
         frames: _abc.Iterable[Global___Frame] | None = ...,
         options: Global___ExplainOptions | None = ...,
+        first: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "model", b"model", "options", b"options"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "frames", b"frames", "model", b"model", "options", b"options"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -286,7 +290,9 @@ class BatchExplainRequest(_message.Message):
     """So many of the first frames are only history, so that a long game can be sent in parts."""
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
-        """Consecutive frames, 1,024 at most. A delta's base is the frame before, counting from 0."""
+        """Consecutive frames from an episode's start, or from a `lead_in`; 1,024 at most. A delta's
+        base is the frame before, counting from 0.
+        """
 
     @_builtins.property
     def options(self) -> Global___ExplainOptions: ...
@@ -337,6 +343,9 @@ class StreamExplainRequest(_message.Message):
     RECORD_FIELD_NUMBER: _builtins.int
     OUTCOME_FIELD_NUMBER: _builtins.int
     FINISH_RECORDING_FIELD_NUMBER: _builtins.int
+    WHAT_IF_FIELD_NUMBER: _builtins.int
+    STEPS_BACK_FIELD_NUMBER: _builtins.int
+    REWIND_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """In the first message only."""
     new_episode: _builtins.bool
@@ -345,6 +354,10 @@ class StreamExplainRequest(_message.Message):
     """In place of a frame: stores the recording now, and replies with its name. A stream that ends
     without this has its recording stored all the same.
     """
+    steps_back: _builtins.int
+    """With `what_if`: so many steps before the last."""
+    rewind: _builtins.int
+    """In the first message only: the most `steps_back` that will be asked for."""
     @_builtins.property
     def frame(self) -> Global___Frame: ...
     @_builtins.property
@@ -359,6 +372,12 @@ class StreamExplainRequest(_message.Message):
     def outcome(self) -> Global___StepOutcome:
         """For the recording: what followed the last action. It counts even if this frame is refused."""
 
+    @_builtins.property
+    def what_if(self) -> Global___WhatIfRequest:
+        """In place of a frame: a what-if on the last step, from the memory that the game then had. Its
+        `model`, `frames` and `first` are not read. The game itself is left as it is.
+        """
+
     def __init__(
         self,
         *,
@@ -369,10 +388,13 @@ class StreamExplainRequest(_message.Message):
         record: Global___RecordOptions | None = ...,
         outcome: Global___StepOutcome | None = ...,
         finish_recording: _builtins.bool = ...,
+        what_if: Global___WhatIfRequest | None = ...,
+        steps_back: _builtins.int = ...,
+        rewind: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "options", b"options", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["frame", b"frame", "options", b"options", "outcome", b"outcome", "record", b"record", "what_if", b"what_if"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_recording", b"finish_recording", "frame", b"frame", "model", b"model", "new_episode", b"new_episode", "options", b"options", "outcome", b"outcome", "record", b"record"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_recording", b"finish_recording", "frame", b"frame", "model", b"model", "new_episode", b"new_episode", "options", b"options", "outcome", b"outcome", "record", b"record", "rewind", b"rewind", "steps_back", b"steps_back", "what_if", b"what_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -450,6 +472,7 @@ class StreamExplainResponse(_message.Message):
     EXPLANATION_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     TRACE_FIELD_NUMBER: _builtins.int
+    WHAT_IF_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     """Which request this answers, counting from 0."""
     model_version: _builtins.int
@@ -461,6 +484,8 @@ class StreamExplainResponse(_message.Message):
     def error(self) -> _status_pb2.Status:
         """The request was refused. The stream goes on, with its history as it was."""
 
+    @_builtins.property
+    def what_if(self) -> Global___WhatIfResponse: ...
     def __init__(
         self,
         *,
@@ -469,12 +494,13 @@ class StreamExplainResponse(_message.Message):
         explanation: Global___Explanation | None = ...,
         error: _status_pb2.Status | None = ...,
         trace: _builtins.str = ...,
+        what_if: Global___WhatIfResponse | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result", "trace", b"trace"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "result", b"result", "trace", b"trace", "what_if", b"what_if"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "model_version", b"model_version", "result", b"result", "sequence", b"sequence", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "explanation", b"explanation", "model_version", b"model_version", "result", b"result", "sequence", b"sequence", "trace", b"trace", "what_if", b"what_if"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanation", "error", "trace"]  # noqa: Y015
+    _WhichOneofReturnType_result: _TypeAlias = _typing.Literal["explanation", "error", "trace", "what_if"]  # noqa: Y015
     _WhichOneofArgType_result: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_result) -> _WhichOneofReturnType_result | None: ...
 
@@ -1144,14 +1170,16 @@ class WhatIfRequest(_message.Message):
 
     MODEL_FIELD_NUMBER: _builtins.int
     FRAMES_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
     HIDDEN_CONCEPTS_FIELD_NUMBER: _builtins.int
     HIDDEN_REGIONS_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     SET_FEATURES_FIELD_NUMBER: _builtins.int
     model: _builtins.str
+    first: _builtins.bool
     @_builtins.property
     def frames(self) -> _containers.RepeatedCompositeFieldContainer[Global___Frame]:
-        """As in ExplainRequest."""
+        """These two are as in ExplainRequest."""
 
     @_builtins.property
     def hidden_concepts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
@@ -1172,6 +1200,7 @@ class WhatIfRequest(_message.Message):
         *,
         model: _builtins.str = ...,
         frames: _abc.Iterable[Global___Frame] | None = ...,
+        first: _builtins.bool = ...,
         hidden_concepts: _abc.Iterable[_builtins.str] | None = ...,
         hidden_regions: _abc.Iterable[Global___Region] | None = ...,
         options: Global___ExplainOptions | None = ...,
@@ -1179,7 +1208,7 @@ class WhatIfRequest(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["options", b"options"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames", "hidden_concepts", b"hidden_concepts", "hidden_regions", b"hidden_regions", "model", b"model", "options", b"options", "set_features", b"set_features"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "frames", b"frames", "hidden_concepts", b"hidden_concepts", "hidden_regions", b"hidden_regions", "model", b"model", "options", b"options", "set_features", b"set_features"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
