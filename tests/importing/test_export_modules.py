@@ -60,6 +60,22 @@ def test_a_recurrent_module_takes_an_example(client):
     assert (*e.logits, e.value) == approx((*logits[0].tolist(), value.item()), abs=1e-5)
 
 
+def test_an_lstms_state_may_be_one_argument():
+    class Agent(nn.LSTM):
+        def forward(self, observation, state):
+            output, state = super().forward(observation[None], state)
+            return output[0], state
+
+    agent, state = Agent(3, 2, num_layers=2), (torch.zeros(2, 1, 2), torch.zeros(2, 1, 2))
+    session, _ = export(agent, (STATES, state))
+    memory = [np.zeros((2, 12, 2), np.float32)] * 2
+    for _ in range(2):
+        feed = {"observation": STATES.numpy(), "state_0": memory[0], "state_1": memory[1]}
+        found, *memory = session.run(None, feed)
+        expected, state = agent(STATES[:1], state)
+        assert found[0] == approx(expected[0].tolist(), abs=1e-6)
+
+
 def test_a_branch_that_one_state_of_the_trace_takes_is_refused(client, tmp_path):
     class Guarded(nn.Linear):
         def forward(self, observation):

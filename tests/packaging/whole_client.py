@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ for name in ("trace.csv", "trace.npz"):
     single = policylens.Recorder(gymnasium.make("FrozenLake-v1"), name)
     check_env(single, skip_render_check=True, skip_close_check=True)
     single.close()
+    Path(name).unlink()
     again = gymnasium.make(single.spec)
     many = policylens.Recorder(gymnasium.make_vec("FrozenLake-v1", 2, "sync"), name)
     again.reset(seed=0), many.reset(seed=0)

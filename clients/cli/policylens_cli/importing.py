@@ -56,6 +56,9 @@ def import_policy(
         bool | None,
         typer.Option(help="Whether it expects the maximum of a step's last two frames."),
     ] = None,
+    atari_wrapper: Annotated[
+        bool, typer.Option("--atari-wrapper", help="It learnt in SB3's make_atari_env.")
+    ] = False,
     sample: Annotated[bool, typer.Option("--sample", help="It plays by drawing actions.")] = False,
     unit_pixels: Annotated[
         bool, typer.Option("--unit-pixels", help="It takes pixels from 0 to 1, not 0 to 255.")
@@ -93,6 +96,7 @@ def import_policy(
             frame_skip=frame_skip,
             sticky_actions=sticky_actions,
             pool_frames=pool_frames,
+            atari_wrapper=atari_wrapper,
             sample=sample,
             unit_pixels=unit_pixels,
             on_progress=show,

@@ -38,6 +38,7 @@ def import_policy(
     frame_skip: int | None = None,
     sticky_actions: float | None = None,
     pool_frames: bool | None = None,
+    atari_wrapper: bool = False,
     sample: bool = False,
     unit_pixels: bool = False,
     example: Any = None,
@@ -60,7 +61,8 @@ def import_policy(
     A policy on frames needs `concepts`: a model of the same game, or a config from which an
     encoder is trained, with colour rules or `annotations`. `on_progress` follows that job.
     `frame_skip`, `sticky_actions`, `pool_frames` and `sample` say how it plays, and
-    `unit_pixels` that it takes floats from 0 to 1.
+    `unit_pixels` that it takes floats from 0 to 1. `atari_wrapper` plays an ONNX file as
+    Stable-Baselines3's `make_atari_env` would.
 
     `outputs` is `logits` (the default), `probabilities`, `q-values` or `amounts`.
     `action_parts` has the number of choices in each part of a MultiDiscrete action.
@@ -81,6 +83,7 @@ def import_policy(
         frame_skip=frame_skip,
         sticky_actions=sticky_actions,
         pool_frames=pool_frames,
+        atari_wrapper=atari_wrapper,
         samples_actions=sample,
         unit_pixels=unit_pixels,
     )

@@ -36,7 +36,10 @@ def plain_module(
 
                 original = TorchRlActor(original, given, settings).eval()
                 given = original.example
-            rows, *state = map(_tensor, given if isinstance(given, tuple) else (given,))
+            given = given if isinstance(given, tuple) else (given,)
+            if len(given) == 2 and isinstance(given[1], tuple):
+                original, given = _PairedState(original).eval(), (given[0], *given[1])
+            rows, *state = map(_tensor, given)
             state = [torch.zeros_like(_first_of_batch(part, len(rows))) for part in state]
             return _plain(original, _probes_like(rows), tuple(state), settings)
     except PolicyLensError:
@@ -96,6 +99,17 @@ class _Outputs(nn.Module):
         outputs = _flattened(returned)
         values = [outputs[index] for index in self._values]
         return _scores_of(outputs[0]), *values, *outputs[self._state_from :]
+
+
+class _PairedState(nn.Module):
+    """For a module that takes its state as one tuple, as an LSTM takes `(h, c)`."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, observation: Tensor, *state: Tensor) -> Any:
+        return self.module(observation, state)
 
 
 def _kind_of(distribution: distributions.Distribution) -> str:
@@ -207,7 +221,9 @@ def _probes_like(rows: Tensor) -> Tensor:
 
 
 def _first_of_batch(state: Tensor, batch: int) -> Tensor:
-    return state[:, :1] if state.ndim == 3 and state.shape[1] == batch else state[:1]
+    if state.ndim == 3 and state.shape[1] == batch:
+        return state[:, :1]
+    return state[:1] if len(state) == batch else state
 
 
 def _tensor(given: Any) -> Tensor:

@@ -59,7 +59,7 @@ class StateReader(Reader):
         named = _by_feature_name(parts)
         state: list[float] = []
         for feature in self._about.features:
-            values = named.get(feature.name, named.get(plain(feature.name)))
+            values = _look_up(named, feature.name)
             if values is None:
                 missing = next((key for key in keys if key not in parts), feature.name)
                 given = ", ".join(sorted(parts)[:12])
@@ -75,14 +75,20 @@ class StateReader(Reader):
 
 
 def _by_feature_name(parts: Mapping[str, FeatureVector]) -> dict[str, Sequence[float]]:
-    """Under each name that a trace with these columns could give it. The later names are surer."""
-    named: dict[str, Sequence[float]] = {}
-    for name, part in sorted(parts.items()):
-        named |= {f"{name}_{index}": [value] for index, value in enumerate(part.values)}
-    named |= {name: part.values for name, part in sorted(parts.items())}
+    """Each part under the names that a trace would give such a column."""
+    named: dict[str, Sequence[float]] = {name: parts[name].values for name in sorted(parts)}
     # `obs.value` is the feature `value`, even beside a column of the critic's values.
     for name in list(named):
         source, dot, feature = name.partition(".")
         if dot and plain(source) in OBSERVATIONS:
             named[feature] = named[name]
     return {plain(name): values for name, values in named.items()} | named
+
+
+def _look_up(named: Mapping[str, Sequence[float]], feature: str) -> Sequence[float] | None:
+    """`ball_1` is a part of that name, or else the second value of the part `ball`."""
+    if (values := named.get(feature, named.get(plain(feature)))) is not None:
+        return values
+    stem, _, index = feature.rpartition("_")
+    array = named.get(stem, ())
+    return [array[int(index)]] if index.isdecimal() and int(index) < len(array) else None
