@@ -66,7 +66,7 @@ def test_the_sentence_names_what_counted_most(changes, cause):
 def test_the_default_foil_moves_another_way():
     made = decision()
     assert np.argsort(-made.logits)[:2].tolist() == [UP, UP_FIRE]
-    assert PONG.action_labels[choose_foil(ActionSpace(PONG), made.logits, UP)] == "STAY"
+    assert PONG.action_labels[choose_foil(PONG, ActionSpace(PONG), made.logits, UP)] == "STAY"
     reasons = give_reasons(PONG, made, read_scene(PONG, made.patches), UP, UP_FIRE)
     assert reasons.sentence.startswith("RIGHT rather than RIGHTF")
 

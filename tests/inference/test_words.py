@@ -118,6 +118,20 @@ OPPONENT, CANNON = ("Opponent", 18, 171, 0, 0, 1), ("Player", 40, 190, 0, 0, 0)
             "and because of the Opponent, level with the Player",
         ),
         (
+            "pong@2",
+            {"Ball": 4, "Opponent": -3},
+            [PADDLE, BALL, OPPONENT],
+            {},
+            "mostly because of the Ball, above the Player and approaching, despite the Opponent",
+        ),
+        (
+            "pong@2",
+            {"Ball": 4, "Opponent": -3},
+            [PADDLE, BALL, OPPONENT],
+            {"usual": {"Opponent": -3}},
+            "mostly because of the Ball, above the Player and approaching",
+        ),
+        (
             "seaquest@2",
             {"Oxygen": 3},
             [PADDLE, ("Oxygen", 55, 172, 0, 0, 3)],
@@ -209,7 +223,7 @@ def test_over_a_game_sentences_and_predicates_agree_and_mostly_is_true(key):
     model, predicates, compared = BUNDLE.get(key), predicates_of(key), 0
     for step in islice(play_game(policy_of(key), seed=0), 5000):
         action, scene = int(step.decision.logits.argmax()), read_scene(model, step.decision.seen)
-        foil = choose_foil(policy_of(key).actions, step.decision.logits, action)
+        foil = choose_foil(model, policy_of(key).actions, step.decision.logits, action)
         reasons = give_reasons(model, step.decision, scene, action, foil)
         said, state = reasons.sentence, np.array([feature_values(model, scene)])
         support = np.maximum([*reasons.concept_margins, reasons.bias_margin], 0)

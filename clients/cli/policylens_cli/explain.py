@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,6 +18,9 @@ from policylens_cli.connect import Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import Json, as_dict, check_suffix, note, print_table
 from policylens_cli.trace_options import Column, parse_columns
+
+if TYPE_CHECKING:
+    from policylens.v1.models_pb2 import Model
 
 app = typer.Typer()
 # A decision, and the call that makes a what-if on it.
@@ -60,7 +63,8 @@ def explain(
         raise CommandError("--row takes one trace")
     columns, new_values = parse_columns(column), dict(map(_assignment, changes or ()))
     with connect(server, "inference", *["summarizer"] * bool(out and row is not None)) as client:
-        about = client.get_model(model).imported
+        described = client.get_model(model)
+        about = described.imported
         check_suffix(out, ".html" if about.features else ".png")
         if about.features and row is None:
             raise CommandError(f"{model} reads feature vectors: give a trace, and --row N")
@@ -92,7 +96,7 @@ def explain(
     if as_json:
         print(json.dumps(_as_json(explanation)))
     else:
-        _print(explanation)
+        _print(described, explanation)
 
 
 @contextmanager
@@ -165,15 +169,19 @@ def _as_json(explanation: policylens.Explanation) -> dict[str, Any]:
     return result | {name: np.nan_to_num(getattr(explanation, name)).tolist() for name in arrays}
 
 
-def _print(explanation: policylens.Explanation) -> None:
+def _print(model: Model, explanation: policylens.Explanation) -> None:
+    from policylens_common import display  # slow to import
+
     reasons, action, facts = explanation.reasons, explanation.action, []
     print(*(part.sentence for part in reasons.parts or [reasons]), sep="\n")
     if explanation.smallest_change:
         print(explanation.smallest_change.sentence)
     if isinstance(action, int):
-        facts.append(f"action {action} ({explanation.action_name})")
+        names = display.action_names(model)
+        facts.append(f"action {action} ({names[action]})")
         if explanation.message.outputs != "q-values":
-            facts.append(f"probability {explanation.probabilities[action]:.2f}")
+            chances = display.merged_chances(names, explanation.probabilities)
+            facts.append(f"probability {chances[names[action]]:.2f}")
     if not math.isnan(explanation.value):
         facts.append(f"value {explanation.value:.2f}")
     print(", ".join([*facts, f"on {explanation.device}"]), end="\n\n")

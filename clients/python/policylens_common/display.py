@@ -1,10 +1,14 @@
 """How a decision is shown, in the server's pages and pictures and in the console alike."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
@@ -25,11 +29,37 @@ def percent(share: float) -> str:
     return ">99%" if 0.99 < share < 1 else f"{share:.0%}"
 
 
+def action_names(model: Model) -> Sequence[str]:
+    """What a player would call each action. Actions that share a name are shown as one."""
+    return model.action_labels or model.actions
+
+
 def name_pair(model: Model, action: int, foil: int) -> tuple[str, str]:
-    """What a player would call two actions, or their own names if those labels are the same."""
-    labels = model.action_labels
-    names = labels if labels and labels[action] != labels[foil] else model.actions
+    """The names of two actions, or the environment's own if those are the same."""
+    names = action_names(model)
+    if names[action] == names[foil]:
+        names = model.actions
     return names[action], names[foil]
+
+
+def merged_chances(
+    names: Sequence[str], probabilities: NDArray[Any], among: range | None = None
+) -> dict[str, float]:
+    """The chance of each name, likeliest first. `among` are the actions of one part."""
+    chances: defaultdict[str, float] = defaultdict(float)
+    for action in among or range(len(names)):
+        chances[names[action]] += float(probabilities[action])
+    return dict(sorted(chances.items(), key=lambda named: -named[1]))
+
+
+def vote_decimals(margins: Iterable[float]) -> int:
+    """Two, or as many as show two digits of the largest margin."""
+    largest = max((abs(margin) for margin in margins if math.isfinite(margin)), default=0)
+    return max(2, 1 - math.floor(math.log10(largest))) if largest > 1e-6 else 2
+
+
+def vote_text(margin: float, decimals: int) -> str:
+    return f"{round(margin, decimals) + 0.0:+.{decimals}f}"  # adding 0 turns -0 into 0
 
 
 def colour_key(model: Model) -> list[tuple[str, str]]:
@@ -58,9 +88,11 @@ def decision_data(model: Model, explanation: Explanation) -> dict[str, Any]:
     reasons = explanation.reasons
     action, foil = name_pair(model, explanation.action, reasons.foil)
     margins = np.nan_to_num([*reasons.concept_margins, reasons.bias_margin], posinf=99, neginf=-99)
+    decimals = vote_decimals(margins)
     return {
         "action": action,
         "sides": [f"for {foil}", f"for {action}"],
-        "margins": margins.round(2).tolist(),
+        "margins": margins.round(decimals).tolist(),
+        "decimals": decimals,
         "marks": marked_patches(model, explanation),
     }

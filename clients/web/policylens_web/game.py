@@ -4,7 +4,7 @@ import io
 import math
 import secrets
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +16,7 @@ from policylens.environments import Step, play
 from policylens.v1.inference_pb2 import SeenObject
 from policylens.v1.models_pb2 import Model
 from policylens_common.constants import MAX_HISTORY
-from policylens_common.display import decision_data
+from policylens_common.display import action_names, decision_data, merged_chances
 from policylens_common.patches import Pixels
 from policylens_web.filters import png_address
 
@@ -114,16 +114,14 @@ class WatchedGame:
         return left, top, min(side, model.frame_width - left), min(side, model.frame_height - top)
 
     def _label(self, action: int) -> str:
-        return (self.model.action_labels or self.model.actions)[action]
+        return action_names(self.model)[action]
 
     def _decision(self, explanation: Explanation) -> dict[str, Any]:
-        chances: Counter[str] = Counter()
-        for action, chance in enumerate(explanation.probabilities.tolist()):
-            chances[self._label(action)] += chance
+        chances = merged_chances(action_names(self.model), explanation.probabilities)
         return decision_data(self.model, explanation.message) | {
             "sentence": explanation.sentence,
             "warnings": explanation.warnings,
-            "chances": chances.most_common(CHOICES),
+            "chances": list(chances.items())[:CHOICES],
         }
 
 

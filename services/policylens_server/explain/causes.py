@@ -22,3 +22,9 @@ def leading_causes(margins: ArrayLike, total: float | None = None) -> Causes:
     return Causes(
         [int(one) for one in leaders if support[one] > 0], bool(support[leaders].sum() > half)
     )
+
+
+def leading_objection(margins: ArrayLike, support: float) -> int | None:
+    """The largest margin against, if it cancels over half of the `support`."""
+    values = np.asarray(margins)
+    return int(values.argmin()) if -values.min() > support / 2 else None

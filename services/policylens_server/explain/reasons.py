@@ -4,22 +4,30 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
-from policylens_common.display import name_pair
 from policylens_server.explain import words
-from policylens_server.explain.causes import Causes, leading_causes
+from policylens_server.explain.causes import Causes, leading_causes, leading_objection
+from policylens_server.explain.foils import match_up
 from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.scene import Scene, kind_of
-from policylens_server.models.contract import Decision, Floats
+from policylens_server.models.actions import ActionSpace
+from policylens_server.models.contract import Decision, Flags, Floats
 
 # A margin up to HABIT times a concept's usual one, plus JITTER, tells nothing of the frame.
 HABIT, JITTER = 1.25, 0.05
 
 
-def give_reasons(model: Model, decision: Decision, scene: Scene, action: int, foil: int) -> Reasons:
-    contest = Contest(model, decision, scene, action, foil)
-    chosen, other = name_pair(model, action, foil)
+def give_reasons(
+    model: Model,
+    decision: Decision,
+    scene: Scene,
+    action: int,
+    foil: int,
+    allowed: Flags | bool = True,
+) -> Reasons:
+    contest = Contest(model, decision, scene, action, foil, allowed)
+    opening, verdict = contest.matchup
     return Reasons(
-        sentence=f"{chosen} rather than {other}, {contest.why()}",
+        sentence=f"{opening}, {verdict or contest.why()}",
         foil=foil,
         bias_margin=contest.margins[-1],
         concept_margins=contest.margins[:-1].tolist(),
@@ -40,12 +48,20 @@ class Contest:
     """An action against its foil. A cause is a concept's number, or `default` for the bias."""
 
     def __init__(
-        self, model: Model, decision: Decision, scene: Scene, action: int, foil: int
+        self,
+        model: Model,
+        decision: Decision,
+        scene: Scene,
+        action: int,
+        foil: int,
+        allowed: Flags | bool = True,
     ) -> None:
         self.model, self.scene, self.action, self.foil = model, scene, action, foil
-        self.drawn = decision.logits[action] < decision.logits[foil]
         terms = np.vstack([decision.concept_votes, decision.bias])
         self.margins = terms[:, action] - terms[:, foil]
+        self.matchup = match_up(
+            model, ActionSpace(model), decision.logits, action, foil, self.margins, allowed
+        )
         self.support = float(self.margins.clip(min=0).sum())
         self.default = len(model.concepts)
         self.anchor = list(model.concepts).index(model.anchor) if model.anchor else None
@@ -59,11 +75,15 @@ class Contest:
 
     def blames(self, cause: int) -> bool:
         """Whether the sentence puts that cause's vote down to what this frame shows."""
+        return not self.matchup.verdict and self._is_unusual(cause, 1)
+
+    def _is_unusual(self, cause: int, sign: int) -> bool:
+        """Whether its margin goes further than it usually does: for the action (1), or against."""
         if cause == self.default or not self.model.usual_votes:
             return cause != self.default
         votes = np.reshape(self.model.usual_votes, (self.default, -1))
-        usual = self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
-        return bool(self._pooled(self.margins)[cause] > HABIT * usual[cause] + JITTER)
+        usual = sign * self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
+        return bool(sign * self._pooled(self.margins)[cause] > HABIT * usual[cause] + JITTER)
 
     def _pooled(self, margins: Floats) -> Floats:
         """A fixture is never a cause. Its vote can tell only where the anchor is, if that moves."""
@@ -74,10 +94,18 @@ class Contest:
         return pooled
 
     def why(self) -> str:
-        if self.drawn:
-            return "by chance: it was drawn, though less likely"
         if self.model.architecture == "cnn":
             return "for reasons that a black box does not give"
+        return self._support() + self._objection()
+
+    def _objection(self) -> str:
+        cause = leading_objection(self._pooled(self.margins), self.support)
+        if cause is None or not (self.scene.of(cause) and self._is_unusual(cause, -1)):
+            return ""
+        name = self.model.concepts[cause]
+        return f", despite where the {name} is" if cause == self.anchor else f", despite the {name}"
+
+    def _support(self) -> str:
         leaders, majority = self.causes()
         if not leaders:
             return "in a tie"

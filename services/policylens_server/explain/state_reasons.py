@@ -10,7 +10,7 @@ from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import read_spec
 from policylens_server.analysis.tree import Holds
 from policylens_server.explain.causes import leading_causes
-from policylens_server.explain.foils import choose_foil
+from policylens_server.explain.foils import choose_foil, match_up
 from policylens_server.explain.wording import Measure, Moment
 from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import Decision, Doubles, Flags, Floats
@@ -49,7 +49,7 @@ class StateWording:
         amounts = self._actions.amounts
         parts = [self._amount(state, decision, amount) for amount in range(amounts)]
         for action in chosen[amounts:]:
-            other = choose_foil(self._actions, decision.logits, action, allowed, foil)
+            other = choose_foil(self.model, self._actions, decision.logits, action, allowed, foil)
             parts.append(self._choice(state, decision, action, other, allowed))
         if len(parts) == 1:
             return parts[0]
@@ -72,13 +72,11 @@ class StateWording:
     ) -> Reasons:
         margins = decision.concept_votes[:, action] - decision.concept_votes[:, foil]
         bias = float(decision.bias[action] - decision.bias[foil])
-        if not allowed[foil] or bias == np.inf:
-            cause = "which is not allowed"
-        elif decision.logits[action] < decision.logits[foil]:
-            cause = "by chance: it was drawn, though less likely"
-        else:
-            cause = self._cause(state, margins, bias)
-        sentence = f"{self.model.actions[action]} rather than {self.model.actions[foil]}, {cause}"
+        terms = np.append(margins, bias)
+        opening, verdict = match_up(
+            self.model, self._actions, decision.logits, action, foil, terms, allowed
+        )
+        sentence = f"{opening}, {verdict or self._cause(state, margins, bias)}"
         return Reasons(
             sentence=sentence, foil=foil, bias_margin=bias, concept_margins=margins.tolist()
         )

@@ -62,9 +62,9 @@ class SceneWording:
 
     def reasons(self, moment: Moment, foil: int | None) -> Reasons:
         _, decision, (action,), allowed = moment
-        foil = choose_foil(self._actions, decision.logits, action, allowed, foil)
+        foil = choose_foil(self.model, self._actions, decision.logits, action, allowed, foil)
         scene = read_scene(self.model, decision.seen)
-        return give_reasons(self.model, decision, scene, action, foil)
+        return give_reasons(self.model, decision, scene, action, foil, allowed)
 
     def warnings(self, observations: NDArray[Any], decisions: Decision) -> dict[int, list[str]]:
         warned = self._check.warnings(observations, decisions.seen)

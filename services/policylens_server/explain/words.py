@@ -1,6 +1,7 @@
 """The one meaning of each word for a place, a motion or a level. docs/sentences.md lists them."""
 
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import action_names
 from policylens_server.analysis.concept_features import MOTIONS, OFFSETS, STILL
 from policylens_server.explain.scene import Anchor, Bearing
 
@@ -43,7 +44,7 @@ def place(model: Model, x: float, y: float) -> str:
 
 def _axes(model: Model) -> tuple[bool, bool]:
     """Whether words tell of x, and of y: those along which the agent can move, or else both."""
-    moves = " ".join(model.action_labels or model.actions).upper()
+    moves = " ".join(action_names(model)).upper()
     steers, climbs = "LEFT" in moves, "DOWN" in moves and "UP" in moves
     return steers or not climbs, climbs or not steers
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
-from policylens_common.display import RATE, screen_data
+from policylens_common.display import RATE, action_names, screen_data
 from policylens_common.patches import Pixels
 from policylens_server.analysis.caps.locate import check_summary
 from policylens_server.errors import InvalidInputError, LimitError
@@ -37,7 +37,8 @@ class EpisodePage:
         for summary in self.summaries:
             check_summary(summary)
         self.model, self.header, self.folder = model, header, folder
-        self.timeline, self._nodes, self._largest = Timeline(), array("i"), array("f")
+        self.timeline = Timeline(action_names(model) if reads_frames(model) else ())
+        self._nodes, self._largest = array("i"), array("f")
         self._sentences: dict[str, int] = {}
         self._part: list[dict[str, Any]] = []
         self._frames, self._parts = FrameRuns(), folder / "parts"

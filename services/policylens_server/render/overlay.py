@@ -9,7 +9,13 @@ from PIL import Image, ImageDraw, ImageFont
 
 from policylens.v1.inference_pb2 import Explanation
 from policylens.v1.models_pb2 import Model
-from policylens_common.display import colour_key, marked_patches, name_pair
+from policylens_common.display import (
+    colour_key,
+    marked_patches,
+    name_pair,
+    vote_decimals,
+    vote_text,
+)
 from policylens_common.patches import Pixels
 
 HEIGHT, PANEL = 630, 340  # a frame is enlarged by the whole number that comes nearest
@@ -82,14 +88,17 @@ def _draw_panel(
         picture.paste(colour, (x - letters.width if from_right else x, y), letters)
 
     write(action, left, 16, 32, INK)
-    for line, text in enumerate(
-        textwrap.wrap(reasons.sentence.removeprefix(action).strip(), 38)[:4]
-    ):
-        write(text, left, 60 + 21 * line, 16, INK)
+    rest = reasons.sentence.removeprefix(action).strip()
+    size, lines = 16, textwrap.wrap(rest, 38)
+    if len(lines) > 5:
+        size, lines = 12, textwrap.wrap(rest, 52, max_lines=6, placeholder="...")
+    for line, text in enumerate(lines):
+        write(text, left, 60 + (size + 4) * line, size, INK)
 
     rows = [(*key, m) for key, m in zip(colour_key(model), reasons.concept_margins, strict=True)]
     bias, *legend = IMPORTED_WORDS if model.HasField("imported") else SCT_WORDS
     rows.append((bias, QUIET, reasons.bias_margin))
+    decimals = vote_decimals(margin for *_, margin in rows)
     middle, top, pitch = (left + right) // 2, 190, min(56, (picture.height - 260) // len(rows))
     write(f"for {foil}", middle - 8, top - 28, 14, QUIET, from_right=True)
     write(f"for {action}", middle + 8, top - 28, 14, QUIET)
@@ -97,7 +106,7 @@ def _draw_panel(
     for name, colour, margin in rows:
         pen.rectangle((left, top + 3, left + 13, top + 16), outline=colour, width=2)
         write(name[:26], left + 22, top, 16, INK)
-        write(f"{round(margin, 1) + 0.0:+.1f}", right, top, 16, INK, from_right=True)
+        write(vote_text(margin, decimals), right, top, 16, INK, from_right=True)
         bar = top + 23, top + max(25, pitch - 20)
         reach = round((right - middle) * max(-1, min(1, math.asinh(margin) / math.asinh(FULL_BAR))))
         pen.rectangle((left, bar[0], right, bar[1]), RULE)

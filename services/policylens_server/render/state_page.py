@@ -42,7 +42,10 @@ class StatePage:
             rows.append([f"{others:,} others", "", _rounded(margins.sum() - margins[shown].sum())])
         rows.append(["Bias", "", _rounded(reasons.bias_margin)])
         remarks = [explanation.smallest_change.sentence, *explanation.warnings]
-        if step.HasField("recorded_action") and step.recorded_action != explanation.action:
+        if (
+            step.HasField("recorded_action")
+            and names[step.recorded_action] != names[explanation.action]
+        ):
             remarks.insert(0, f"The trace shows {names[step.recorded_action]} here")
         decision = {
             "sides": self._sides(explanation),

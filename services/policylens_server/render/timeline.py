@@ -1,13 +1,14 @@
 """An episode's values and rewards: their plot, and the moments worth jumping to."""
 
 from array import array
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from policylens.v1.inference_pb2 import EpisodeStep
-from policylens_common.display import RATE
+from policylens_common.display import RATE, merged_chances
 
 JUMPS = 5  # of each kind
 APART = 2 * RATE  # steps between two jumps
@@ -24,21 +25,23 @@ class Setback(NamedTuple):
 
 
 class Timeline:
-    def __init__(self) -> None:
-        self.values, self.rewards, self._entropies = array("d"), array("d"), array("d")
+    def __init__(self, action_names: Sequence[str] = ()) -> None:
+        self._names = action_names
+        self.values, self.rewards, self._sureness = array("d"), array("d"), array("d")
         self.score, self._lives = 0.0, 0
         self._losses: dict[int, str] = {}
 
     def add(self, step: EpisodeStep) -> None:
-        row, logits = len(self.values), np.array(step.explanation.logits or [0.0])
+        row, logits = len(self.values), step.explanation.logits
         if step.lives < self._lives:
             self._losses[row - 1] = "Lost a life"
         if step.reward < 0 and not step.frame.HasField("features"):
             self._losses[row] = f"Lost {-step.reward:,g} points".replace(" 1 points", " a point")
         if step.terminated and step.lives:
             self._losses[row] = "Game over"
-        log_policy = np.nan_to_num(logits - np.logaddexp.reduce(logits))
-        self._entropies.append(-np.exp(log_policy) @ log_policy)
+        if self._names:
+            each = np.exp(logits - np.logaddexp.reduce(logits))
+            self._sureness.append(max(merged_chances(self._names, each).values()))
         self.values.append(step.explanation.value)
         self.rewards.append(step.reward)
         self.score, self._lives = self.score + step.reward, step.lives
@@ -48,7 +51,7 @@ class Timeline:
         return bool(np.isfinite(self.values).all() and np.ptp(self.values) > 0)
 
     def surest(self) -> list[int]:
-        return _apart(np.argsort(self._entropies, kind="stable").tolist())
+        return _apart(np.argsort(np.negative(self._sureness), kind="stable").tolist())
 
     def setbacks(self) -> list[Setback]:
         """The worst losses, or if there were none the steepest falls of the value.

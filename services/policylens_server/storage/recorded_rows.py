@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import Model, PolicyFeature
+from policylens_common.display import action_names
 from policylens_server.analysis.binning import LIVES
 from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import Doubles
@@ -39,7 +40,7 @@ def to_trace(model: Model, rows: Doubles, notes: Sequence[str]) -> Trace:
     trace = Trace(
         features=tuple(feature for feature, _ in columns),
         states=np.array([column for _, column in columns]).T,
-        action_table=tuple(Action(*a) for a in enumerate(model.action_labels or model.actions)),
+        action_table=tuple(Action(*a) for a in enumerate(action_names(model))),
         actions=chosen[:, 0].astype(np.intp),
         endings=endings,
         rewards=None if unpaid.all() else np.nan_to_num(rows[:, REWARD]),

@@ -52,9 +52,9 @@ function drawScreen(canvas, screen, picture, marks, hidden = []) {
   Object.assign(pen, { strokeStyle: "#ffffffb3", lineWidth: 3 }).stroke();
 }
 
-function conceptRows(screen, margins) {
+function conceptRows(screen, { margins, decimals }) {
   return [...screen.key, ["Bias", "var(--edge)"]].map(([name, colour], index) => (
-    { name, colour, margin: margins[index], size: Math.abs(margins[index]).toFixed(1) }
+    { name, colour, margin: margins[index], size: Math.abs(margins[index]).toFixed(decimals) }
   ));
 }
 

@@ -15,9 +15,9 @@ function inTurn(call) {
   return queue;
 }
 
-function drawDecision(within, { action, sentence, margins, sides, chances, warnings }) {
+function drawDecision(within, { action, sentence, margins, decimals, sides, chances, warnings }) {
   drawSentence(within, action, sentence);
-  drawVotes(find(".votes", within), conceptRows(layout, margins), sides, reach);
+  drawVotes(find(".votes", within), conceptRows(layout, { margins, decimals }), sides, reach);
   find(".bars", within).replaceChildren(...chances.map(([name, chance]) => {
     const fill = element("span", { className: "fill" });
     fill.style.width = `${100 * chance}%`;

@@ -26,7 +26,7 @@ def lowered_by_typical_states(
     histories = [policy.tokens_of(policy.grid.pad(case.frames)) for case in cases]
     for index, decision in enumerate(case.decision for case in cases):
         action = int(decision.logits.argmax())
-        foil = choose_foil(policy.actions, decision.logits, action)
+        foil = choose_foil(model, policy.actions, decision.logits, action)
         contest = Contest(model, decision, read_scene(model, decision.seen), action, foil)
         leaders = contest.causes().leaders
         if leaders and contest.blames(leaders[0]):

@@ -48,7 +48,7 @@ async function show(wanted, note = "") {
     paintFrame(part, index % data.partSteps);
     drawScreen(find(".screen canvas"), game, picture, find("#marks").checked && step.marks);
   }
-  const rows = game ? conceptRows(game, step.margins) : step.names.map(([name, value], row) => (
+  const rows = game ? conceptRows(game, step) : step.names.map(([name, value], row) => (
     { name, value, margin: step.margins[row], size: String(Math.abs(step.margins[row])) }
   ));
   drawVotes(find(".votes"), rows, step.sides, data.reach);
