@@ -19,6 +19,7 @@ COLOURS = (
     *("#56b4e9", "#f0e442", "#cc79a7", "#009e73", "#e69f00", "#0072b2", "#d55e00"),
     *("#99ddff", "#bbcc33", "#ffaabb", "#44bb99", "#aa4499"),
 )
+SHARED_ATTENTION = 0.15  # with so much of a patch's attention, a concept is in it too
 RATE = 15  # steps a second: Atari's own speed at frame skip 4
 
 

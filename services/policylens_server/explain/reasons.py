@@ -4,6 +4,7 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
+from policylens_common.display import SHARED_ATTENTION
 from policylens_server.explain import words
 from policylens_server.explain.causes import Causes, leading_causes, leading_objection
 from policylens_server.explain.foils import match_up
@@ -57,6 +58,7 @@ class Contest:
         allowed: Flags | bool = True,
     ) -> None:
         self.model, self.scene, self.action, self.foil = model, scene, action, foil
+        self.patches = decision.patches
         terms = np.vstack([decision.concept_votes, decision.bias])
         self.margins = terms[:, action] - terms[:, foil]
         self.matchup = match_up(
@@ -135,6 +137,8 @@ class Contest:
         own = self.scene.of(concept)
         if not own and self.model.architecture == "sparse":  # α gives every concept some share
             return f"a faint likeness of the {name} in something else"
+        if not own and (neighbour := self._sharing(concept)):
+            return f"the {name}, right beside the {neighbour}"
         if not own:  # an imported policy may remember it
             return f"the {name}, seen earlier"
         if kind == "gauge":
@@ -146,6 +150,14 @@ class Contest:
         chief = max(own, key=self.margin)
         alone = len(own) == 1 or self.margin(chief) >= min(self.margins[concept], self.support / 2)
         return f"the {name}{',' if alone else ' group, led by one'} {self._locate(chief)}"
+
+    def _sharing(self, concept: int) -> str:
+        """The concept that was seen in a patch which this one shares, if there is any."""
+        if self.patches is None:
+            return ""
+        attention = self.patches.attention[self.patches.gates[-1] > 0]
+        shared = attention[attention[:, concept] >= SHARED_ATTENTION]
+        return self.model.concepts[shared[0].argmax()] if len(shared) else ""
 
     def _locate(self, one: SceneObject) -> str:
         bearing = self.scene.bearing(one)
@@ -167,7 +179,7 @@ class Contest:
         for concept, name in enumerate(self.model.concepts):
             if concept != self.anchor and kind_of(self.model, concept) == "object":
                 trends = [words.trend(self.scene.bearing(one)) for one in self.scene.of(concept)]
-                if ["approaching"] in trends:
+                if ["approaching"] in trends or (not trends and self._sharing(concept)):
                     break
                 return f", with no {name} {'approaching' if trends else 'in view'}"
         return ""

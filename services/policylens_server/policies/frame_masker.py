@@ -10,42 +10,84 @@ from policylens.v1.inference_pb2 import Region, WhatIfRequest
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Grid, Indices, Pixels
 from policylens_server.errors import InvalidInputError, LimitError
+from policylens_server.explain.objects import SceneObject
 from policylens_server.models.contract import Flags, Patches, concept_numbers, grid_of
+from policylens_server.policies.shared_patches import Encode, pixel_owners
 
 MAX_REGIONS = 1000
 COLOUR_KEY = np.array([2**16, 2**8, 1])  # orders whole colours, so that a median is a real one
 
 
 class Canvas:
-    """One frame, with the scenery behind the objects that were `seen` in it."""
+    """One frame, with the scenery behind the objects that were `seen` in it.
 
-    def __init__(self, grid: Grid, frame: Pixels, seen: Patches) -> None:
-        self._grid, self._seen, self._frame = grid, seen, grid.pad(frame[None])
-        self._kept = seen.gates[-1] > 0
-        self._scenery = scenery(grid, self._frame[0], seen.places[-1][self._kept])[None]
+    Without `encode`, all of a patch belongs to the concept that was seen in it.
+    """
+
+    def __init__(
+        self, grid: Grid, frame: Pixels, seen: Patches, encode: Encode | None = None
+    ) -> None:
+        self._grid, self._frame, kept = grid, grid.pad(frame[None]), seen.gates[-1] > 0
+        self._places, concepts = seen.places[-1][kept], seen.attention[kept].argmax(1)
+        self._scenery = scenery(grid, self._frame[0], self._places)[None]
+        self._patches, self._behind = (
+            grid.cut(picture, 0 * self._places, self._places)
+            for picture in (self._frame, self._scenery)
+        )
+        self._owners = np.broadcast_to(concepts[:, None, None], self._patches.shape[:3])
+        if encode:
+            self._owners = pixel_owners(encode, self._places, concepts, self._patches, self._behind)
+
+    def concepts_in_patches(self, count: int) -> Flags:
+        """[kept patches, concepts]: whether the concept has any pixel there."""
+        present = np.zeros((len(self._places), count), np.bool_)
+        present[np.arange(len(present))[:, None, None], self._owners] = True
+        return present
 
     def without_concepts(self, hidden: Flags) -> Pixels:
         """A frame for each row of `hidden`, which is [rows, concepts]."""
-        rows, slots = np.nonzero(hidden[:, self._seen.attention.argmax(1)] & self._kept)
-        return self._painted(len(hidden), rows, self._seen.places[-1][slots])
+        return self._without(hidden[:, self._owners])
+
+    def without_objects(self, objects: Sequence[SceneObject]) -> Pixels:
+        """A frame for each."""
+        hidden = [
+            np.isin(self._places, one.places)[:, None, None] & (self._owners == one.concept)
+            for one in objects
+        ]
+        return self._without(np.array(hidden))
 
     def without_patches(self, hidden: Sequence[ArrayLike]) -> Pixels:
-        """A frame for each list of places."""
+        """A frame for each list of places, which are painted whole."""
         rows = np.arange(len(hidden)).repeat(list(map(np.size, hidden)))
-        return self._painted(len(hidden), rows, np.concatenate(hidden))
+        places = np.concatenate(hidden)
+        behind = self._grid.cut(self._scenery, 0 * rows, places)
+        return self._pasted(len(hidden), rows, places, behind)
 
     def without_pixels(self, frame: Pixels, hidden: Flags) -> Pixels:
         return np.where(hidden[..., None], self._grid.crop(self._scenery)[0], frame)
 
-    def _painted(self, count: int, rows: Indices, places: Indices) -> Pixels:
+    def _without(self, hidden: Flags) -> Pixels:
+        """From the pixels to hide, [rows, kept patches, side, side]."""
+        rows, slots = np.nonzero(hidden.any((2, 3)))
+        patches = self._behind[slots]
+        (shared,) = np.nonzero(~hidden.all((2, 3))[rows, slots])
+        staying = ~hidden[rows[shared], slots[shared], ..., None]
+        patches[shared] = np.where(staying, self._patches[slots[shared]], patches[shared])
+        return self._pasted(len(hidden), rows, self._places[slots], patches)
+
+    def _pasted(self, count: int, rows: Indices, places: Indices, patches: Pixels) -> Pixels:
         frames = self._frame.repeat(count, 0)
-        self._grid.paste(frames, rows, places, self._grid.cut(self._scenery, 0 * rows, places))
+        self._grid.paste(frames, rows, places, patches)
         return self._grid.crop(frames)
 
 
 class FrameMasker:
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, encode: Encode | None = None) -> None:
+        """`encode` is that of the SCT which finds the concepts, if it can read a lone patch."""
+        self.model, self.encode, self._grid = model, encode, grid_of(model)
+
+    def canvas(self, frame: Pixels, seen: Patches) -> Canvas:
+        return Canvas(self._grid, frame, seen, self.encode)
 
     def alter(self, observation: Pixels, seen: Patches | None, change: WhatIfRequest) -> Pixels:
         model = self.model
@@ -54,7 +96,7 @@ class FrameMasker:
                 "name a concept or a region to hide; a frame has no feature to set"
             )
         assert seen
-        canvas = Canvas(grid_of(model), observation, seen)
+        canvas = self.canvas(observation, seen)
         hidden = np.isin(range(len(model.concepts)), concept_numbers(model, change.hidden_concepts))
         (frame,) = canvas.without_concepts(hidden[None])
         if not change.hidden_regions:

@@ -12,6 +12,8 @@ from policylens_server.policies.sessions import Runtime
 
 
 class FramePolicy(Policy):
+    masker: FrameMasker
+
     def __init__(self, model: Model, runtime: Runtime) -> None:
         super().__init__(model, runtime)
         self.grid, self.empty, self.masker = grid_of(model), empty_screen(model), FrameMasker(model)

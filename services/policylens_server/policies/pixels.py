@@ -12,7 +12,7 @@ from policylens_server.models.contract import Decision, Flags, Floats, Patches
 from policylens_server.policies import imported
 from policylens_server.policies.arrays import repeat, take
 from policylens_server.policies.frame_input import FrameInput
-from policylens_server.policies.frame_masker import Canvas
+from policylens_server.policies.frame_masker import Canvas, FrameMasker
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.imported import NetworkMemory
 from policylens_server.policies.network import Network
@@ -46,6 +46,7 @@ class PixelPolicy(FramePolicy):
         self.network, self._finder, self._runtime = network, finder, runtime
         self._input, self.recurrent = FrameInput(model, network), bool(network.states)
         self.history = model.history if finder else self._input.history
+        self.masker = FrameMasker(model, finder.masker.encode if finder else None)
         self._plain = NoSubsets(len(model.concepts), 1)
         self.estimator = frame_estimator(len(model.concepts)) if finder else self._plain
 
@@ -78,7 +79,7 @@ class PixelPolicy(FramePolicy):
             finder, found = self._finder.step(memory.finder, batch, Detail.ACTION)
         estimator, canvases = self._estimator_for(detail), []
         if found and estimator is not self._plain:
-            canvases = [Canvas(self.grid, f, take(found.seen, n)) for n, f in enumerate(frames)]
+            canvases = [self.masker.canvas(f, take(found.seen, n)) for n, f in enumerate(frames)]
         history: History = ()
 
         def hide(shown: Flags, backgrounds: slice) -> np.ndarray:
@@ -95,6 +96,8 @@ class PixelPolicy(FramePolicy):
         decisions = decisions._replace(patches=found.seen)
         for game in range(len(frames)):
             decision = take(decisions, game)
+            if canvases:
+                _note_sharing(decision.seen, canvases[game])
             votes = _spread(decision.concept_votes, decision.seen)
             if detail == Detail.OBJECTS:
                 context = take(history[:-1], (game, -1)), take(network, game), batch.allowed[game]
@@ -124,7 +127,7 @@ class PixelPolicy(FramePolicy):
         crowd = [one for one in objects if counts[one.concept] > 1]
         if not crowd:
             return _spread(decision.concept_votes, patches)
-        newest = self._input.reduce(canvas.without_patches([one.places for one in crowd]))
+        newest = self._input.reduce(canvas.without_objects(crowd))
         inputs = self._input.of(np.broadcast_arrays(*older, newest))[:, None]
         scores = imported.run_instead(self.network, inputs, memory.earlier, allowed)
         effects = np.nan_to_num(decision.logits - scores, posinf=0, neginf=0)
@@ -134,6 +137,16 @@ class PixelPolicy(FramePolicy):
         members = np.array([kept & np.isin(patches.places[-1], one.places) for one in crowd])
         own = (members / members.sum(1, keepdims=True)).T @ effects
         return np.asarray(own + _spread(rest, patches), np.float32)
+
+
+def _note_sharing(patches: Patches, canvas: Canvas) -> None:
+    """In a shared patch, the concept that was seen gets twice the attention of each other one."""
+    present = canvas.concepts_in_patches(patches.attention.shape[1])
+    shared = present.sum(1) > 1
+    slots = np.flatnonzero(patches.gates[-1] > 0)[shared]
+    weights = present[shared].astype(np.float32)
+    weights[np.arange(len(slots)), patches.attention[slots].argmax(1)] = 2
+    patches.attention[slots] = weights / weights.sum(1, keepdims=True)
 
 
 def _spread(concept_votes: Floats, patches: Patches) -> Floats:

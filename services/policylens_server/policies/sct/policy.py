@@ -9,6 +9,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices, Pixels
 from policylens_server.models.contract import Decision, Floats, from_outputs, split
 from policylens_server.policies.arrays import repeat
+from policylens_server.policies.frame_masker import FrameMasker
 from policylens_server.policies.frame_reader import Changes
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.policy import Batch, Detail, History, push
@@ -33,6 +34,8 @@ class SctPolicy(FramePolicy):
         encode, decide = split(graph)
         self._encoder = runtime.open(encode, FIXED_PATCHES)
         self.decider = open_decider(model, decide, runtime)
+        if model.architecture == "sparse":  # an unguided one's concepts mean nothing
+            self.masker = FrameMasker(model, self._encode)
         tokens = self.tokens_of(self.empty)
         self._start = SctMemory(tokens, (self.decider.find(tokens),) * (self.history - 1))
 
