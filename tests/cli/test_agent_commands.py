@@ -58,6 +58,14 @@ def test_frames_are_varied_and_never_overwritten(command, tmp_path):
     assert "holds frames already" in command.fails("frames", "pong", "--out", "frames")
 
 
+def test_a_download_keeps_each_file_that_it_replaces(command, tmp_path):
+    for mine in ("first", "second"):
+        (tmp_path / "config.yaml").write_text(mine)
+        command("models", "download", "pong", "--file", "config.yaml")
+    kept = [(tmp_path / f"config.yaml.{suffix}").read_text() for suffix in ("bak", "bak2")]
+    assert kept == ["first", "second"] and "Ball" in (tmp_path / "config.yaml").read_text()
+
+
 def test_a_curve_is_plotted_and_read_by_tensorboard(command, client, tmp_path):
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 

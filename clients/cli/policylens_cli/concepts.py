@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from policylens_cli.connect import EnvPackages, Server, connect
-from policylens_cli.output import note, print_table, progress_bar
+from policylens_cli.output import note, print_table, progress_bar, write_keeping_earlier
 from policylens_cli.train import Annotations, game_or_config, uploaded
 
 app = typer.Typer()
@@ -39,10 +39,7 @@ def concepts(
             seed=seed,
             on_progress=lambda now: advance(now.stage, now.done, now.total, ""),
         )
-    # Finding concepts again must not cost the user their corrections.
-    if written.exists() and written.read_text("utf-8-sig", "replace") != report.config:
-        note(f"kept the earlier config as {written.replace(out / 'config.yaml.bak')}")
-    written.write_bytes(report.config.encode())
+    write_keeping_earlier(written, report.config.encode())
     picture.write_bytes(report.picture)
     print_table(
         ("CONCEPT", "KIND", "FRAMES", "PATCHES"),

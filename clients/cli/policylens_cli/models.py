@@ -7,6 +7,7 @@ import typer
 
 from policylens_cli.connect import Server, connect
 from policylens_cli.importing import import_policy
+from policylens_cli.output import write_keeping_earlier
 from policylens_cli.resources import resource_commands
 
 app = typer.Typer()
@@ -45,8 +46,11 @@ def download(
     """Save a model's ONNX graph, or another of its files."""
     with connect(server) as client:
         data = client.download_model(name, file)
-    out = out or Path(Path(file).name)
-    out.write_bytes(data)
+    if out:
+        out.write_bytes(data)
+    else:
+        out = Path(Path(file).name)
+        write_keeping_earlier(out, data)
     print(out)
 
 

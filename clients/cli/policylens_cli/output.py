@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -32,6 +33,16 @@ def as_dict(message: Message) -> dict[str, Any]:
     from google.protobuf.json_format import MessageToDict
 
     return MessageToDict(message, always_print_fields_with_no_presence=True)
+
+
+def write_keeping_earlier(path: Path, data: bytes) -> None:
+    """For a file whose name the user did not choose. Whatever was there gets a new name."""
+    if path.exists() and path.read_bytes() != data:
+        suffixes = chain([".bak"], (f".bak{number}" for number in count(2)))
+        backups = (path.with_name(path.name + suffix) for suffix in suffixes)
+        backup = next(backup for backup in backups if not backup.exists())
+        note(f"kept the earlier {path.name} as {path.replace(backup)}")
+    path.write_bytes(data)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
