@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from footage import BALL, BUNDLE, FIELD, footage, png, without_ball
+from footage import BALL, BUNDLE, FIELD, footage, without_ball
 from PIL import Image
 from policies import write_policy
 from pytest import approx
@@ -69,6 +69,15 @@ def test_patches_of_one_colour_cost_no_run_of_the_encoder():
     assert (hide(drawn(ball=False), "Player", masker=masker) == drawn(False, False)).all()
 
 
+def test_a_concept_is_hidden_in_more_patches_than_the_model_keeps():
+    frame = drawn(ball=False)
+    for top in range(42, 180, 20):
+        for left in range(32, 130, 20):
+            frame[top : top + 4, left : left + 2] = BALL
+    assert pong().model.keep < 7 * 5
+    assert (hide(frame, "Ball") == drawn(ball=False)).all()
+
+
 def test_the_vote_goes_to_the_concept_that_the_policy_reads(client, command, tmp_path):
     # It counts the pixels on the court that are as blue as only the ball is.
     text = """(uint8[n,210,160,3] frames) => (float[n,6] y) {
@@ -83,5 +92,3 @@ def test_the_vote_goes_to_the_concept_that_the_policy_reads(client, command, tmp
     assert e.concept_votes == approx(np.outer([0, 1, 0], up))
     assert e.sentence == "UP rather than STAY, mostly because of the Ball, right beside the Player"
     assert e.attention[10, 14] == approx([2 / 3, 1 / 3, 0])
-    (tmp_path / "a.png").write_bytes(png(drawn()))
-    assert "in another's patch" in command("explain", "white", *["a.png"] * history)

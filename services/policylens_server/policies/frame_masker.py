@@ -29,6 +29,11 @@ class Canvas:
     ) -> None:
         self._grid, self._frame, kept = grid, grid.pad(frame[None]), seen.gates[-1] > 0
         self._places, concepts = seen.places[-1][kept], seen.attention[kept].argmax(1)
+        if encode and seen.tokens is not None and kept.all():
+            # More may be open than were kept. Left in view, they would take the freed slots.
+            beyond = np.setdiff1d(np.flatnonzero(seen.tokens[:, 0] > 0), self._places)
+            self._places = np.append(self._places, beyond)
+            concepts = np.append(concepts, seen.tokens[beyond, 4:].argmax(1))
         self._scenery = scenery(grid, self._frame[0], self._places)[None]
         self._patches, self._behind = (
             grid.cut(picture, 0 * self._places, self._places)
@@ -39,7 +44,7 @@ class Canvas:
             self._owners = pixel_owners(encode, self._places, concepts, self._patches, self._behind)
 
     def concepts_in_patches(self, count: int) -> Flags:
-        """[kept patches, concepts]: whether the concept has any pixel there."""
+        """[patches, concepts], the kept patches first: whether the concept has a pixel there."""
         present = np.zeros((len(self._places), count), np.bool_)
         present[np.arange(len(present))[:, None, None], self._owners] = True
         return present
@@ -67,7 +72,7 @@ class Canvas:
         return np.where(hidden[..., None], self._grid.crop(self._scenery)[0], frame)
 
     def _without(self, hidden: Flags) -> Pixels:
-        """From the pixels to hide, [rows, kept patches, side, side]."""
+        """From the pixels to hide, [rows, patches, side, side]."""
         rows, slots = np.nonzero(hidden.any((2, 3)))
         patches = self._behind[slots]
         (shared,) = np.nonzero(~hidden.all((2, 3))[rows, slots])

@@ -141,9 +141,10 @@ class PixelPolicy(FramePolicy):
 
 def _note_sharing(patches: Patches, canvas: Canvas) -> None:
     """In a shared patch, the concept that was seen gets twice the attention of each other one."""
-    present = canvas.concepts_in_patches(patches.attention.shape[1])
+    kept = np.flatnonzero(patches.gates[-1] > 0)
+    present = canvas.concepts_in_patches(patches.attention.shape[1])[: len(kept)]
     shared = present.sum(1) > 1
-    slots = np.flatnonzero(patches.gates[-1] > 0)[shared]
+    slots = kept[shared]
     weights = present[shared].astype(np.float32)
     weights[np.arange(len(slots)), patches.attention[slots].argmax(1)] = 2
     patches.attention[slots] = weights / weights.sum(1, keepdims=True)

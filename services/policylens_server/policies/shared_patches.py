@@ -5,12 +5,14 @@ from collections.abc import Callable
 import numpy as np
 
 from policylens_common.patches import Indices, Pixels
-from policylens_server.models.contract import Floats
+from policylens_server.models.contract import Flags, Floats
 
 Encode = Callable[[Indices, Pixels], Floats]  # an SCT's tokens, from places and their patches
 APART = 40  # the distance in RGB at which colours differ; noise stays below it
 MOST_COLOURS = 4  # in a patch, besides the scenery
 SURE = 2.0  # the logits by which a colour must open the gate, and favour its concept
+# A colour with more of its pixels against the patch's own concept is that sprite's trim, or JPEG's.
+TOUCHING = 0.5
 
 
 def pixel_owners(
@@ -31,10 +33,20 @@ def pixel_owners(
         tokens = encode(places[slots], np.where(shown[..., None], patches[slots], scenery[slots]))
         gates, scores, own = tokens[:, 0], tokens[:, 4:], concepts[slots]
         seen, lead = scores.argmax(1), scores.max(1) - scores[np.arange(len(slots)), own]
-        confirmed = np.isin(slots, slots[(gates > 0) & (seen == own)])
-        others = confirmed & (seen > own) & (gates > SURE) & (lead > SURE)
+        is_own = (gates > 0) & (seen == own)
+        own_pixels = np.zeros(colours.shape, np.bool_)
+        np.logical_or.at(own_pixels, slots[is_own], shown[is_own])
+        touching = (shown & _beside(own_pixels[slots])).sum((1, 2))
+        apart = own_pixels[slots].any((1, 2)) & (touching <= TOUCHING * shown.sum((1, 2)))
+        others = apart & (seen > own) & (gates > SURE) & (lead > SURE)
         owners[slots[others], tried[others]] = seen[others]
     return owners[np.arange(len(patches))[:, None, None], colours]
+
+
+def _beside(pixels: Flags) -> Flags:
+    """[n, side, side]: whether any of a pixel's four neighbours is among `pixels`."""
+    wide = np.pad(pixels, [(0, 0), (1, 1), (1, 1)])
+    return wide[:, :-2, 1:-1] | wide[:, 2:, 1:-1] | wide[:, 1:-1, :-2] | wide[:, 1:-1, 2:]
 
 
 def _colours(patches: Pixels, scenery: Pixels) -> Indices:
