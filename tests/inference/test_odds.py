@@ -86,7 +86,9 @@ def test_reliance_and_the_command_use_the_names_of_sentences(client, command, tm
     assert np.reshape(report.concepts[0].votes, (-1, 3)).sum(1) == approx(0, abs=1e-5)
     for name, frame in zip("ab", rally(), strict=True):
         (tmp_path / f"{name}.png").write_bytes(png(frame))
-    e = client.explain("pong", rally(), reasons=True)
+    e = client.explain("pong", rally(), first=True, reasons=True)
     name = e.sentence.split()[0]
     chance = e.probabilities[np.array(action_names(PONG)) == name].sum()
-    assert f"({name}), probability {chance:.2f}" in command("explain", "pong", "a.png", "b.png")
+    assert f"({name}), probability {chance:.2f}" in command(
+        "explain", "pong", "a.png", "b.png", "--first"
+    )

@@ -75,7 +75,7 @@ class Canvas:
         """From the pixels to hide, [rows, patches, side, side]."""
         rows, slots = np.nonzero(hidden.any((2, 3)))
         patches = self._behind[slots]
-        (shared,) = np.nonzero(~hidden.all((2, 3))[rows, slots])
+        (shared,) = np.nonzero(~hidden[rows, slots].all((1, 2)))
         staying = ~hidden[rows[shared], slots[shared], ..., None]
         patches[shared] = np.where(staying, self._patches[slots[shared]], patches[shared])
         return self._pasted(len(hidden), rows, self._places[slots], patches)
