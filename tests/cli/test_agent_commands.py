@@ -17,11 +17,11 @@ from pytest import approx
 def frames(tmp_path):
     for name, frame in zip(["a.png", "b.png"], rally(), strict=True):
         (tmp_path / name).write_bytes(png(frame))
-    return "a.png", "b.png"
+    return "a.png", "b.png", "--first"
 
 
 def test_explain_prints_what_the_sdk_gives(command, client, frames, tmp_path):
-    expected = client.explain("pong", rally(), reasons=True)
+    expected = client.explain("pong", rally(), first=True, reasons=True)
     assert command("explain", "pong", *frames).startswith(expected.sentence)
     printed = json.loads(command("explain", "pong", *frames, "--json", "--out", "overlay.png"))
     assert printed["action"] == expected.action
@@ -33,8 +33,9 @@ def test_explain_prints_what_the_sdk_gives(command, client, frames, tmp_path):
 def test_bad_input_is_one_line_that_names_the_cause(command, frames, tmp_path):
     (tmp_path / "cut.png").write_bytes(png(footage()[0])[:80])
     assert "cut.png: not a PNG, or a corrupt one" in command.fails(
-        "explain", "pong", "a.png", "cut.png"
+        "explain", "pong", "a.png", "cut.png", "--first"
     )
+    assert "but got 1: give more, add --first" in command.fails("explain", "pong", "a.png")
     assert "lost.png: No such file" in command.fails("explain", "pong", "lost.png")
     assert "no model 'pung'" in command.fails("evaluate", "pung")
     assert "unknown environment 'chess'" in command.fails("train", "chess")
@@ -55,6 +56,14 @@ def test_frames_are_varied_and_never_overwritten(command, tmp_path):
     saved = [np.asarray(Image.open(path)) for path in (tmp_path / "frames").iterdir()]
     assert len({frame.tobytes() for frame in saved}) == 5 and saved[0].shape == (214, 160, 3)
     assert "holds frames already" in command.fails("frames", "pong", "--out", "frames")
+
+
+def test_a_download_keeps_each_file_that_it_replaces(command, tmp_path):
+    for mine in ("first", "second"):
+        (tmp_path / "config.yaml").write_text(mine)
+        command("models", "download", "pong", "--file", "config.yaml")
+    kept = [(tmp_path / f"config.yaml.{suffix}").read_text() for suffix in ("bak", "bak2")]
+    assert kept == ["first", "second"] and "Ball" in (tmp_path / "config.yaml").read_text()
 
 
 def test_a_curve_is_plotted_and_read_by_tensorboard(command, client, tmp_path):

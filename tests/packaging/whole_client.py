@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -15,6 +16,7 @@ for name in ("trace.csv", "trace.npz"):
     single = policylens.Recorder(gymnasium.make("FrozenLake-v1"), name)
     check_env(single, skip_render_check=True, skip_close_check=True)
     single.close()
+    Path(name).unlink()
     again = gymnasium.make(single.spec)
     many = policylens.Recorder(gymnasium.make_vec("FrozenLake-v1", 2, "sync"), name)
     again.reset(seed=0), many.reset(seed=0)
@@ -27,7 +29,7 @@ with policylens.Client(sys.argv[1]) as client:
     frames = [step.frame for step in steps]
     actions = [step.explanation.action for step in steps]
     assert [e.action for e in client.explain_episode("pong", frames)] == actions
-    e = client.explain("pong", frames)
+    e = client.explain("pong", frames, first=True)
     np.testing.assert_allclose(e.bias + e.concept_votes.sum(0), e.logits, atol=1e-4)
     assert e.mask.any()
     try:

@@ -1,7 +1,7 @@
 """Explanations for asyncio programs, which can follow many games from one thread."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
@@ -18,7 +18,7 @@ from policylens._connection import (
 from policylens._explanation import Explanation
 from policylens._explanations import Explanations
 from policylens._frames import Frame, history
-from policylens._inference import Record, StreamState, explain_options
+from policylens._inference import Hidden, Record, StreamState, explain_options
 from policylens._many import ManyState, Observations
 from policylens.v1.inference_pb2 import ExplainOptions, ExplainRequest, StreamManyRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
@@ -51,6 +51,7 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         model: str,
         frames: Frame | Iterable[Frame],
         *,
+        first: bool = False,
         action_mask: ArrayLike | None = None,
         fields: Sequence[str] = (),
         sample: bool = False,
@@ -66,7 +67,8 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         options = explain_options(
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
-        request = ExplainRequest(model=model, frames=history(frames, action_mask), options=options)
+        sent = history(frames, action_mask, first)
+        request = ExplainRequest(model=model, frames=sent, options=options, first=first)
         try:
             call = self._stub.Explain(
                 request, metadata=self._metadata, timeout=self._timeout or None
@@ -80,6 +82,7 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         model: str,
         *,
         record: Record = False,
+        rewind: int = 0,
         fields: Sequence[str] = (),
         sample: bool = False,
         seed: int | None = None,
@@ -95,7 +98,7 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
         call = self._stub.StreamExplain(metadata=self._metadata)
-        return AsyncStream(_Call(call, self.address, self._timeout), model, options, record)
+        return AsyncStream(_Call(call, self.address, self._timeout), model, options, record, rewind)
 
     def stream_many(
         self,
@@ -157,8 +160,10 @@ class _Call:
 class AsyncStream(StreamState, AbstractAsyncContextManager["AsyncStream"]):
     """For one task at a time. Cancelling an `explain` ends the stream."""
 
-    def __init__(self, call: _Call, model: str, options: ExplainOptions, record: Record) -> None:
-        super().__init__(model, options, record)
+    def __init__(
+        self, call: _Call, model: str, options: ExplainOptions, record: Record, rewind: int
+    ) -> None:
+        super().__init__(model, options, record, rewind)
         self._call = call
 
     async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
@@ -167,6 +172,13 @@ class AsyncStream(StreamState, AbstractAsyncContextManager["AsyncStream"]):
         A refused frame raises, and the stream can go on. A timeout ends it.
         """
         return self._accept(await self._call.exchange(self._request(frame, action_mask)))
+
+    async def what_if(
+        self, *, hide: Hidden = (), set: Mapping[str, float] | None = None, back: int = 0
+    ) -> tuple[Explanation, Explanation]:
+        """As `Stream.what_if`."""
+        request = self._what_if_request(hide, set, back)
+        return self._accept_what_if(await self._call.exchange(request))
 
     async def finish(self) -> None:
         """Waits for a recording to be stored, as `trace`, and then ends the stream."""

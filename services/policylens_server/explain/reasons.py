@@ -4,22 +4,31 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import Reasons, SeenObject
 from policylens.v1.models_pb2 import Model
-from policylens_common.display import name_pair
+from policylens_common.display import SHARED_ATTENTION
 from policylens_server.explain import words
-from policylens_server.explain.causes import Causes, leading_causes
+from policylens_server.explain.causes import Causes, leading_causes, leading_objection
+from policylens_server.explain.foils import match_up
 from policylens_server.explain.objects import SceneObject
 from policylens_server.explain.scene import Scene, kind_of
-from policylens_server.models.contract import Decision, Floats
+from policylens_server.models.actions import ActionSpace
+from policylens_server.models.contract import Decision, Flags, Floats
 
 # A margin up to HABIT times a concept's usual one, plus JITTER, tells nothing of the frame.
 HABIT, JITTER = 1.25, 0.05
 
 
-def give_reasons(model: Model, decision: Decision, scene: Scene, action: int, foil: int) -> Reasons:
-    contest = Contest(model, decision, scene, action, foil)
-    chosen, other = name_pair(model, action, foil)
+def give_reasons(
+    model: Model,
+    decision: Decision,
+    scene: Scene,
+    action: int,
+    foil: int,
+    allowed: Flags | bool = True,
+) -> Reasons:
+    contest = Contest(model, decision, scene, action, foil, allowed)
+    opening, verdict = contest.matchup
     return Reasons(
-        sentence=f"{chosen} rather than {other}, {contest.why()}",
+        sentence=f"{opening}, {verdict or contest.why()}",
         foil=foil,
         bias_margin=contest.margins[-1],
         concept_margins=contest.margins[:-1].tolist(),
@@ -40,12 +49,21 @@ class Contest:
     """An action against its foil. A cause is a concept's number, or `default` for the bias."""
 
     def __init__(
-        self, model: Model, decision: Decision, scene: Scene, action: int, foil: int
+        self,
+        model: Model,
+        decision: Decision,
+        scene: Scene,
+        action: int,
+        foil: int,
+        allowed: Flags | bool = True,
     ) -> None:
         self.model, self.scene, self.action, self.foil = model, scene, action, foil
-        self.drawn = decision.logits[action] < decision.logits[foil]
+        self.patches = decision.patches
         terms = np.vstack([decision.concept_votes, decision.bias])
         self.margins = terms[:, action] - terms[:, foil]
+        self.matchup = match_up(
+            model, ActionSpace(model), decision.logits, action, foil, self.margins, allowed
+        )
         self.support = float(self.margins.clip(min=0).sum())
         self.default = len(model.concepts)
         self.anchor = list(model.concepts).index(model.anchor) if model.anchor else None
@@ -59,11 +77,15 @@ class Contest:
 
     def blames(self, cause: int) -> bool:
         """Whether the sentence puts that cause's vote down to what this frame shows."""
+        return not self.matchup.verdict and self._is_unusual(cause, 1)
+
+    def _is_unusual(self, cause: int, sign: int) -> bool:
+        """Whether its margin goes further than it usually does: for the action (1), or against."""
         if cause == self.default or not self.model.usual_votes:
             return cause != self.default
         votes = np.reshape(self.model.usual_votes, (self.default, -1))
-        usual = self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
-        return bool(self._pooled(self.margins)[cause] > HABIT * usual[cause] + JITTER)
+        usual = sign * self._pooled(np.append(votes[:, self.action] - votes[:, self.foil], 0))
+        return bool(sign * self._pooled(self.margins)[cause] > HABIT * usual[cause] + JITTER)
 
     def _pooled(self, margins: Floats) -> Floats:
         """A fixture is never a cause. Its vote can tell only where the anchor is, if that moves."""
@@ -74,10 +96,18 @@ class Contest:
         return pooled
 
     def why(self) -> str:
-        if self.drawn:
-            return "by chance: it was drawn, though less likely"
         if self.model.architecture == "cnn":
             return "for reasons that a black box does not give"
+        return self._support() + self._objection()
+
+    def _objection(self) -> str:
+        cause = leading_objection(self._pooled(self.margins), self.support)
+        if cause is None or not (self.scene.of(cause) and self._is_unusual(cause, -1)):
+            return ""
+        name = self.model.concepts[cause]
+        return f", despite where the {name} is" if cause == self.anchor else f", despite the {name}"
+
+    def _support(self) -> str:
         leaders, majority = self.causes()
         if not leaders:
             return "in a tie"
@@ -107,6 +137,8 @@ class Contest:
         own = self.scene.of(concept)
         if not own and self.model.architecture == "sparse":  # α gives every concept some share
             return f"a faint likeness of the {name} in something else"
+        if not own and (neighbour := self._sharing(concept)):
+            return f"the {name}, right beside the {neighbour}"
         if not own:  # an imported policy may remember it
             return f"the {name}, seen earlier"
         if kind == "gauge":
@@ -118,6 +150,14 @@ class Contest:
         chief = max(own, key=self.margin)
         alone = len(own) == 1 or self.margin(chief) >= min(self.margins[concept], self.support / 2)
         return f"the {name}{',' if alone else ' group, led by one'} {self._locate(chief)}"
+
+    def _sharing(self, concept: int) -> str:
+        """The concept that was seen in a patch which this one shares, if there is any."""
+        if self.patches is None:
+            return ""
+        attention = self.patches.attention[self.patches.gates[-1] > 0]
+        shared = attention[attention[:, concept] >= SHARED_ATTENTION]
+        return self.model.concepts[shared[0].argmax()] if len(shared) else ""
 
     def _locate(self, one: SceneObject) -> str:
         bearing = self.scene.bearing(one)
@@ -139,7 +179,7 @@ class Contest:
         for concept, name in enumerate(self.model.concepts):
             if concept != self.anchor and kind_of(self.model, concept) == "object":
                 trends = [words.trend(self.scene.bearing(one)) for one in self.scene.of(concept)]
-                if ["approaching"] in trends:
+                if ["approaching"] in trends or (not trends and self._sharing(concept)):
                     break
                 return f", with no {name} {'approaching' if trends else 'in view'}"
         return ""
