@@ -20,7 +20,7 @@ from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.episode import Episode
 from policylens_server.models.contract import to_outputs
 from policylens_server.policies.frame_reader import FrameReader
-from policylens_server.policies.games import Games
+from policylens_server.policies.games import Games, step_together
 from policylens_server.policies.policy import Detail
 from policylens_server.policies.sct.deciders import PlainDecider, SlotDecider
 from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
@@ -77,11 +77,20 @@ def test_a_stateless_call_decides_only_on_its_last_frame(monkeypatch):
     policy = SctPolicy(BUNDLE.get("pong@2"), BUNDLE.read("pong@2", "model.onnx"), Runtime())
     games, episode = Games(policy), Episode(Batcher(policy))
     expected = [games.show(frame[None]).step().decision() for frame in footage()[:3]][-1]
-    monkeypatch.setattr(policy.decider, "decide", Mock(wraps=policy.decider.decide))
+    monkeypatch.setattr(policy._uncut, "decide", Mock(wraps=policy._uncut.decide))
     frames = [Frame(raw=RawImage(height=210, width=160, pixels=f.tobytes())) for f in footage()[:3]]
     asyncio.run(episode.replay(frames, False, Detail.VOTES))
-    assert policy.decider.decide.call_count == 1
+    assert policy._uncut.decide.call_count == 1
     assert (episode.games.decision().logits == expected.logits).all()
+
+
+def test_a_game_may_step_now_alone_and_now_with_others():
+    policy = SctPolicy(BUNDLE.get("pong@2"), BUNDLE.read("pong@2", "model.onnx"), Runtime())
+    alone, mixed, other = Games(policy), Games(policy), Games(policy)
+    for step, frame in enumerate(footage()[30:42]):
+        other.show(footage()[step][None])
+        step_together([mixed.show(frame[None]), other][: 1 + step // 2 % 2], Detail.VOTES)
+        assert_close(mixed.decision().logits, alone.show(frame[None]).step().decision().logits)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)

@@ -74,11 +74,9 @@ class Question:
             warnings = self._warnings(games, decisions)
         if games.refusals:
             decisions, allowed = take((decisions, allowed), answered)
-        logits = decisions.logits
+        logits, masks = decisions.logits, allowed if actions.takes_masks else True
         chosen = (
-            actions.draw(logits, allowed, self._rng)
-            if self._rng
-            else actions.choose(logits, allowed)
+            actions.draw(logits, masks, self._rng) if self._rng else actions.choose(logits, masks)
         )
         if self._counted:
             count_decisions(self.policy, decisions.concept_votes, chosen, len(warnings))

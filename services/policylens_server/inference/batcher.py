@@ -3,6 +3,7 @@
 import asyncio
 import time
 from typing import NamedTuple
+from weakref import WeakSet
 
 from policylens_server.policies.games import Games, step_together
 from policylens_server.policies.policy import Detail, Policy
@@ -23,17 +24,21 @@ class Waiting(NamedTuple):
 class Batcher:
     def __init__(self, policy: Policy) -> None:
         self.policy, self._thread = policy, ThreadPool(1)
+        self._callers: WeakSet[Games] = WeakSet()
         self._waiting: list[Waiting] = []
         self._draining: asyncio.Task[None] | None = None
         self._seconds_each = dict.fromkeys(Detail, INLINE_SECONDS)  # a game, in the last batch
 
-    def step(self, games: Games, detail: Detail) -> asyncio.Future[None]:
+    async def step(self, games: Games, detail: Detail) -> None:
         """`games.step`, with whoever else is waiting."""
+        self._callers.add(games)
+        if len(self._callers) == 1 and self._is_quick([games], detail):
+            return self._timed_step([games], detail)  # nobody could join it
         loop = asyncio.get_running_loop()
         self._waiting.append(waiting := Waiting(games, detail, loop.create_future()))
         if self._draining is None:
             self._draining = loop.create_task(self._drain())
-        return waiting.done
+        return await waiting.done
 
     async def _drain(self) -> None:
         while batch := self._next_batch():
@@ -63,21 +68,22 @@ class Batcher:
 
     async def _run(self, batch: list[Waiting]) -> None:
         groups, detail = [waiting.games for waiting in batch], batch[0].detail
-        count = sum(games.count for games in groups)
-        metrics.BATCH_SIZE.observe(count)
-
-        def timed() -> None:
-            started = time.perf_counter()
-            step_together(groups, detail)
-            self._seconds_each[detail] = (time.perf_counter() - started) / count
-
-        if count * self._seconds_each[detail] < INLINE_SECONDS:
-            return timed()
-        work = asyncio.ensure_future(self._thread.run(timed))
+        if self._is_quick(groups, detail):
+            return self._timed_step(groups, detail)
+        work = asyncio.ensure_future(self._thread.run(self._timed_step, groups, detail))
         for waiting in batch:  # the work stops once all its callers have gone
             waiting.done.add_done_callback(lambda _: _still_wanted(batch) or work.cancel())
         await asyncio.wait([work])
         return None if work.cancelled() else work.result()
+
+    def _is_quick(self, groups: list[Games], detail: Detail) -> bool:
+        return sum(games.count for games in groups) * self._seconds_each[detail] < INLINE_SECONDS
+
+    def _timed_step(self, groups: list[Games], detail: Detail) -> None:
+        count, started = sum(games.count for games in groups), time.perf_counter()
+        metrics.BATCH_SIZE.observe(count)
+        step_together(groups, detail)
+        self._seconds_each[detail] = (time.perf_counter() - started) / count
 
 
 def _still_wanted(callers: list[Waiting]) -> list[Waiting]:

@@ -29,7 +29,10 @@ class ActionSpace:
 
     def choose(self, scores: Floats, allowed: Flags | bool = True) -> Indices:
         """[..., parts]: the number of each part's best score."""
-        scores = np.where(allowed, scores, -np.inf)
+        if allowed is not True:
+            scores = np.where(allowed, scores, -np.inf)
+        if len(self.choices) == len(self.parts) == 1:
+            return np.asarray(scores.argmax(-1, keepdims=True))
         chosen = np.empty((*scores.shape[:-1], len(self.parts)), np.intp)
         chosen[..., : self.amounts] = np.arange(self.amounts)
         for part, choice in enumerate(self.choices, self.amounts):

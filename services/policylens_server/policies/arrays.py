@@ -18,7 +18,11 @@ def each_array(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest
 
 
 def take(nest: Nest, games: Any) -> Nest:
-    return each_array(lambda array: array[games], nest)
+    """It has a recursion of its own, since it runs for each stream of each batch."""
+    if not isinstance(nest, tuple):
+        return nest if nest is None else nest[games]  # type: ignore[index]
+    members = [take(member, games) for member in nest]
+    return getattr(nest, "_make", tuple)(members)  # type: ignore[return-value]
 
 
 def put(nest: Nest, games: Any, source: Nest) -> None:

@@ -22,7 +22,7 @@ Layout = list[tuple[slice, tuple[int, ...]]]  # each output of `find`: its colum
 
 class Decider(Protocol):
     def find(self, tokens: Floats) -> Floats:
-        """All that decisions need of each frame, as a row, from tokens [n, patches, token]."""
+        """All that decisions need of each frame, from tokens [n, patches, token]."""
 
     def decide(self, found: Sequence[Floats]) -> Decision:
         """From what was found in each frame of the history, oldest first."""
@@ -32,15 +32,15 @@ class PlainDecider:
     """Runs the graph's `decide` half as it was exported."""
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
-        self._size = grid_of(model).size
-        self._session = runtime.open(graph, [model.history * self._size * n for n in FIXED_BATCHES])
+        rows = model.history * grid_of(model).size
+        self._session = runtime.open(graph, [rows * count for count in FIXED_BATCHES])
 
     def find(self, tokens: Floats) -> Floats:
-        return tokens.reshape(len(tokens), -1).copy()
+        return tokens
 
     def decide(self, found: Sequence[Floats]) -> Decision:
         tokens = np.stack(found, 1)
-        return from_outputs(self._session.run(tokens.reshape(-1, tokens.shape[2] // self._size)))
+        return from_outputs(self._session.run(tokens.reshape(-1, tokens.shape[-1])))
 
 
 class SlotDecider:

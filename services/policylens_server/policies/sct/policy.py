@@ -7,22 +7,24 @@ import numpy as np
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices, Pixels
-from policylens_server.models.contract import Decision, Floats, from_outputs, split
+from policylens_server.models.contract import Decision, Flags, Floats, from_outputs, split
 from policylens_server.policies.arrays import repeat
 from policylens_server.policies.frame_masker import FrameMasker
 from policylens_server.policies.frame_reader import Changes
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.policy import Batch, Detail, History, push
-from policylens_server.policies.sct.deciders import open_decider
+from policylens_server.policies.sct.deciders import Decider, PlainDecider, open_decider
 from policylens_server.policies.sessions import FIXED_BATCHES, Runtime
 
 FIXED_PATCHES = (128, 1024, 8192)
 CPU_PATCHES = 512  # in one run of the encoder; with more, its tensors leave the cache
+LONE_SLOTS = 64  # with no more, a game alone is a sixth quicker in one run of the uncut graph
 
 
 class SctMemory(NamedTuple):
-    tokens: Floats  # [n, patches, token], of the newest frame
+    tokens: History  # [n, patches, token]
     found: History  # by the decider, in the frames that the next decision reads again
+    unsearched: Flags  # [n]: `found` is out of date, since the game last stepped alone
 
 
 class SctPolicy(FramePolicy):
@@ -36,8 +38,11 @@ class SctPolicy(FramePolicy):
         self.decider = open_decider(model, decide, runtime)
         if model.architecture == "sparse":  # an unguided one's concepts mean nothing
             self.masker = FrameMasker(model, self._encode)
+        alone_is_quicker = model.keep <= LONE_SLOTS and not runtime.fixed_sizes
+        self._uncut = PlainDecider(model, decide, runtime) if alone_is_quicker else None
         tokens = self.tokens_of(self.empty)
-        self._start = SctMemory(tokens, (self.decider.find(tokens),) * (self.history - 1))
+        found = (self.decider.find(tokens),) * (self.history - 1)
+        self._start = SctMemory((tokens,) * self.history, found, np.array([False]))
 
     def start(self, count: int) -> SctMemory:
         return repeat(self._start, count)
@@ -49,14 +54,22 @@ class SctPolicy(FramePolicy):
         self, memory: SctMemory, batch: Batch, detail: Detail
     ) -> tuple[SctMemory, Decision | None]:
         changes: Changes = batch.inputs
-        tokens = memory.tokens.copy()
-        tokens[changes.games, changes.places] = self._encode(changes.places, changes.patches)
-        found = push(memory.found, self.decider.find(tokens), batch.first)
-        after = SctMemory(tokens, found[1:])
+        newest = memory.tokens[-1].copy()
+        newest[changes.games, changes.places] = self._encode(changes.places, changes.patches)
+        tokens = push(memory.tokens[1:], newest, batch.first)
+        if self._uncut and changes.count == 1:
+            decider: Decider = self._uncut
+            found, after = tokens, SctMemory(tokens, memory.found, np.array([True]))
+        else:
+            decider, older = self.decider, memory.found
+            if memory.unsearched.any():
+                older = tuple(map(decider.find, tokens[:-1]))
+            found = push(older, decider.find(newest), batch.first)
+            after = SctMemory(tokens, found[1:], np.zeros(changes.count, np.bool_))
         if detail == Detail.MEMORY:
             return after, None
-        decisions = self.decider.decide(found)
-        return after, decisions._replace(patches=decisions.seen._replace(tokens=tokens))
+        decisions = decider.decide(found)
+        return after, decisions._replace(patches=decisions.seen._replace(tokens=newest))
 
     def tokens_of(self, frames: Pixels) -> Floats:
         """[n, patches, token], from padded frames."""
