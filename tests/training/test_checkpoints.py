@@ -9,9 +9,11 @@ from harness import refused, serving
 from tiny import tiny_yaml
 
 import policylens
+from policylens.v1.jobs_pb2 import Job
 from policylens.v1.training_pb2 import TrainingPlan
 from policylens_server.errors import PreconditionError
 from policylens_server.jobs.records import Jobs
+from policylens_server.jobs.worker import Attempt
 from policylens_server.settings import Settings
 from policylens_server.storage.store import Store
 from policylens_server.training.checkpoints import (
@@ -20,6 +22,7 @@ from policylens_server.training.checkpoints import (
     starting_checkpoint,
     sweep_checkpoints,
 )
+from policylens_server.training.saver import Saver
 
 SAVED = Checkpoint(16, b"weights", [{"steps": 16, "seconds": 1}])
 
@@ -87,3 +90,28 @@ def test_a_request_id_is_refused_for_another_run(client):
 def test_a_run_that_cannot_fit_in_memory_is_refused(client, config):
     with refused("RESOURCE_EXHAUSTED", r"at least [\d.]+ GiB of memory, and the limit is 8.0"):
         client.train(config=config)
+
+
+def test_a_worker_saves_for_a_cancelled_job_but_not_for_one_that_was_taken_over_or_deleted(
+    client, store
+):
+    jobs, job = Jobs(Store(store), Mock(), Settings()), Path(client.train("pong").name).name
+    checkpoints = Checkpoints(Store(store), job)
+
+    def stop_with_a_checkpoint(attempt):
+        saver = Saver(
+            Attempt(jobs, Job(name=f"jobs/{job}", attempts=attempt), b""), checkpoints, 60
+        )
+        saver.offer(SAVED, urgent=False)
+        assert not checkpoints.exist()
+        saver.close()
+
+    assert jobs.claim(job, 1) and jobs.claim(job, 2)
+    client.cancel_job(job)
+    stop_with_a_checkpoint(attempt=1)
+    assert not checkpoints.exist() and jobs.lease(job, 2).expires
+    stop_with_a_checkpoint(attempt=2)
+    assert checkpoints.latest() == SAVED and not jobs.lease(job, 2).expires
+    client.delete_job(job)
+    stop_with_a_checkpoint(attempt=2)
+    assert not list((store / "jobs").glob(f"{job}/**/*.*"))

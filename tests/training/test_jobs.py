@@ -17,6 +17,8 @@ from tiny import tiny_yaml
 
 import policylens
 from policylens_server.policies.sct import older_graphs
+from policylens_server.storage.store import Store
+from policylens_server.training.checkpoints import Checkpoints
 
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from policylens_cli.main import main; main()"
@@ -121,6 +123,34 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_furthe
     assert eager.get_model("box").steps == curve_steps(eager, "box")[-1] == 432
     e = eager.explain("box", footage()[:6], reasons=True, overlay=True)
     assert not e.mask.any() and (e.logits == e.bias).all() and "black box" in e.sentence
+
+
+def test_a_job_is_saved_after_its_warm_up_and_when_it_is_stopped_or_cancelled(tmp_path):
+    def saved(job):
+        checkpoint = Checkpoints(Store(tmp_path), job.removeprefix("jobs/")).latest()
+        return checkpoint and checkpoint.steps
+
+    def steps_past(client, job, steps):
+        """Waits for two more updates, so that the first has been handed over whole."""
+        progress = (news.progress for news in client.watch_job(job))
+        return next(now.done for now in progress if now.metrics and now.done > steps + 16) - 16
+
+    arguments, never = ("training", "--store", tmp_path), {"checkpoint_seconds": 3600}
+    with serving(*arguments, **never) as first, policylens.Client(first.address) as client:
+        job = client.train(config=tiny_yaml(steps=10**6)).name
+        reached = steps_past(client, job, 0)
+        assert saved(job) == 0
+        with refused("FAILED_PRECONDITION", "no curve"):
+            client.curve(job)
+        first.terminate()
+        assert first.wait(60) == 0 and saved(job) >= reached
+
+    with serving(*arguments, **never) as second, policylens.Client(second.address) as client:
+        reached = steps_past(client, job, saved(job))
+        client.cancel_job(job)
+        resumed = client.resume_training(job).name  # at once, before its worker has noticed
+        assert saved(resumed) >= reached
+        client.cancel_job(resumed)
 
 
 def test_a_run_that_diverges_fails_with_the_cause_and_keeps_its_last_good_checkpoint(eager):

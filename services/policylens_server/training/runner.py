@@ -30,6 +30,7 @@ from policylens_server.training.concept_tasks import run_task
 from policylens_server.training.concepts import annotate_play, with_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import planned_model
+from policylens_server.training.saver import Saver
 
 STDERR = 2
 
@@ -39,6 +40,7 @@ class TrainingRun:
         self.host, self.attempt, self.folder = host, attempt, folder
         self.plan = TrainingPlan.FromString(attempt.request)
         self.checkpoints = Checkpoints(host.store, attempt.id)
+        self.saver = Saver(attempt, self.checkpoints, host.settings.checkpoint_seconds)
         self.warnings = list(attempt.progress.warnings)  # an earlier attempt's stay
         self.curve: curves.Curve = []
         self.stage, self.stage_start = "", (0.0, 0)  # the time and the count done
@@ -47,7 +49,10 @@ class TrainingRun:
     async def run(self) -> str:
         version = await asyncio.to_thread(self.checkpoints.registered_version)
         if not version:  # or else an earlier attempt died with only its outcome left to record
-            await self._train()
+            try:
+                await self._train()
+            finally:  # also if the job is cancelled, the server stops or the trainer dies
+                await asyncio.to_thread(self.saver.close)
             version = await asyncio.to_thread(self._register)
         return f"models/{self.plan.model_id}@{version}"
 
@@ -69,7 +74,6 @@ class TrainingRun:
             options = (
                 f"--events={theirs.fileno()}",
                 f"--lead={self.folder}",
-                f"--checkpoint-seconds={settings.checkpoint_seconds}",
                 f"--remote={remote}",
             )
             leader = await processes.enter_async_context(
@@ -140,9 +144,10 @@ class TrainingRun:
 
     async def _handle(self, event: dict[str, Any]) -> None:
         if "error" in event:
+            self.saver.discard()  # a run that diverges may have spoilt its latest weights
             raise PreconditionError(event["error"])
         if "checkpoint" in event:
-            await asyncio.to_thread(self._save_checkpoint, event["checkpoint"])
+            await asyncio.to_thread(self._take_checkpoint, event["checkpoint"], event["urgent"])
             return
         plotted = event.pop("plot", False)
         self._warn(event.pop("warnings", ()))
@@ -162,12 +167,10 @@ class TrainingRun:
             )
         self.attempt.report(progress)
 
-    def _save_checkpoint(self, steps: int) -> None:
+    def _take_checkpoint(self, steps: int, urgent: bool) -> None:
         path = self.folder / f"{steps}.checkpoint"
-        if self.attempt.is_current():
-            found = self.plan.config if self.plan.finds_concepts else ""
-            checkpoint = Checkpoint(steps, path.read_bytes(), self.curve, found)
-            self.checkpoints.save(self.attempt.number, checkpoint)
+        found = self.plan.config if self.plan.finds_concepts else ""
+        self.saver.offer(Checkpoint(steps, path.read_bytes(), list(self.curve), found), urgent)
         path.unlink()
 
     def _register(self) -> int:

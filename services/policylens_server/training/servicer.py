@@ -35,6 +35,7 @@ from policylens_server.training.concepts import plan_concepts
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import make_plan
 from policylens_server.training.runner import train
+from policylens_server.training.saver import wait_for_last_checkpoint
 
 UPLOAD_THREADS = 2  # each may hold all the frames of an annotation set
 CONCEPT_TASKS = 2  # at a time; the rest wait
@@ -98,6 +99,7 @@ class TrainingServicer(TrainingServiceServicer):
             Job.STATE_FAILED,
         ):
             raise PreconditionError(f"{job.name} is not a cancelled or failed training job")
+        wait_for_last_checkpoint(self.jobs, job)
         if version := Checkpoints(self.host.store, identifier).registered_version():
             raise PreconditionError(f"{job.name} had finished, and registered version {version}")
         plan = api.TrainingPlan.FromString(self.jobs.collection.read(identifier, "request"))
@@ -120,8 +122,10 @@ class TrainingServicer(TrainingServiceServicer):
             identifier = self.jobs.collection.id(request.name)
             self.jobs.get(identifier)
             curve = Checkpoints(self.host.store, identifier).curve()
-            if curve is None:
-                raise PreconditionError(f"{request.name} has no checkpoint yet, and so no curve")
+            if not curve:
+                raise PreconditionError(
+                    f"{request.name} has no checkpoint of its play yet, and so no curve"
+                )
         else:
             _, (text,) = self.host.models.load(request.name, CURVE)
             curve = curves.from_csv(text)

@@ -38,7 +38,7 @@ REPORT_SECONDS = 0.25
 _events: TextIO = sys.stdout  # until `main` connects it to the worker
 
 
-def lead(folder: Path, meeting: str, checkpoint_seconds: float, remote: int) -> None:
+def lead(folder: Path, meeting: str, remote: int) -> None:
     inputs = {name: (folder / name).read_bytes() for name in files.INPUTS}
     config = GameConfig.model_validate_json(inputs[files.SETTINGS])
     if config.device == "cuda":
@@ -55,14 +55,13 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float, remote: int) -> 
             if time.monotonic() > reported + REPORT_SECONDS:
                 reported = time.monotonic()
                 _emit(stage=stage, done=done, total=total)
+        _hand_over_checkpoint(run, folder)
 
     _emit(stage="training", done=run.steps, total=run.total_steps)
     spacing = max(1, run.total_steps // run.steps_per_update // CURVE_POINTS) * run.steps_per_update
-    saved = time.monotonic()
     while run.steps < run.total_steps:
         metrics = run.update()
-        last = run.steps == run.total_steps
-        plotted = last or run.steps % spacing == 0
+        plotted = run.steps == run.total_steps or run.steps % spacing == 0
         _emit(
             stage="training",
             done=run.steps,
@@ -71,10 +70,7 @@ def lead(folder: Path, meeting: str, checkpoint_seconds: float, remote: int) -> 
             plot=plotted,
             warnings=run.monitor.warnings(),
         )
-        if last or time.monotonic() > saved + checkpoint_seconds:
-            saved = time.monotonic()
-            (folder / f"{run.steps}.checkpoint").write_bytes(run.checkpoint())
-            _emit(checkpoint=run.steps)
+        _hand_over_checkpoint(run, folder)
 
     _emit(stage="exporting")
     model, agent = Model.FromString(inputs[files.DESCRIPTION]), run.agent
@@ -117,6 +113,12 @@ def _prepare(inputs: dict[str, bytes], rank: int) -> Run:
     return run
 
 
+def _hand_over_checkpoint(run: Run, folder: Path) -> None:
+    """The worker stores only some, but always has the latest, to store at once if the run stops."""
+    (folder / f"{run.steps}.checkpoint").write_bytes(run.checkpoint())
+    _emit(checkpoint=run.steps, urgent=run.steps in (0, run.total_steps))
+
+
 def _emit(**event: Any) -> None:
     print(json.dumps(event), file=_events, flush=True)
 
@@ -128,7 +130,6 @@ def main() -> None:
         "meeting", help="where a run's processes meet: file://PATH or tcp://HOST:PORT"
     )
     parser.add_argument("--lead", type=Path, metavar="FOLDER")
-    parser.add_argument("--checkpoint-seconds", type=float, default=60)
     parser.add_argument("--remote", type=int, default=0, help="followers on other machines")
     parser.add_argument("--worker", type=int, metavar="PID", help="the parent, to end with")
     parser.add_argument("--events", type=int, metavar="FD", help="where the worker reads events")
@@ -146,7 +147,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     try:
         if arguments.lead:
-            lead(arguments.lead, arguments.meeting, arguments.checkpoint_seconds, arguments.remote)
+            lead(arguments.lead, arguments.meeting, arguments.remote)
         else:
             follow(arguments.meeting)
     except RefusedError as error:
