@@ -37,8 +37,8 @@ from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 EVALUATION = "evaluation.json"
-CHOOSING_SEEDS, REPORTED_SEEDS = range(30), range(1000, 1030)
-STUDENT_T = 2.045  # for a 95% interval, with the 29 degrees of freedom of 30 games
+CHOOSING_SEEDS, REPORTED_SEEDS = range(100), range(1000, 1100)
+STUDENT_T = 1.984  # for a 95% interval, with the 99 degrees of freedom of 100 games
 USUAL_STEPS = 3000  # of its own play, over which the usual votes are taken
 WORDS = ("predicates", "action_labels", "concept_kinds", "full_areas")
 Bundle = Collection[Model]
@@ -131,7 +131,7 @@ def reword(bundle: Bundle, game: str) -> None:
 
 
 def _whole_updates(config: GameConfig) -> int:
-    update = config.ppo.environments * config.ppo.horizon
+    update = config.learning.steps_per_update
     return -(-config.steps // update) * update
 
 

@@ -11,6 +11,17 @@ from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.sct.learning.run import Run
 
 RED, GREEN = (220, 40, 40), (40, 220, 40)
+Q_LEARNING = {
+    "environments": 16,
+    "horizon": 16,
+    "batches": 8,
+    "batch_size": 32,
+    "learning_starts": 0,
+    "n_steps": 2,
+    "target_period": 4,
+    "discount": 0.5,
+    "learning_rate": 0.01,
+}
 
 
 class Chase(gymnasium.Env):
@@ -67,6 +78,10 @@ def toy_run(height=20, width=36, time_limit=10, rank=0, **changes):
             "learning_rate": 0.01,
         },
     }
+    if changes.get("learner") == "q_learning":
+        del settings["ppo"]
+        settings["network"] |= {"objects": 3, "object_radius": 6}
+        settings["q_learning"] = Q_LEARNING
     for name, change in changes.items():
         settings[name] = settings[name] | change if isinstance(change, dict) else change
 

@@ -11,6 +11,7 @@ from policylens_common.patches import Grid, first_concept
 from policylens_server.configs.schema import Ppo
 from policylens_server.sct.learning import ppo
 from policylens_server.sct.learning.encoder_trainer import explanation_loss, targets
+from policylens_server.sct.learning.rollout import shortfall
 from policylens_server.sct.networks import objects
 
 GRID = Grid(210)
@@ -30,9 +31,18 @@ def test_points_count_by_their_sign_or_in_units():
 def test_advantages_stop_at_the_end_of_a_round():
     rewards, values = torch.tensor([[1.0], [0], [2]]), torch.tensor([[1.0], [2], [3], [4]])
     ended = torch.tensor([[False], [True], [False]])
-    found = ppo.advantages(rewards, values, ended, discount=0.5, gae_lambda=0.5)
+    found = ppo.advantages(
+        rewards, values, ended, torch.ones_like(ended), discount=0.5, gae_lambda=0.5
+    )
     # The deltas are 1 + 1 - 1, 0 - 2 and 2 + 2 - 3; the first also gets a quarter of the second.
     assert found.flatten().tolist() == [0.5, -2, 1]
+
+
+def test_a_random_action_has_no_advantage_and_passes_on_no_blame():
+    rewards, values = torch.tensor([[1.0], [-9], [2]]), torch.tensor([[1.0], [2], [3], [4]])
+    chosen = torch.tensor([[True], [False], [True]])
+    found = ppo.advantages(rewards, values, torch.zeros_like(chosen), chosen, 0.5, 0.5)
+    assert found.flatten().tolist() == [1 + 1 - 1, 0, 2 + 2 - 3]
 
 
 def test_the_horizon_grows_by_equal_factors():
@@ -61,8 +71,8 @@ def test_explained_variance_is_the_share_of_the_returns_variance_that_values_tak
 
 def test_only_a_game_with_less_to_lose_than_most_falls_short():
     # The mean is 4 and the standard deviation 2.
-    assert ppo.shortfall(torch.tensor([0.0, 5, 5, 5, 5])).tolist() == approx([2, 0, 0, 0, 0])
-    assert ppo.shortfall(torch.tensor([3.0])).tolist() == [0]
+    assert shortfall(torch.tensor([0.0, 5, 5, 5, 5])).tolist() == approx([2, 0, 0, 0, 0])
+    assert shortfall(torch.tensor([3.0])).tolist() == [0]
 
 
 def test_a_patch_is_labelled_by_its_first_concept():

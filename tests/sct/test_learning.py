@@ -13,6 +13,7 @@ from pytest import approx
 from toy import Chase, toy_run, trained
 
 from policylens_server.sct.learning.export import own_play
+from policylens_server.sct.learning.ppo import batch_of
 
 torch.set_num_threads(1)
 
@@ -31,8 +32,14 @@ optimiser.step([weight @ torch.tensor([[1.0, 8], [3, -2]])[rank]], rate=0.1)
 run = trained(toy_run(rank=rank, processes=2, guidance={"warm_up": 3}))
 result = {"gradient": optimiser.gradients, "frames": torch.as_tensor(run.collector.envs.frames)}
 safetensors.torch.save_file(result, f"{folder}/{rank}.result")
-open(f"{folder}/{rank}.weights", "wb").write(run.weights())
+replayed = trained(toy_run(rank=rank, processes=2, guidance={"warm_up": 3}, learner="q_learning"))
+open(f"{folder}/{rank}.weights", "wb").write(run.weights() + replayed.weights())
 """
+
+
+def next_batch(run, nudge=0):
+    rollout, _ = run.collector.collect(nudge)
+    return batch_of(rollout, 0.5, run.config.ppo.gae_lambda, unit=None)
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +57,7 @@ def test_the_critic_sees_past_the_time_limit():
     run = trained(toy_run(time_limit=1, guidance={"warm_up": 1}), updates=0)
     value = run.agent.policy.value[-1]
     value.weight.data.zero_(), value.bias.data.fill_(6)
-    batch, _ = run.collector.collect(discount=0.5)
+    batch = next_batch(run)
     assert set(batch.returns.tolist()) == {0 + 0.5 * 6, 1 + 0.5 * 6}
 
 
@@ -60,7 +67,7 @@ def test_the_critic_does_not_see_past_a_lost_life(monkeypatch):
         Chase, "step", lambda *given: (*step(*given)[:4], {"lives": next(lives) - 1})
     )
     run = trained(toy_run(time_limit=99, guidance={"warm_up": 1}), updates=0)
-    returns = run.collector.collect(discount=0.5)[0].returns
+    returns = next_batch(run).returns
     assert set(returns.round(decimals=4).tolist()) == {0, 1}  # each step's own reward, and no more
 
 
@@ -69,7 +76,7 @@ def test_a_time_limit_is_bootstrapped_from_the_last_frame_and_not_the_next_games
     returns = []
     for run in (limited, endless):
         run.restore(expert.weights())
-        returns.append(run.collector.collect(discount=0.5)[0].returns[:16])  # of the first step
+        returns.append(next_batch(run).returns[:16])  # of the first step
     assert returns[0].tolist() == approx(returns[1].tolist(), abs=1e-5)
     assert returns[0].std() > 1e-3
 
@@ -83,12 +90,22 @@ def test_points_count_in_units_only_after_the_clipped_steps():
 def test_a_nudge_favours_one_action_of_a_game_for_a_whole_rollout(expert):
     run = toy_run()
     run.restore(expert.weights())
-    assert not run.collector.collect(discount=0.5)[0].nudges.any()
-    batch, _ = run.collector.collect(discount=0.5, nudge=20)
+    assert not next_batch(run).nudges.any()
+    batch = next_batch(run, nudge=20)
     by_game = batch.nudges.unflatten(0, (run.config.ppo.horizon, -1))
     assert by_game.any(0).sum(-1).max() == 1
     strength, favoured = batch.nudges.max(-1)
     assert set((batch.actions == favoured)[strength > 30].tolist()) == {True}
+
+
+def test_random_actions_are_played_but_not_learnt_from(expert):
+    run = toy_run(ppo={"random_actions": 0.5})
+    run.restore(expert.weights())
+    rollout, _ = run.collector.collect()
+    replaced = rollout.played != rollout.actions  # half of the random ones, of two actions
+    assert float(replaced.float().mean()) == approx(0.25, abs=0.08)
+    assert rollout.points[replaced].mean() < 0.2 < 0.8 < rollout.points[~replaced].mean()
+    assert not batch_of(rollout, 0.5, 0.95, None).advantages[replaced.flatten()].any()
 
 
 def test_nudged_play_is_on_policy(expert):

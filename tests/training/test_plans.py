@@ -1,4 +1,4 @@
-"""Which revision of the network a job trains."""
+"""Which network and learner a job trains."""
 
 from types import SimpleNamespace
 
@@ -7,6 +7,7 @@ from footage import REVISION_1
 
 from policylens.v1.training_pb2 import CreateModelRequest
 from policylens_server.configs.library import parse_config
+from policylens_server.errors import InvalidInputError
 from policylens_server.settings import Settings
 from policylens_server.training.plans import make_plan
 
@@ -39,3 +40,16 @@ def test_a_job_gets_the_newest_network_unless_it_has_a_base(asked, revision):
     host = SimpleNamespace(settings=Settings(), models=models)
     plan, _ = make_plan(host, CreateModelRequest(**asked))
     assert parse_config(plan.config).network.revision == revision
+
+
+def test_a_plan_spells_out_its_own_learners_settings_and_a_base_model_keeps_its_learner():
+    models = SimpleNamespace(get=REVISION_1.get)
+    host = SimpleNamespace(settings=Settings(), models=models)
+    plan, _ = make_plan(host, CreateModelRequest(config=GOOD + "learner: q_learning"))
+    assert "munchausen" in plan.config and "ppo" not in plan.config
+
+    models.read = lambda *_: plan.config.encode()
+    _, further = make_plan(host, CreateModelRequest(base_model="kept@1", game="pong"))
+    assert further.learner == "q_learning"
+    with pytest.raises(InvalidInputError, match="learner must be the base model's: q_learning"):
+        make_plan(host, CreateModelRequest(base_model="kept@1", config=GOOD))

@@ -23,14 +23,14 @@ class TrainingMonitor:
         """`label` gives the pixel labels [n, H, W] that the agent is taught for frames."""
         self.config, self.grid, self.label = config, grid, label
         self.rng = np.random.default_rng(0)  # its own, so that looking changes no run
-        self.steps, self.wait = 0, max(FIRST_LOOK, SETTLED * config.ppo.environments)
+        self.steps, self.wait = 0, max(FIRST_LOOK, SETTLED * config.learning.environments)
         self.due = self.wait
         self.rewarded = self.eventful = False
         self.kept: list[tuple[Pixels, int, Pixels]] = []
         self.told: set[object] = set()
 
     def see(self, before: Pixels, actions: Indices, step: Transition) -> None:
-        self.steps += self.config.ppo.environments
+        self.steps += self.config.learning.environments
         self.rewarded = self.rewarded or bool(step.rewards.any())
         self.eventful = self.eventful or bool((step.lost_life | step.terminated).any())
         odds = SAMPLES * self.config.processes / self.wait

@@ -11,7 +11,7 @@ from policylens_server.concepts.naming import starter_groups
 from policylens_server.concepts.parts import Motion
 from policylens_server.concepts.random_play import RandomPlay
 from policylens_server.configs.library import check_config, check_partial
-from policylens_server.configs.schema import GameConfig
+from policylens_server.configs.schema import GameConfig, Learning
 from policylens_server.envs.registry import describe
 
 STEPS, SAMPLES = 12_000, 900  # of random play. A game's later colours take this long to show.
@@ -53,6 +53,10 @@ def complete(
     if not atari:  # only in ALE is it usual to keep a reward's sign alone
         unit = _rounded(abs(play.rewards).max() or 1)
         found["ppo"] = found["ppo"] | OTHER_PPO | {"reward_unit": unit}
+
+    if partial.get("learner") == "q_learning":
+        ppo = found.pop("ppo")
+        found["q_learning"] = {name: ppo[name] for name in Learning.model_fields if name in ppo}
 
     for name, setting in partial.items():
         found[name] = found.get(name, {}) | setting if isinstance(setting, dict) else setting

@@ -1,7 +1,7 @@
 """The config of a training run. docs/training.md explains each setting."""
 
 import json
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
 from pydantic import (
@@ -11,11 +11,13 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
+    SerializerFunctionWrapHandler,
     StrictBool,
     StrictFloat,
     StrictInt,
     ValidationInfo,
     field_validator,
+    model_serializer,
     model_validator,
 )
 
@@ -32,6 +34,7 @@ from policylens_server.models.contract import MAX_CONCEPTS
 PATCH_SIZES = range(4, 33)
 NEWEST_REVISION = 2
 MAX_COLOURS, MAX_RULES = 128, 32  # of a rule, and of a concept
+MAX_REPLAY_BYTES = 2 * 10**9  # over all of a run's processes
 MAX_KEEP, MAX_REACH, MAX_SHRINK = 336, 48, 8
 
 
@@ -137,6 +140,8 @@ class Network(Section):
     patch_size: int = Field(default=SIDE, ge=PATCH_SIZES[0], le=PATCH_SIZES[-1])
     history: int | None = Field(default=None, ge=1, le=MAX_HISTORY)  # or the architecture's own
     keep: int = Field(default=64, ge=1, le=MAX_KEEP)  # K, the most patches kept in a frame
+    # If set, each object votes once, in place of each patch: the most that vote in a frame.
+    objects: int | None = Field(default=None, ge=1, le=MAX_KEEP)
     encoder_width: Width = 64
     policy_width: Width = 64
     object_radius: Rate = 13  # patches of one concept nearer than this, in pixels, are one object
@@ -160,23 +165,53 @@ class Guidance(Section):
     learning_rate: Rate = 1e-3
 
 
-class Ppo(Section):
+class Learning(Section):
+    """The settings that every learner has."""
+
+    life_ends_round: ClassVar[bool]
     environments: int = Field(default=32, ge=1, le=512)
     horizon: int = Field(default=64, ge=2, le=512)
-    minibatches: int = Field(default=8, ge=1, le=256)
-    epochs: int = Field(default=4, ge=1, le=32)
-    learning_rate: Rate = 2e-3  # falls to zero over the run, as do `entropy` and `nudge`
-    entropy: Share = 0.01
+    learning_rate: Rate = 2e-3  # falls to zero over the run, as does `nudge`
     nudge: float = Field(default=0, ge=0, le=20)  # the mean rise in a favoured action's logit
+    random_actions: Share = 0  # the share of steps on which a random action is played
     gauge_noise: Share = 0  # the standard deviation of each reading of a gauge, in training alone
     vote_cost: Share = 0.001  # for each unit of a concept's vote, so that none votes for another
-    clip: Share = 0.2
     discount: Share = 0.99
+    reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
+    reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.environments * self.horizon
+
+
+class Ppo(Learning):
+    life_ends_round = True
+    minibatches: int = Field(default=8, ge=1, le=256)
+    epochs: int = Field(default=4, ge=1, le=32)
+    entropy: Share = 0.01  # falls to zero over the run
+    clip: Share = 0.2
     final_discount: Share | None = None  # if set, `discount` moves to it over the run
     gae_lambda: Share = 0.95
-    reward_unit: Rate | None = None  # the points that count as 1; without it, any reward does
     clipped_steps: int = Field(default=0, ge=0)  # before `reward_unit` takes effect
-    reward_ends_round: bool = False  # as in Pong, where nothing carries over from a point
+
+
+class QLearning(Learning):
+    life_ends_round = False
+    learning_rate: Rate = 7e-4
+    random_actions: Share = 0.01
+    vote_cost: Share = 0.0002
+    discount: Share = 0.995
+    batches: int = Field(default=32, ge=1, le=1024)  # in each update
+    batch_size: int = Field(default=256, ge=1, le=1024)
+    replay_steps: int = Field(default=1_000_000, ge=1)  # or fewer, to fit MAX_REPLAY_BYTES
+    learning_starts: int = Field(default=20_000, ge=0)  # steps in the replay, also after a resume
+    n_steps: int = Field(default=6, ge=1, le=32)  # of rewards, before a target is bootstrapped
+    target_period: int = Field(default=100, ge=1)  # batches between copies to the target network
+    temperature: float = Field(default=0.03, ge=0.01, le=10)  # τ: the gap in Q of one logit
+    munchausen: float = Field(default=0.9, ge=0, lt=1)  # α
+    priority: Share = 0.5  # a step is drawn in proportion to its last error, to this power
+    life_cost: float = Field(default=1, ge=0)
 
 
 class GameConfig(Section):
@@ -190,12 +225,26 @@ class GameConfig(Section):
     processes: int = Field(default=1, ge=1, le=64)
     network: Network = Network()
     guidance: Guidance = Guidance()
+    learner: Literal["ppo", "q_learning"] = "ppo"  # which of these two sections applies
     ppo: Ppo = Ppo()
+    q_learning: QLearning = QLearning()
     predicates: Predicates | None = None  # over the concept features, for `policylens play`
 
     @property
     def concept_names(self) -> list[str]:
         return [concept.name for concept in self.concepts]
+
+    @property
+    def learning(self) -> Learning:
+        return self.ppo if self.learner == "ppo" else self.q_learning
+
+    @property
+    def _unused_section(self) -> str:
+        return "q_learning" if self.learner == "ppo" else "ppo"
+
+    @model_serializer(mode="wrap")
+    def _without_unused_section(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: value for name, value in dump(self).items() if name != self._unused_section}
 
     def grid(self, spec: EnvironmentSpec) -> Grid:
         return spec.grid(self.network.patch_size)
@@ -216,8 +265,24 @@ class GameConfig(Section):
             raise ValueError("two concepts have the same name")
         if self.network.facing and self.anchor is None:
             raise ValueError("network.facing needs an anchor")
-        if self.ppo.environments % self.processes:
-            raise ValueError("ppo.environments must be a multiple of processes")
-        if self.ppo.environments * self.ppo.horizon < 2 * self.ppo.minibatches * self.processes:
-            raise ValueError("ppo.minibatches leaves fewer than two steps in a minibatch")
+        if self.network.objects and self.network.architecture != "sparse":
+            raise ValueError("network.objects is only for the architecture `sparse`")
+        return self
+
+    @model_validator(mode="after")
+    def _suits_its_learner(self) -> Self:
+        if (unused := self._unused_section) in self.model_fields_set:
+            raise ValueError(
+                f"the learner is {self.learner}: remove `{unused}`, or set `learner: {unused}`"
+            )
+        if self.learning.environments % self.processes:
+            raise ValueError(f"{self.learner}.environments must be a multiple of processes")
+        if self.learner == "ppo":
+            if self.ppo.steps_per_update < 2 * self.ppo.minibatches * self.processes:
+                raise ValueError("ppo.minibatches leaves fewer than two steps in a minibatch")
+            return self
+        if self.network.architecture != "sparse":
+            raise ValueError("q_learning is only for the architecture `sparse`")
+        if self.q_learning.batch_size % self.processes:
+            raise ValueError("q_learning.batch_size must be a multiple of processes")
         return self

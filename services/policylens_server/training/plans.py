@@ -141,7 +141,9 @@ def _game_name(config: GameConfig) -> str:
 
 
 def _with_network_of(base: GameConfig, config: GameConfig) -> GameConfig:
-    """A built-in config's network may have changed since `base` was trained from it."""
+    """A built-in config's network or learner may have changed since `base` was trained from it."""
+    if base.learner != config.learner:
+        return base
     kept = ("concepts", "anchor", "network", "predicates")
     return config.model_copy(update={name: getattr(base, name) for name in kept})
 
@@ -170,11 +172,13 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             "environment.shrink": of.environment.shrink,
             "environment.options": of.environment.options,
             "concepts": of.concept_names,
+            "learner": of.learner,
             "network.architecture": of.network.architecture,
             "network.patch_size": of.network.patch_size,
             "network.history": of.network.history,
             "network.encoder_width": of.network.encoder_width,
             "network.revision": of.network.revision,
+            "network.objects": of.network.objects,
             "network.facing": of.network.facing,
             "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,

@@ -26,11 +26,9 @@ from policylens_server.policies.sct.slot_graphs import (
 from policylens_server.policies.sessions import Runtime, Session
 from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Agent
-from policylens_server.sct.networks.objects import Kept
 from policylens_server.sct.networks.sparse import SparseAgent
 
 TOLERANCE = 1e-4
-EXAMPLE_SLOTS = 3  # while tracing; every other second axis is shorter
 
 
 def export(agent: Agent, frames: Pixels, metadata: dict[str, str]) -> bytes:
@@ -51,14 +49,15 @@ def export(agent: Agent, frames: Pixels, metadata: dict[str, str]) -> bytes:
 def check_parity(agent: Agent, exported: bytes, frames: Pixels) -> None:
     session = Session(exported, Runtime(threads=torch.get_num_threads())).session
     names = ("logits", "attention", "votes", "places", "gates")
+    allowed = TOLERANCE / agent.vote_unit
     for chunk in np.array_split(frames, -(-len(frames) // 8)):
         expected = to_outputs(agent.explain(torch.as_tensor(chunk)))
         for name, actual in zip(names, session.run(names, {"frames": chunk}), strict=True):
             gap = np.abs(actual - expected[name].numpy()).max()
-            if not gap <= TOLERANCE:
+            if not gap <= allowed:
                 raise PreconditionError(
                     f"export failed: ONNX Runtime and torch differ by {gap:.2g} in {name}, "
-                    f"above the {TOLERANCE:g} allowed"
+                    f"above the {allowed:.2g} allowed"
                 )
 
 
@@ -108,28 +107,32 @@ def _slot_parts(
     def select(tokens: Tensor, slots: int = agent.slots) -> tuple[Tensor, ...]:
         return objects.select(tokens.reshape(-1, agent.grid.size, tokens.shape[-1]), slots)
 
-    def decide_from(*fields: Tensor) -> Decision[Tensor]:
-        each = len(Kept._fields)
-        return agent.decide_from([Kept(*fields[i : i + each]) for i in range(0, len(fields), each)])
+    # The axis of slots is told by its length, so the example's differs from every other.
+    slots = 4 if agent.network.objects == 3 else 3
+    selected = dict(zip(FIND_INPUTS, select(tokens, slots), strict=True))
+    example = agent.find(*selected.values())
+    kept, each = example._asdict(), len(example)
 
-    selected = dict(zip(FIND_INPUTS, select(tokens, EXAMPLE_SLOTS), strict=True))
-    kept = agent.find(*selected.values())._asdict()
+    def decide_from(*fields: Tensor) -> Decision[Tensor]:
+        starts = range(0, len(fields), each)
+        return agent.decide_from([type(example)(*fields[start : start + each]) for start in starts])
+
     found = [FOUND.format(field=field) for field in kept]
     read = {
-        READ.format(frame=frame, field=field): example[frame :: agent.history].clone()
+        READ.format(frame=frame, field=field): tensor[frame :: agent.history].clone()
         for frame in range(agent.history)
-        for field, example in kept.items()
+        for field, tensor in kept.items()
     }
     decide = _named(decide_from, DECIDE_OUTPUTS)
     return [
         _trace(agent, select, {"tokens": tokens}, FIND_INPUTS, every_patch).graph,
-        _trace(agent, agent.find, selected, found, Dim("frames"), Dim(SLOTS)).graph,
-        _by_frame(agent.history, agent.slots),
-        _trace(agent, decide, read, DECIDE_OUTPUTS, batch, Dim(SLOTS)).graph,
+        _trace(agent, agent.find, selected, found, Dim("frames"), slots).graph,
+        _by_frame(example._fields, agent.history, agent.slots),
+        _trace(agent, decide, read, DECIDE_OUTPUTS, batch, slots).graph,
     ]
 
 
-def _by_frame(history: int, slots: int) -> onnx.GraphProto:
+def _by_frame(fields: Sequence[str], history: int, slots: int) -> onnx.GraphProto:
     """Sorts what was found by frame. Tracing these few nodes would take seconds."""
     graph = onnx.GraphProto()
 
@@ -138,7 +141,7 @@ def _by_frame(history: int, slots: int) -> onnx.GraphProto:
         graph.initializer.extend(map(numpy_helper.from_array, map(np.array, constants), names))
         graph.node.append(helper.make_node(operator, [source, *names], [output]))
 
-    for frame, field in product(range(history), Kept._fields):
+    for frame, field in product(range(history), fields):
         # The frames of each history lie in turn along the batch.
         strided = [[frame], [sys.maxsize], [0], [history]]
         add("Slice", FOUND.format(field=field), strided, READ.format(frame=frame, field=field))
@@ -178,12 +181,12 @@ def _trace(
     inputs: dict[str, Tensor],
     outputs: Sequence[str],
     length: Any,
-    slots: Any = None,
+    slots: int = 0,
 ) -> onnx.ModelProto:
-    """The inputs' first axis may have any `length`, and an axis of slots any number of `slots`."""
+    """The inputs' first axis may have any `length`. A second axis of `slots` is left free too."""
+    with_slots = {0: length, 1: Dim(SLOTS)}
     free_axes = [
-        {0: length, 1: slots} if slots and example.shape[1] == EXAMPLE_SLOTS else {0: length}
-        for example in inputs.values()
+        with_slots if example.shape[1:2] == (slots,) else {0: length} for example in inputs.values()
     ]
     program = torch.onnx.export(
         _Method(agent, method).eval(),

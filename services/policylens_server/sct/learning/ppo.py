@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al., 2017)."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from policylens_server.configs.schema import Ppo
 from policylens_server.sct.learning.optimiser import Optimiser
+from policylens_server.sct.learning.rollout import Rollout
 from policylens_server.sct.networks.agent import Agent, Guide
 
 
@@ -48,25 +50,33 @@ def discount(config: Ppo, remaining: float) -> float:
     return float(1 - first**remaining * last ** (1 - remaining))
 
 
-def shortfall(values: Tensor) -> Tensor:
-    """The standard deviations by which each game's value is under the mean, or 0.
-
-    Games are nudged by this, since one with little to lose explores for free. Where all are
-    nudged alike, the policy learns to resist.
-    """
-    std, mean = torch.std_mean(values, correction=0)
-    return (mean - values).relu() / (std + 1e-8)
-
-
 def advantages(
-    rewards: Tensor, values: Tensor, ended: Tensor, discount: float, gae_lambda: float
+    rewards: Tensor,
+    values: Tensor,
+    ended: Tensor,
+    chosen: Tensor,
+    discount: float,
+    gae_lambda: float,
 ) -> Tensor:
-    """Generalised advantage estimates [steps, games]. `values` has one more step, to bootstrap."""
+    """Generalised advantage estimates [steps, games]. `values` has one more step, to bootstrap.
+
+    A step whose action the policy has not `chosen` gets 0, and passes no blame to earlier steps.
+    """
     discounts = discount * ~ended
-    deltas = rewards + discounts * values[1:] - values[:-1]
+    deltas = (rewards + discounts * values[1:] - values[:-1]) * chosen
+    carried = gae_lambda * discounts * chosen
     for step in reversed(range(len(rewards) - 1)):
-        deltas[step] += gae_lambda * discounts[step] * deltas[step + 1]
+        deltas[step] += carried[step] * deltas[step + 1]
     return deltas
+
+
+def batch_of(rollout: Rollout, discount: float, gae_lambda: float, unit: float | None) -> Batch:
+    rewards = learnt_rewards(rollout.points, unit) + discount * rollout.cut_values
+    values = torch.cat([rollout.values, rollout.next_values[None]])
+    chosen = rollout.played == rollout.actions
+    gains = advantages(rewards, values, rollout.ended, chosen, discount, gae_lambda)
+    taken = rollout.observations, rollout.nudges, rollout.actions, rollout.log_probabilities
+    return Batch(*(column.flatten(0, 1) for column in (*taken, gains, gains + rollout.values)))
 
 
 def losses(logits: Tensor, values: Tensor, batch: Batch, clip: float) -> Losses:
@@ -88,25 +98,32 @@ def explained_variance(batch: Batch) -> float:
     return float(1 - batch.advantages.var() / batch.returns.var().clamp(min=1e-12))
 
 
-def update(
-    agent: Agent, optimiser: Optimiser, batch: Batch, guide: Guide, config: Ppo, remaining: float
-) -> dict[str, float]:
-    """Some epochs on one rollout, with a share `remaining` of the run to go. Gives its metrics."""
-    logged = []
+@dataclass
+class PpoLearner:
+    agent: Agent
+    optimiser: Optimiser
+    guide: Guide
+    config: Ppo
 
-    def minibatch_losses(indices: Tensor) -> Iterator[Tensor]:
-        std, mean = torch.std_mean(batch.advantages[indices])
-        for chunk in indices.split(agent.largest_batch):
-            part = Batch(*(column[chunk] for column in batch))
-            part = part._replace(advantages=(part.advantages - mean) / (std + 1e-8))
-            logits, values, extra = agent.assess(part.observations, guide)
-            loss = losses(logits + part.nudges, values, part, config.clip)
-            logged.append(torch.stack(loss).detach())
-            yield (loss.total(config.entropy * remaining) + extra) * (len(chunk) / len(indices))
+    def learn(self, rollout: Rollout, steps: int, remaining: float) -> dict[str, float]:
+        """Some epochs on the rollout, which is then thrown away."""
+        agent, config, logged = self.agent, self.config, []
+        unit = reward_unit(config, steps)
+        batch = batch_of(rollout, discount(config, remaining), config.gae_lambda, unit)
 
-    for _ in range(config.epochs):
-        order = torch.randperm(len(batch.actions), device=batch.actions.device)
-        for indices in order.tensor_split(config.minibatches):
-            optimiser.step(minibatch_losses(indices), config.learning_rate * remaining)
-    metrics = dict(zip(Losses._fields, torch.stack(logged).mean(0).tolist(), strict=True))
-    return metrics | {"explained_variance": explained_variance(batch)}
+        def minibatch_losses(indices: Tensor) -> Iterator[Tensor]:
+            std, mean = torch.std_mean(batch.advantages[indices])
+            for chunk in indices.split(agent.largest_batch):
+                part = Batch(*(column[chunk] for column in batch))
+                part = part._replace(advantages=(part.advantages - mean) / (std + 1e-8))
+                logits, values, extra = agent.assess(part.observations, self.guide)
+                loss = losses(logits + part.nudges, values, part, config.clip)
+                logged.append(torch.stack(loss).detach())
+                yield (loss.total(config.entropy * remaining) + extra) * (len(chunk) / len(indices))
+
+        for _ in range(config.epochs):
+            order = torch.randperm(len(batch.actions), device=batch.actions.device)
+            for indices in order.tensor_split(config.minibatches):
+                self.optimiser.step(minibatch_losses(indices), config.learning_rate * remaining)
+        metrics = dict(zip(Losses._fields, torch.stack(logged).mean(0).tolist(), strict=True))
+        return metrics | {"explained_variance": explained_variance(batch)}

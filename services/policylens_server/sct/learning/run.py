@@ -14,11 +14,12 @@ from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.envs.vector import MakeVector, VectorEnv, random_play
-from policylens_server.sct.learning import ppo
 from policylens_server.sct.learning.encoder_trainer import EncoderTrainer
 from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.learning.optimiser import Optimiser
-from policylens_server.sct.learning.rollout import Collector
+from policylens_server.sct.learning.ppo import PpoLearner
+from policylens_server.sct.learning.q_learning import QLearner
+from policylens_server.sct.learning.rollout import Collector, Learner
 from policylens_server.sct.networks.architectures import build_agent, section
 
 Annotations = tuple[Pixels, Pixels]  # frames [n, H, W, 3] and their pixel labels [n, H, W]
@@ -36,14 +37,21 @@ class Run:
         self.config, self.make_vector = config, make_vector
         self.annotations, self.rank = annotations, rank
         self.steps = 0
-        self.steps_per_update = config.ppo.environments * config.ppo.horizon
+        self.steps_per_update = config.learning.steps_per_update
         self.total_steps = -(-config.steps // self.steps_per_update) * self.steps_per_update
         self.rng = np.random.default_rng([config.seed, rank])
 
         torch.manual_seed(config.seed)  # every process starts from the same weights
         self.agent = build_agent(config, spec).to(config.device)
         self.guider_trainer = GuiderTrainer(config, self.agent.grid, self.rng)
-        self.optimiser = Optimiser("PPO", self.agent.rewarded_parameters(), max_norm=0.5)
+        rewarded, guide = self.agent.rewarded_parameters(), self.guider_trainer.guide
+        self.learner: Learner
+        if config.learner == "ppo":
+            self.optimiser = Optimiser("PPO", rewarded, max_norm=0.5)
+            self.learner = PpoLearner(self.agent, self.optimiser, guide, config.ppo)
+        else:
+            self.optimiser = Optimiser("Q-learning", rewarded, max_norm=10)
+            self.learner = QLearner(self.agent, self.optimiser, guide, config, self.rng)
         self.optimisers = [self.optimiser, self.guider_trainer.optimiser]
         self.encoder_trainer = None
         if encoder := self.agent.supervised_encoder():
@@ -76,11 +84,8 @@ class Run:
     def update(self) -> dict[str, float]:
         """Plays one rollout and learns from it. Returns what a learning curve shows."""
         config, remaining = self.config, 1 - self.steps / self.total_steps
-        discount, nudge = ppo.discount(config.ppo, remaining), config.ppo.nudge * remaining
-        unit = ppo.reward_unit(config.ppo, self.steps)
-        batch, samples = self.collector.collect(discount, nudge, unit)
-        guide = self.guider_trainer.guide
-        metrics = ppo.update(self.agent, self.optimiser, batch, guide, config.ppo, remaining)
+        rollout, samples = self.collector.collect(config.learning.nudge * remaining)
+        metrics = self.learner.learn(rollout, self.steps, remaining)
         if self.encoder_trainer:
             rate = config.guidance.learning_rate * remaining
             losses = [
@@ -100,7 +105,7 @@ class Run:
         """Made at the first update, so that a resumed run plays new games."""
         seed = self._seed(1, self.rank, self.steps)
         torch.manual_seed(seed)
-        count = self.config.ppo.environments // self.config.processes
+        count = self.config.learning.environments // self.config.processes
         on_step = None if self.rank else self.monitor.see
         envs = VectorEnv(self.make_vector(count), self.agent.grid, seed, on_step)
         return Collector(self.agent, envs, self.config, self.rng)
@@ -125,7 +130,10 @@ class Run:
 
     def checkpoint(self) -> bytes:
         moments = {optimiser.name: optimiser.state() for optimiser in self.optimisers}
-        return _save(self._networks() | moments | {"run": {"steps": torch.tensor(self.steps)}})
+        progress = {"steps": torch.tensor(self.steps)}
+        if self.agent.usual_votes is not None:
+            progress["usual_votes"] = self.agent.usual_votes
+        return _save(self._networks() | moments | {"run": progress})
 
     def restore(self, saved: bytes) -> None:
         """From a checkpoint, or from a model's weights, which start a new schedule."""
@@ -135,6 +143,8 @@ class Run:
         for optimiser in self.optimisers:
             optimiser.restore(section(tensors, optimiser.name))
         self.steps = int(tensors.get("run/steps", 0))
+        if "run/usual_votes" in tensors:
+            self.agent.usual_votes = tensors["run/usual_votes"].to(self.config.device)
 
     def _networks(self) -> dict[str, dict[str, Tensor]]:
         return {

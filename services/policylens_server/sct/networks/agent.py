@@ -26,7 +26,7 @@ class EncodedFrames(NamedTuple):
 
 
 class Observer(ABC):
-    """Follows a batch of games, and turns each new frame into what PPO stores."""
+    """Follows a batch of games, and turns each new frame into what a learner stores."""
 
     gauge_noise: float = 0  # added to each level that it reads
 
@@ -43,7 +43,8 @@ class Observer(ABC):
 
 class Agent(nn.Module, ABC):
     slots: int  # K
-    usual_votes: Tensor | None = None  # [concepts, actions], over the latest batches of PPO
+    usual_votes: Tensor | None = None  # [concepts, actions], over the latest batches
+    vote_unit: float = 1  # what one logit comes to in the agent's own units
     default_history = 2
     largest_batch = 4096  # whose activations fit in memory
 
@@ -65,15 +66,15 @@ class Agent(nn.Module, ABC):
         """The whole decision, from uint8 frames [n, history, H, W, 3]."""
 
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
-        """Logits, values, and any loss that is added to PPO's."""
+        """Logits, values, and any loss that is added to the learner's."""
         return *self.forward(observations), 0.0
 
     def rewarded_parameters(self) -> Iterator[nn.Parameter]:
-        """Those that PPO trains."""
+        """Those that the learner trains."""
         return self.parameters()
 
     def supervised_encoder(self) -> Encoder | None:
-        """The encoder that the explanation loss trains, apart from PPO."""
+        """The encoder that the explanation loss trains, apart from the learner."""
         return None
 
     def set_background(self, background: Tensor) -> None:

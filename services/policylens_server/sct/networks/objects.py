@@ -61,6 +61,20 @@ def find(
     turns: bool,
 ) -> Kept:
     """The objects among the slots that `select` gave."""
+    alone = each_patch(tokens, strongest, places, grid, anchor, turns)
+    mass = alone.concept * alone.area[..., None]
+    # A patch attends to its neighbours of the same concept: they are one object.
+    nearness = (radius - _distances(alone.centre, alone.centre)).sigmoid_()
+    weight = (alone.concept @ mass.mT).mul_(nearness)
+    area = weight.sum(-1).clamp(min=1e-6)
+    centre = weight @ alone.centre / area[..., None]
+    return alone._replace(centre=centre, area=area, share=alone.area / area)
+
+
+def each_patch(
+    tokens: Tensor, strongest: Tensor, places: Tensor, grid: Grid, anchor: int | None, turns: bool
+) -> Kept:
+    """As if each kept patch were an object of its own."""
     token = Token.of(tokens)
     concept = (strongest[..., None] == torch.arange(token.scores.shape[-1]).to(strongest)).float()
     gate = concept.sum(-1)
@@ -70,9 +84,6 @@ def find(
     spot = (corner - middle + (1 + token.centre) * (grid.side / 2)) * gate[..., None]
     coverage = token.extent.clamp(min=0.1) ** 2 * gate
     mass = concept * coverage[..., None]
-    # A patch attends to its neighbours of the same concept: they are one object.
-    weight = (concept @ mass.mT).mul_((radius - _distances(spot, spot)).sigmoid_())
-    area = weight.sum(-1).clamp(min=1e-6)
 
     anchor_mass = mass[..., anchor, None] if anchor is not None else mass[..., :1] * 0
     anchor_area = anchor_mass.sum(1)
@@ -82,9 +93,9 @@ def find(
         gate=gate,
         attention=token.scores.softmax(-1) * gate[..., None],
         concept=concept,
-        centre=weight @ spot / area[..., None],
-        area=area,
-        share=coverage / area,
+        centre=spot,
+        area=coverage,
+        share=gate,
         anchor=origin,
         anchored=(anchor_area > 0).float(),
         facing=_facing(anchor_mass, spot - origin[:, None]) if turns else 0 * origin,

@@ -12,10 +12,17 @@ class Policy(nn.Module):
     scale: Tensor
 
     def __init__(
-        self, concepts: int, features: int, actions: int, width: int, competing: bool
+        self,
+        concepts: int,
+        features: int,
+        actions: int,
+        width: int,
+        competing: bool,
+        unit: float = 1,
     ) -> None:
+        """`unit` is what one logit comes to in the weights of β and the bias."""
         super().__init__()
-        self.concepts = concepts
+        self.concepts, self.unit = concepts, unit
         self.register_buffer("scale", torch.ones(concepts))
         self.actor, self.critic = (
             nn.Sequential(
@@ -60,10 +67,13 @@ class Policy(nn.Module):
         over_concepts = torch.eye(actions).repeat(self.concepts, 1).to(betas)
         votes = betas * (self._say(described, hidden) @ each_action)
         concept_votes = votes.sum(1).reshape(-1, self.concepts, actions)
-        return self.bias - self.bias.mean(), votes @ over_concepts, concept_votes
+        return self.centred_bias(), votes @ over_concepts, concept_votes
+
+    def centred_bias(self) -> Tensor:
+        return (self.bias - self.bias.mean()) / self.unit
 
     def _centred_beta(self) -> Tensor:
-        return self.beta - self.beta.mean(-1, keepdim=True)
+        return (self.beta - self.beta.mean(-1, keepdim=True)) / self.unit
 
     def _say(self, described: Tensor, hidden: Tensor) -> Tensor:
         """[n, K, concepts]: how much each patch counts in each concept's vote."""

@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from policylens_common.patches import Indices, Pixels
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.spec import EnvironmentSpec
 from policylens_server.models.contract import Decision, Patches
-from policylens_server.sct.networks import objects
+from policylens_server.sct.networks import merging, objects
 from policylens_server.sct.networks.agent import Agent, EncodedFrames, Guide, Observer
 from policylens_server.sct.networks.encoder import Encoder, Token
 from policylens_server.sct.networks.policy import Policy
+
+Found = objects.Kept | merging.Merged  # in one frame
 
 
 class SparseAgent(Agent):
@@ -31,15 +34,20 @@ class SparseAgent(Agent):
         self.encoder = Encoder(self.grid, concepts, network)
         features = objects.feature_count(self.history, network.revision)
         features += objects.FACING_FEATURES * network.facing
-        actions, competing = len(spec.actions), network.revision > 1
-        self.policy = Policy(concepts, features, actions, network.policy_width, competing)
+        features += merging.GROUP_FEATURES * bool(network.objects)
+        # Q-learning's weights are in units of Q, and its logits are advantages divided by τ.
+        self.learns_q = config.learner == "q_learning"
+        self.vote_unit = config.q_learning.temperature if self.learns_q else 1
+        actions, width, competing = len(spec.actions), network.policy_width, network.revision > 1
+        self.policy = Policy(concepts, features, actions, width, competing, self.vote_unit)
         bias = [network.initial_bias.get(action, 0) for action in spec.actions]
-        self.policy.bias.data += torch.tensor(bias)
+        self.policy.bias.data += torch.tensor(bias) * self.vote_unit
         gauges = [self.grid.side**2 / (one.full_area or math.inf) for one in config.concepts]
         self.register_buffer("gauges", torch.tensor(gauges) if any(gauges) else None, False)
         # The anchor's votes cost less, so a vote that is only about the anchor ends up there.
         costs = [0.5 if concept == self.anchor else 1 for concept in range(concepts)]
-        self.register_buffer("vote_costs", config.ppo.vote_cost * torch.tensor(costs), False)
+        cost = config.learning.vote_cost * self.vote_unit
+        self.register_buffer("vote_costs", cost * torch.tensor(costs), False)
 
     def observer(self, frames: Pixels) -> Observer:
         return TokenCache(self, frames)
@@ -54,22 +62,30 @@ class SparseAgent(Agent):
         self.encoder.background.copy_(background.view_as(self.encoder.background))
 
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
-        votes, values = self._votes_and_values(observations)
-        return self.policy.bias + votes.sum(1), values
+        return self._run(observations)[:2]
 
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
         """Votes have a cost, or any object could carry one that is really about the anchor."""
-        votes, values = self._votes_and_values(observations)
+        logits, values, votes = self._run(observations)
         # A mean would follow the few frames in which a vote is very large.
         usual = votes.detach().median(0).values
         self.usual_votes = usual if self.usual_votes is None else self.usual_votes.lerp(usual, 0.02)
         cost = votes.norm(dim=-1).mean(0) @ self.vote_costs
-        return self.policy.bias + votes.sum(1), values, cost
+        return logits, values, cost
 
-    def _votes_and_values(self, observations: Tensor) -> tuple[Tensor, Tensor]:
+    def _run(self, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, values, and each concept's votes."""
         if observations.is_cpu:  # spare slots come last and add 0, so leave them out
             observations = observations[:, : 1 + int((observations[..., 0] > 0).sum(1).max())]
-        return self.policy.concept_votes(observations), self.policy.values(observations)
+        votes = self.policy.concept_votes(observations)
+        logits = self.policy.centred_bias() + votes.sum(1)
+        return logits, self._values(observations, logits), votes
+
+    def _values(self, described: Tensor, logits: Tensor) -> Tensor:
+        values = self.policy.values(described)
+        if self.learns_q:  # the critic gives the mean of Q, and the value is Q's soft maximum
+            return values + self.vote_unit * logits.logsumexp(-1)
+        return values
 
     @torch.no_grad()
     def calibrate(self, frames: Pixels) -> None:
@@ -88,22 +104,30 @@ class SparseAgent(Agent):
         places = torch.arange(grid.size, device=frames.device)
         return patches.reshape(-1, side, side, 3), places.repeat(frames.shape[0] * self.history)
 
-    def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
+    def keep(self, tokens: Tensor, slots: int) -> Found:
         return self.find(*objects.select(tokens, slots))
 
-    def find(self, tokens: Tensor, strongest: Tensor, places: Tensor) -> objects.Kept:
+    def find(self, tokens: Tensor, strongest: Tensor, places: Tensor) -> Found:
         radius, turns = self.network.object_radius, self.network.facing
-        return objects.find(tokens, strongest, places, self.grid, radius, self.anchor, turns)
+        if not self.network.objects:
+            return objects.find(tokens, strongest, places, self.grid, radius, self.anchor, turns)
+        patches = objects.each_patch(tokens, strongest, places, self.grid, self.anchor, turns)
+        return merging.merge(patches, radius, self.slots, self.network.objects)
 
-    def describe(
-        self, frames: Sequence[objects.Kept], gauge_noise: float = 0
-    ) -> tuple[Tensor, Tensor]:
+    def describe(self, frames: Sequence[Found], gauge_noise: float = 0) -> tuple[Tensor, Tensor]:
+        """As `objects.describe`, with a slot for each voter: a patch, or else a whole object."""
         network = self.network
+        voters = [one.voters() if isinstance(one, merging.Merged) else one for one in frames]
         described, moved = objects.describe(
-            frames, network.reach, network.revision, self.gauges, gauge_noise
+            voters, network.reach, network.revision, self.gauges, gauge_noise
         )
+        if network.objects:
+            group = merging.group_features(voters[-1])
+            if self.gauges is not None:  # a gauge is known by its level alone
+                group = group * (1 - voters[-1].concept @ self.gauges.sign()[:, None])
+            described = torch.cat([described, group], -1)
         if network.facing:
-            facing = objects.facing_features(frames[-1], network.reach)
+            facing = objects.facing_features(voters[-1], network.reach)
             described = torch.cat([described, facing], -1)
         return described, moved
 
@@ -111,16 +135,18 @@ class SparseAgent(Agent):
         """The decision, from the tokens of every patch of every frame, in order."""
         kept = self.keep(tokens.reshape(-1, self.grid.size, tokens.shape[-1]), self.slots)
         frames = [
-            objects.Kept(*(field[frame :: self.history] for field in kept))
+            type(kept)(*(field[frame :: self.history] for field in kept))
             for frame in range(self.history)
         ]
         return self.decide_from(frames)
 
-    def decide_from(self, frames: Sequence[objects.Kept]) -> Decision[Tensor]:
+    def decide_from(self, frames: Sequence[Found]) -> Decision[Tensor]:
         """From what was found in each frame of a history, oldest first."""
         described, moved = self.describe(frames)
         bias, votes, concept_votes = self.policy.votes(described)
         logits, now = bias + concept_votes.sum(1), frames[-1]
+        if isinstance(now, merging.Merged):
+            votes, moved = now.by_patch(votes) * now.share[..., None], now.by_patch(moved)
         patches = Patches(
             places=torch.stack([frame.places for frame in frames], 1),
             gates=torch.stack([frame.gate for frame in frames], 1),
@@ -130,7 +156,7 @@ class SparseAgent(Agent):
             motions=moved,
             shares=now.share,
         )
-        value = self.policy.values(described)
+        value = self._values(described, logits)
         return Decision(logits, bias.expand_as(logits), concept_votes, value, patches)
 
 
@@ -141,7 +167,7 @@ class TokenCache(Observer):
         self.agent, self.frames = agent, frames
         width = 4 + agent.policy.concepts
         self.tokens = agent.policy.bias.new_zeros(len(frames), agent.grid.size, width)
-        self.recent: deque[tuple[Tensor, objects.Kept]] = deque(maxlen=agent.history)
+        self.recent: deque[Found] = deque(maxlen=agent.history)
         self.refresh()
 
     def refresh(self) -> None:
@@ -160,12 +186,12 @@ class TokenCache(Observer):
         self.encode(frames)
         self.recent.append(self._newest())
         if restarted.any():  # a game's first frame is its own history
-            fresh = torch.as_tensor(restarted, device=self.tokens.device)[:, None, None]
+            fresh = torch.as_tensor(restarted, device=self.tokens.device)
             for age in range(self.agent.history - 1):
-                tokens = torch.where(fresh, self.tokens, self.recent[age][0])
-                self.recent[age] = tokens, self.agent.keep(tokens, self.agent.slots)
-        described, _ = self.agent.describe([kept for _, kept in self.recent], self.gauge_noise)
-        return nn.functional.pad(described, (0, 0, 0, self.agent.slots - described.shape[1]))
+                fields = map(partial(_where, fresh), self.recent[-1], self.recent[age])
+                self.recent[age] = type(self.recent[age])(*fields)
+        described, _ = self.agent.describe(list(self.recent), self.gauge_noise)
+        return _padded(described, self.agent.network.objects or self.agent.slots)
 
     def encode(self, frames: Pixels) -> None:
         changed = self.agent.grid.changed(frames, self.frames)
@@ -175,11 +201,11 @@ class TokenCache(Observer):
     def encoded(self, games: Indices) -> list[EncodedFrames]:
         return [EncodedFrames(self.frames[games], self.tokens[torch.as_tensor(games)])]
 
-    def _newest(self) -> tuple[Tensor, objects.Kept]:
+    def _newest(self) -> Found:
         slots = self.agent.slots
         if self.tokens.is_cpu:  # on a GPU, waiting for the count costs more than it saves
             slots = min(slots, 1 + int((Token.of(self.tokens).gate > 0).sum(1).max()))
-        return self.tokens.clone(), self.agent.keep(self.tokens, slots)
+        return self.agent.keep(self.tokens, slots)
 
     def _encode(self, which: NDArray[np.bool_]) -> None:
         frame, place = np.nonzero(which)
@@ -191,3 +217,16 @@ class TokenCache(Observer):
                 for part in (patches, frame, place)
             )
             self.tokens[row, column] = self.agent.encoder(pixels, column)
+
+
+def _where(games: Tensor, these: Tensor, those: Tensor) -> Tensor:
+    """`these` for some games and `those` for the rest, though one may have fewer slots."""
+    slots = max(these.shape[1], those.shape[1])
+    mixed = _padded(those, slots).clone()
+    mixed[games] = _padded(these, slots)[games]
+    return mixed
+
+
+def _padded(tensor: Tensor, slots: int) -> Tensor:
+    later_axes = (0, 0) * (tensor.ndim - 2)
+    return nn.functional.pad(tensor, (*later_axes, 0, slots - tensor.shape[1]))

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from policylens_common.patches import Pixels
-from policylens_server.sct.networks import objects
 from policylens_server.sct.networks.agent import Agent, Observer, Stack
 from policylens_server.sct.networks.encoder import Token
-from policylens_server.sct.networks.sparse import SparseAgent, TokenCache
+from policylens_server.sct.networks.sparse import Found, SparseAgent, TokenCache
 
 
 class UnguidedAgent(SparseAgent):
@@ -25,7 +24,7 @@ class UnguidedAgent(SparseAgent):
     def observer(self, frames: Pixels) -> Observer:
         return KeptPixels(self, frames)
 
-    def keep(self, tokens: Tensor, slots: int) -> objects.Kept:
+    def keep(self, tokens: Tensor, slots: int) -> Found:
         """No guide says how many patches matter, so the K strongest gates are open."""
         gate = Token.of(tokens).gate
         bar = gate.topk(min(self.slots + 1, self.grid.size)).values[:, -1:]
