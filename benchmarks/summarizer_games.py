@@ -14,7 +14,7 @@ from summarizer_fidelity import PER_STEP, table
 
 from policylens_server.analysis.caps.summarize import FOLDS, SummaryOptions, summarize
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.predicates import name_actions
+from policylens_server.analysis.predicates import with_names
 from policylens_server.analysis.spec import read_spec
 from policylens_server.traces.read import read_trace
 from policylens_server.traces.trace import Ending
@@ -48,7 +48,7 @@ def main():
         spec = read_spec((folder / "predicates.yaml").read_bytes())
         ours = summarize(trace, spec).fidelity
         strict = summarize(trace, spec, options=SummaryOptions(predicates_only=True)).fidelity
-        tree = greedy_tree(name_actions(trace, spec))
+        tree = greedy_tree(with_names(trace, spec))
         figures = ours.commonest_action, strict.graph, tree, ours.graph, ours.labels
         rows.append([folder.name, f"{len(trace.actions):,}", *(f"{x:.3f}" for x in figures)])
     table(rows)

@@ -1,9 +1,12 @@
 """Traces whose right answers are known."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_server.analysis.caps.summarize import summarize
+from policylens_server.traces import ranges
 from policylens_server.traces.trace import Action, Ending, Feature, Trace
 
 
@@ -30,6 +33,12 @@ def make_trace(columns, actions, length=50, endings=None, **signals):
         endings=np.asarray(endings, np.int8),
         **{name: np.asarray(values, float) for name, values in signals.items()},
     )
+
+
+def with_amounts(trace, **parts):
+    values = np.column_stack(list(parts.values()))
+    chosen = ranges.choose_ranges(list(parts), values, 3)
+    return ranges.with_amounts(replace(trace, notes=()), chosen, values)
 
 
 def corner_trace(seed=0, steps=1000):

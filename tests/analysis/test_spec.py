@@ -47,7 +47,7 @@ def test_reads_every_scalar_as_text(data):
         ("when: x >= 0", "when: ! x", "line 7: YAML reads ! as a tag"),
         ("when: x >= 0", "when: !x y", "line 7: YAML reads ! as a tag"),
         (", when: x < 0", "", "line 5: 'when' is missing"),
-        ("groups", "predicates", "line 2: expected 'actions' and 'groups'"),
+        ("groups", "predicates", "line 2: expected 'actions', 'features' and 'groups'"),
         ("      - text", "\t- text", "not YAML at line 6"),
         ("007", "À Gauche", "two predicates are called"),
         ("[no, on]", "{left: 0}", "line 1: give each action's number"),

@@ -55,8 +55,9 @@ def test_compare_speaks_in_the_specs_words(command, drive, spec):
     assert re.sub(r" \(\d+ steps\)", "", differences).splitlines() == [
         "They differ:",
         "  fast, the light is green",
-        "    A: brake 100%",
-        "    B: drive 100%",
+        "    A takes brake (100%) where B takes drive (100%).",
+        "    A: brake 100%, drive 0%",
+        "    B: brake 0%, drive 100%",
     ]
 
 

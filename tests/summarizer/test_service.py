@@ -64,7 +64,7 @@ def test_compare_takes_summaries_too_and_keeps_no_upload(client, drive, tmp_path
     expected = client.compare(drive(), other)
     assert expected.difference == pytest.approx(0.5 * 0.4, abs=0.05)
     for form in (summary, summary.name, tmp_path / "summary.json"):
-        assert client.compare(form, other) == expected
+        assert client.compare(form, other).regions == expected.regions
     assert client.list_traces() == before
 
 

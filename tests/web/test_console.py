@@ -77,10 +77,12 @@ def test_a_dropped_trace_is_drawn_reworded_diagnosed_and_compared(page, client):
         page.find("h1", "Why it fails: mountaincar-ppo.csv")
 
     answered(page, "Compare", other=other.name)
-    assert "They differ" in page.text(".view")
+    with page.inside("iframe"):
+        page.find("h2", "They differ")
     page.check_layout()
     page.click("nav a", "Traces")
     page.find("#diagnoses", "mountaincar-ppo.csv")
+    page.find("#comparisons", "mountaincar-dqn.csv")
     page.check_layout()
 
 

@@ -1,101 +1,126 @@
-"""`policylens compare`."""
+"""`policylens compare` and `comparisons`."""
 
 from __future__ import annotations
 
-import itertools
-import json
+import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from policylens_cli.connect import Server, connect
-from policylens_cli.output import Json, as_dict, print_table
+from policylens_cli.connect import EnvPackages, Server, connect
+from policylens_cli.diagnose import Reports
+from policylens_cli.failures import CommandError
+from policylens_cli.output import Json, job_progress, note
+from policylens_cli.resources import created, resource_commands
+from policylens_cli.summarize import check_outputs
 from policylens_cli.trace_options import Column, Predicates, parse_columns
 
 if TYPE_CHECKING:
-    from policylens.v1.summary_pb2 import AgentResults, Comparison, RegionVisits
+    from policylens import Comparison
 
 app = typer.Typer()
-HEADINGS = {  # by ComparedRegion.Verdict
-    1: "They differ:",
-    2: "They differ in parts of:",
-    3: "They act alike:",
-    4: "Mostly only one of them goes:",
-}
+FAILED_GATE = 3  # the exit code; errors have 1
 
 
 @app.command()
 def compare(
-    first: Annotated[str, typer.Argument(metavar="A", help="A trace, or a summary made from it.")],
-    second: Annotated[str, typer.Argument(metavar="B", help="Another agent's.")],
+    first: Annotated[
+        str, typer.Argument(metavar="A", help="A trace, a summary made from it, or a model.")
+    ],
+    second: Annotated[str, typer.Argument(metavar="B", help="Another, such as the next version.")],
+    states: Annotated[
+        str | None, typer.Option(metavar="TRACE", help="Run both models on this trace's states.")
+    ] = None,
+    env: Annotated[
+        str, typer.Option(metavar="ID", help="Both models play this, from the same seeds.")
+    ] = "",
+    episodes: Annotated[int, typer.Option(min=2, help="How many each plays.")] = 30,
+    seed: Annotated[int, typer.Option(min=0, help="Of the first episode; the rest count up.")] = 0,
+    fail_if: Annotated[
+        str | None,
+        typer.Option(
+            metavar="EXPR",
+            help="Exit with 3 if this holds. It may use difference, largest_gap, return_a, "
+            "return_b, return_change, return_change_low, return_change_high, failure_rate_a and "
+            "failure_rate_b, as in 'return_change_high < 0'.",
+        ),
+    ] = None,
     predicates: Predicates = None,
     regions: Annotated[int, typer.Option(min=1, max=64, help="At most this many.")] = 10,
     failed: Annotated[
         str, typer.Option(metavar="EXPR", help='What a failure is, such as "return < 0".')
     ] = "",
+    title: Annotated[str, typer.Option(help="The names of the two by default.")] = "",
     column: Column = None,
+    out: Reports = None,
     as_json: Json = False,
+    env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
-    """Show the states in which the agents of two traces act differently."""
+    """Show where two agents act differently, and how well each does."""
+    from policylens._diagnosis import REPORT_FORMATS
+
+    if fail_if is not None and not fail_if.strip():  # as from a variable that CI did not set
+        raise CommandError("--fail-if is empty")
+    check_outputs(out or [], [first, second, states, predicates], REPORT_FORMATS)
     columns = parse_columns(column)
+    with connect(server, "summarizer", *["inference"] * bool(env)) as client:
+        if env:
+            note(f"playing {episodes} episodes of {env} with each")
+        with job_progress() as show:
+            comparison = client.compare(
+                first,
+                second,
+                states=states,
+                env=env,
+                episodes=episodes,
+                seed=seed,
+                fail_if=fail_if or "",
+                predicates=predicates,
+                regions=regions,
+                failed=failed,
+                columns=columns,
+                title=title,
+                on_progress=show,
+            )
+        note(f"stored {comparison.name}")
+        _write(comparison, out or [], as_json)
+    if comparison.fails:
+        raise typer.Exit(FAILED_GATE)
+
+
+comparisons = resource_commands(
+    "comparison",
+    services=["summarizer"],
+    listing=lambda client: client.list_comparisons(),
+    get=lambda client, name: client.get_comparison(name).message,
+    delete=lambda client, name: client.delete_comparison(name),
+    columns={
+        "NAME": lambda one: one.name,
+        "TITLE": lambda one: one.display_name,
+        "DIFFERENCE": lambda one: f"{one.difference:.3f}" if one.HasField("difference") else "",
+        "GATE": lambda one: ("fails" if one.fails else "passes") if one.fail_if else "",
+        "CREATED": created,
+    },
+)
+app.add_typer(
+    comparisons, name="comparisons", help="List stored comparisons, and write them again."
+)
+
+
+@comparisons.command()
+def render(name: str, out: Reports = None, server: Server = None) -> None:
+    """Write a stored comparison in other formats, and print an account of it."""
+    from policylens._diagnosis import REPORT_FORMATS
+
+    check_outputs(out or [], [], REPORT_FORMATS)
     with connect(server, "summarizer") as client:
-        comparison = client.compare(
-            first, second, predicates=predicates, regions=regions, failed=failed, columns=columns
-        )
-    if as_json:
-        print(json.dumps(as_dict(comparison), indent=2))
-    else:
-        _print_comparison(comparison)
+        _write(client.get_comparison(name), out or [], as_json=False)
 
 
-def _percent(share: float) -> str:
-    """A small share is not rounded to nothing."""
-    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
-
-
-def _gap(first: RegionVisits, second: RegionVisits) -> float:
-    """The share of their actions that two agents do not have in common."""
-    shares = {s.action: s.share for s in first.action_shares}
-    return 1 - sum(min(s.share, shares.get(s.action, 0)) for s in second.action_shares)
-
-
-def _results(results: AgentResults, within_episodes: bool) -> str:
-    episodes, count = results.episode_count, results.failure_count
-    facts = [f"{episodes:,} episode{'s' * (episodes != 1)} of {results.mean_length:,.0f} steps"]
-    if results.HasField("mean_return"):
-        facts.append(f"mean return {results.mean_return:,.5g}")
-    if results.HasField("failure_rate") and within_episodes:
-        rate = 1000 * count / (episodes * results.mean_length)
-        facts.append(f"{count:,} failure{'s' * (count != 1)} ({rate:.2g} in 1,000 steps)")
-    elif results.HasField("failure_rate"):
-        facts.append(f"{count:,} failed ({_percent(results.failure_rate)})")
-    return ", ".join(facts)
-
-
-def _print_comparison(comparison: Comparison) -> None:
-    names = {action.number: action.name for action in comparison.actions}
-
-    def habit(visits: RegionVisits) -> str:
-        common = [s for i, s in enumerate(visits.action_shares[:3]) if i == 0 or s.share >= 0.1]
-        actions = ", ".join(f"{names[s.action]} {s.share:.0%}" for s in common)
-        return f"{actions} ({visits.step_count:,} steps)" if actions else "never here"
-
-    lines = [f"A is {comparison.first} and B is {comparison.second}."]
-    for agent, results in (("A", comparison.first_results), ("B", comparison.second_results)):
-        if results.episode_count:
-            lines.append(f"{agent}: {_results(results, comparison.failures_within_episodes)}.")
-    lines += filter(None, [comparison.failure_definition])
-    if comparison.HasField("difference"):
-        share = _percent(comparison.difference)
-        lines.append(f"They act differently at {share} of the steps in states that both visit.")
-    lines += comparison.notes
-    for verdict, regions in itertools.groupby(comparison.regions, lambda region: region.verdict):
-        lines += ["", HEADINGS.get(verdict, "Elsewhere:")]
-        for region in regions:
-            lines.append(f"  {region.label}")
-            if verdict != region.VERDICT_ALIKE:
-                lines += [f"    A: {habit(region.first)}", f"    B: {habit(region.second)}"]
-            if verdict == region.VERDICT_DIFFERENT and _gap(region.first, region.second) < 0.3:
-                lines.append("    These totals hide how much they differ from state to state.")
-    print_table(lines[:1], ([line] for line in lines[1:]))  # which disarms control characters
+def _write(comparison: Comparison, outputs: list[Path], as_json: bool) -> None:
+    for path in outputs:
+        comparison.save(path)
+        note(f"wrote {path}")
+    sys.stdout.buffer.write(comparison.render("json" if as_json else "text"))

@@ -49,6 +49,10 @@ def summarize(
             "or one of several action columns."
         ),
     ] = "",
+    model: Annotated[
+        str,
+        typer.Option(help="The imported policy that made it. No label uses what that ignores."),
+    ] = "",
     holdout: Annotated[
         str | None,
         typer.Option(metavar="TRACE", help="Measure fidelity on this, not on episodes set aside."),
@@ -76,6 +80,7 @@ def summarize(
             predicates=predicates,
             predicates_only=predicates_only,
             part=part,
+            model=model,
             holdout=holdout,
             nodes=nodes,
             height=height,

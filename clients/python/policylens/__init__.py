@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from policylens._aio import AsyncClient as AsyncClient
     from policylens._client import Client as Client
+    from policylens._comparison import Comparison as Comparison
     from policylens._diagnosis import Diagnosis as Diagnosis
     from policylens._explanation import Explanation as Explanation
     from policylens._explanations import Explanations as Explanations
@@ -19,6 +20,7 @@ __version__ = "0.3.0"
 _MODULES = {
     "AsyncClient": "policylens._aio",
     "Client": "policylens._client",
+    "Comparison": "policylens._comparison",
     "Diagnosis": "policylens._diagnosis",
     "Explanation": "policylens._explanation",
     "Explanations": "policylens._explanations",

@@ -1,6 +1,7 @@
 """One client for the whole API. Each call is a function in the module of its subject."""
 
 from policylens import (
+    _comparison,
     _diagnosis,
     _importing,
     _inference,
@@ -51,7 +52,7 @@ class Client(Connection):
     list_annotations = _training.list_annotations
     delete_annotations = _training.delete_annotations
 
-    # Traces, graphs and comparisons
+    # Traces and graphs
     summarize = _summarizer.summarize
     start_summary = _summarizer.start_summary
     get_summary = _summarizer.get_summary
@@ -59,7 +60,6 @@ class Client(Connection):
     delete_summary = _summarizer.delete_summary
     render_summary = _summarizer.render_summary
     locate = _summarizer.locate
-    compare = _summarizer.compare
     upload_trace = _summarizer.upload_trace
     get_trace = _summarizer.get_trace
     list_traces = _summarizer.list_traces
@@ -70,6 +70,13 @@ class Client(Connection):
     get_predicates = _summarizer.get_predicates
     list_predicates = _summarizer.list_predicates
     delete_predicates = _summarizer.delete_predicates
+
+    # Comparisons
+    compare = _comparison.compare
+    get_comparison = _comparison.get_comparison
+    list_comparisons = _comparison.list_comparisons
+    delete_comparison = _comparison.delete_comparison
+    render_comparison = _comparison.render_comparison
 
     # Diagnoses
     diagnose = _diagnosis.diagnose

@@ -139,12 +139,16 @@ def delete_diagnosis(client: Connection, name: str) -> None:
     client._summarizer.DeleteDiagnosis(api.DeleteDiagnosisRequest(name=name))
 
 
+def report_format(format: ReportFormat) -> "api.RenderDiagnosisRequest.Format.ValueType":
+    """As a request carries it."""
+    if format not in REPORT_FORMATS.values():
+        raise invalid(f"the format must be html, json or text, not {format!r}")
+    return api.RenderDiagnosisRequest.Format.Value(f"FORMAT_{format.upper()}")
+
+
 def render_diagnosis(
     client: Connection, name: str, format: ReportFormat = "text", steps: StepViews | None = None
 ) -> bytes:
     """The stored diagnosis `name` as a file in `format`. `html` shows `steps`, by row."""
-    if format not in REPORT_FORMATS.values():
-        raise invalid(f"the format must be html, json or text, not {format!r}")
-    kind = api.RenderDiagnosisRequest.Format.Value(f"FORMAT_{format.upper()}")
-    request = api.RenderDiagnosisRequest(name=name, format=kind, steps=steps)
+    request = api.RenderDiagnosisRequest(name=name, format=report_format(format), steps=steps)
     return b"".join(reply.chunk for reply in client._summarizer.RenderDiagnosis(request))

@@ -40,7 +40,10 @@ class StepLog:
         self._numbers = range(0)
         if isinstance(action_space, gym.spaces.Discrete):
             self._numbers = range(action_space.start, action_space.start + action_space.n)
-        if action_names and len(action_names) != len(self._numbers):
+        count, self._part_names = len(self._numbers), list[str]()
+        if isinstance(action_space, gym.spaces.Box):
+            count, self._part_names = action_space.low.size, list(action_names)
+        if action_names and len(action_names) != count:
             raise ValueError(f"{len(action_names)} action_names do not fit {action_space}")
         for names in (feature_names, action_names):
             if len(set(names)) < len(names) or not all(
@@ -80,7 +83,9 @@ class StepLog:
         rows: list[_Row] = []
         for action in actions:
             parts = [part.value for part in flatten(action, self._action_space)]
-            rows.append({f"action_{i}" if parts[1:] else "action": p for i, p in enumerate(parts)})
+            numbered = [f"action_{i}" for i in range(len(parts))] if parts[1:] else ["action"]
+            columns = [f"action.{name}" for name in self._part_names] or numbered
+            rows.append(dict(zip(columns, parts, strict=True)))
             if self._action_names:
                 rows[-1]["action_name"] = self._action_names[int(parts[0])]
         for option, given, names in (

@@ -19,7 +19,7 @@ from policylens._summary import Format, Pictures, Summary, read_summary
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summary_pb2
 from policylens.v1.jobs_pb2 import Job
-from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport
+from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
 from policylens_common.errors import PolicyLensError, invalid
 
 AnyTrace = FilePath | api.Trace
@@ -54,6 +54,7 @@ def summarize(
     predicates: AnySpec | None = None,
     predicates_only: bool = False,
     part: str = "",
+    model: str = "",
     holdout: AnyTrace | None = None,
     nodes: int | None = None,
     height: int | None = None,
@@ -74,6 +75,7 @@ def summarize(
         predicates=predicates,
         predicates_only=predicates_only,
         part=part,
+        model=model,
         holdout=holdout,
         nodes=nodes,
         height=height,
@@ -93,6 +95,7 @@ def start_summary(
     predicates: AnySpec | None = None,
     predicates_only: bool = False,
     part: str = "",
+    model: str = "",
     holdout: AnyTrace | None = None,
     nodes: int | None = None,
     height: int | None = None,
@@ -109,6 +112,8 @@ def start_summary(
         predicates: Your words for states.
         predicates_only: Makes no cut that the predicates cannot express.
         part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
+        model: The imported policy that made the trace. No label then rests on a feature that
+            it ignores.
         holdout: Steps to measure fidelity on, in place of episodes set aside.
         nodes: At most this many nodes.
         height: At most this many questions about a state.
@@ -124,6 +129,7 @@ def start_summary(
         predicates=predicate_source(predicates),
         predicates_only=predicates_only,
         action_part=part,
+        model=model,
         method=METHODS[method],
         node_count=nodes or 0,
         height=height or 0,
@@ -185,31 +191,6 @@ def locate(client: Connection, summary: AnySummary, states: FilePath) -> Located
             located.nodes.extend(reply.nodes)
             located.actions.extend(reply.actions)
     return located
-
-
-def compare(
-    client: Connection,
-    first: AnyTrace | Summary,
-    second: AnyTrace | Summary,
-    *,
-    predicates: AnySpec | None = None,
-    regions: int | None = None,
-    failed: str = "",
-    columns: Columns | None = None,
-) -> Comparison:
-    """Where the agents of two traces act differently, in at most `regions` regions.
-
-    A summary stands for the stored trace that it was made from. `predicates` word the regions,
-    and `columns` applies to both files. Files are not kept. Each agent's failure rate goes by
-    `failed`, a predicate such as `return < 0`; by default the bad episodes are picked.
-    """
-    request = api.CompareTracesRequest(
-        predicates=predicate_source(predicates), region_count=regions or 0, failed=failed
-    )
-    with ExitStack() as uploads:
-        request.first = trace_name(client, _trace_of(client, first), columns, uploads)
-        request.second = trace_name(client, _trace_of(client, second), columns, uploads)
-        return client._summarizer.CompareTraces(request)
 
 
 def upload_trace(
@@ -300,19 +281,6 @@ def trace_name(
     name = upload_trace(client, trace, columns).name
     uploads.callback(_discard, client, name)
     return name
-
-
-def _trace_of(client: Connection, given: AnyTrace | Summary) -> AnyTrace:
-    if isinstance(given, Summary):
-        return given.message.trace
-    if isinstance(given, api.Trace):
-        return given
-    if name := stored_name(given, "summaries/"):
-        return get_summary(client, name).message.trace
-    if Path(given).suffix.lower() == ".json":
-        with suppress(PolicyLensError):  # then it is a trace in JSON
-            return read_summary(given).trace
-    return given
 
 
 def _discard(client: Connection, trace: str) -> None:

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from policylens._connection import FilePath
 from policylens.v1 import summary_pb2
 from policylens_common.errors import invalid
-from policylens_common.graphs import to_networkx, typical_rows
+from policylens_common.graphs import action_in_words, to_networkx, typical_rows
 
 Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
 AnyFormat = TypeVar("AnyFormat")
@@ -62,8 +62,9 @@ class Summary:
         return to_networkx(self.message)
 
     def __repr__(self) -> str:
-        names = {action.number: action.name for action in self.message.actions}
-        lines = [f"  {n.id}: {n.label} -> {names.get(n.action)}" for n in self.message.nodes]
+        lines = [
+            f"  {n.id}: {n.label} -> {action_in_words(self.message, n)}" for n in self.message.nodes
+        ]
         return "\n".join([f"Summary of {self.message.display_name}", *lines])
 
     def _repr_svg_(self) -> str | None:

@@ -1,11 +1,13 @@
 """Plays a served model's environment, Atari's or any other. Needs the `atari` extra."""
 
+import copy
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from policylens._client import Client
+from policylens import _inference
+from policylens._connection import Connection
 from policylens._explanation import Explanation
 from policylens._inference import Stream
 from policylens._models import pinned
@@ -14,15 +16,16 @@ from policylens_common.atari_wrapper import NEW_LIFE
 from policylens_common.environments import make_environment
 from policylens_common.errors import invalid
 from policylens_common.patches import Pixels
+from policylens_common.state_env import make_state_environment
 
-__all__ = ["Step", "make_environment", "play"]
+__all__ = ["Step", "in_environment", "make_environment", "play"]
 
 
 @dataclass(frozen=True)
 class Step:
     """One decision of `play`, and what followed it."""
 
-    frame: Pixels  # uint8 [H, W, 3], as the agent saw it
+    frame: Pixels  # as the agent saw it: uint8 [H, W, 3], or the features of a policy on those
     explanation: Explanation
     reward: float  # raw, after the action
     terminated: bool
@@ -31,8 +34,15 @@ class Step:
     stream: Stream  # of the game, for what-ifs; it closes when the iterator ends
 
 
+def in_environment(model: Model, env: str) -> Model:
+    """The model, to `play` in the environment with the id `env` in place of its own, if any."""
+    player = copy.copy(model)
+    player.environment.id = env
+    return player
+
+
 def play(
-    client: Client,
+    client: Connection,
     model: Model,
     game_seed: int,
     alter: Callable[[Pixels], Pixels] | None = None,
@@ -46,12 +56,16 @@ def play(
     those of `Client.stream`.
     """
     if not model.environment.id:
-        raise invalid(f"{model.name} reads feature vectors, and has no game: explain a trace of it")
+        raise invalid(
+            f"{model.name} reads feature vectors, and has no game: explain a trace of it, or "
+            "evaluate it in an environment"
+        )
     if model.imported.samples_actions:
         options |= {"sample": True, "seed": options.get("seed", game_seed)}
+    on_states = bool(model.imported.features)
     with (
-        make_environment(model.environment) as game,
-        client.stream(pinned(model), **options) as stream,
+        make_state_environment(model) if on_states else make_environment(model.environment) as game,
+        _inference.stream(client, pinned(model), **options) as stream,
     ):
         frame, info = game.reset(seed=game_seed)
         for length in itertools.count(1):

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import math
 import tempfile
 import weakref
 import zlib
@@ -19,8 +18,9 @@ from policylens._explanation import Explanation
 from policylens._frames import DeltaEncoder
 from policylens._inference import Stream, explain_options
 from policylens._models import pinned
+from policylens._play_trace import frame_row
 from policylens._summary import Summary
-from policylens.environments import Step, make_environment, play
+from policylens.environments import make_environment, play
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
 from policylens.v1.models_pb2 import Model
 from policylens_common.atari_wrapper import NEW_LIFE
@@ -93,7 +93,7 @@ def record_episodes(
                 client, model, seed + episode, max_steps=max_steps, reasons=filmed, features=True
             )
             for index, step in enumerate(steps):
-                row, score = _row(episode, index, step), score + step.reward
+                row, score = frame_row(episode, index, step), score + step.reward
                 if episode == index == 0:
                     writer.writerow(row)
                 writer.writerow(row.values())
@@ -232,16 +232,6 @@ def _replay(client: Client, trace: FilePath, rows: set[int]) -> Iterator[tuple[i
                     raise invalid(f"{trace} is not as {model} played it: row {row} differs")
     if wanted:
         raise invalid(f"{trace} has no row {min(wanted)}")
-
-
-def _row(episode: int, index: int, step: Step) -> dict[str, float]:
-    seen = step.explanation
-    row = {"episode": episode, "step": index, **seen.features, "lives": step.lives}
-    row |= {"action": seen.action, "reward": step.reward}
-    if not math.isnan(seen.value):
-        row["value"] = round(seen.value, 4)
-    row |= {f"prob_{a}": round(p, 6) for a, p in enumerate(seen.probabilities.tolist())}
-    return row | {"terminated": int(step.terminated), "truncated": int(step.truncated)}
 
 
 def _origin_file(trace: FilePath) -> Path:

@@ -32,7 +32,8 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         features: Turns an observation into what is recorded of it: numbers, or a dictionary of
             numbers and words.
         feature_names: A name for each recorded value, in order.
-        action_names: A name for each action of a Discrete space.
+        action_names: A name for each action of a Discrete space, or each amount of a Box. Any
+            name may end in its unit: `power (kW)`.
         append: Keeps the steps that an earlier program wrote to the file.
     """
 

@@ -22,12 +22,7 @@ def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
     Its observations are the uint8 [H, W, 3] frames that the model takes. Import the package that
     registers it first, or name that in POLICYLENS_ENV_PACKAGES.
     """
-    import_packages()
-    if environment.id not in gymnasium.registry:
-        raise invalid(
-            f"{environment.id} is not registered here: import its package, or name that with "
-            "--env-package or in POLICYLENS_ENV_PACKAGES"
-        )
+    check_registered(environment.id)
     if not is_atari(environment.id):
         return FrameEnv(environment)
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -40,6 +35,16 @@ def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
     if environment.atari_wrapper:
         return wrap_as_sb3(game, environment.frame_skip if environment.pool_frames else 0)
     return MaxAndSkipObservation(game, environment.frame_skip) if environment.pool_frames else game
+
+
+def check_registered(identifier: str) -> None:
+    """Imports the allowed packages, and refuses an id that none of them registers."""
+    import_packages()
+    if identifier not in gymnasium.registry:
+        raise invalid(
+            f"{identifier} is not registered here: import its package, or name that with "
+            "--env-package or in POLICYLENS_ENV_PACKAGES"
+        )
 
 
 def find_game(name: str) -> Environment | None:

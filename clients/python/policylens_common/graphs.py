@@ -23,7 +23,7 @@ def to_networkx(summary: summary_pb2.Summary) -> Any:
             rule=node.rule,
             steps=node.step_count,
             action=node.action,
-            action_name=names[node.action],
+            action_name=action_in_words(summary, node),
             critical=node.critical,
             **{name: getattr(node, name) for name in known},
         )
@@ -43,6 +43,13 @@ def to_networkx(summary: summary_pb2.Summary) -> Any:
             probability=edge.probability,
         )
     return graph
+
+
+def action_in_words(summary: summary_pb2.Summary, node: summary_pb2.GraphNode) -> str:
+    """The node's commonest action, or its typical amounts."""
+    pairs = zip(summary.parts, node.amounts, strict=False)
+    amounts = ", ".join(f"{part.name} {x:.3g} {part.unit}".strip() for part, x in pairs)
+    return amounts or next((one.name for one in summary.actions if one.number == node.action), "")
 
 
 def typical_rows(summary: summary_pb2.Summary) -> list[int]:

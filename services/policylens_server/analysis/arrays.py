@@ -23,6 +23,11 @@ def state_ids(states: States) -> Rows:
     return np.unique(hashes, return_inverse=True)[1]
 
 
+def ranks(states: States) -> Rows:
+    """Each value's rank in its column. Unlike values, ranks survive scikit-learn's float32."""
+    return np.column_stack([np.unique(column, return_inverse=True)[1] for column in states.T])
+
+
 def tally(rows: Rows, columns: Rows, height: int, width: int) -> Rows:
     """How often each pair occurs."""
     return np.bincount(rows * width + columns, minlength=height * width).reshape(height, width)

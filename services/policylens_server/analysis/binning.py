@@ -1,7 +1,7 @@
 """The cuts that a tree may make. They are round numbers, so a label can state them exactly."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
@@ -19,6 +19,7 @@ from policylens_server.traces.trace import Feature
 Bins = NDArray[np.integer[Any]]
 
 CUTS_PER_FEATURE = 128
+FEW_WEIGHTS = 4
 CATEGORIES_PER_FEATURE = 16
 CATEGORIES_PER_CUT = 5  # or runs of numbered ones; more would not fit in a label
 # This feature counts failures. As a cut it would only stand in for how late in the episode it is.
@@ -63,9 +64,15 @@ class BinnedSteps:
 
     def sums(self, rows: Rows, weights: Floats) -> Floats:
         """For every cut, the sum of `weights` [k, rows] over the rows that answer yes."""
-        bins = self._cuts_of(rows).ravel()
-        columns, cuts = len(self.bins), len(self.column)
-        by_bin = [np.bincount(bins, np.tile(row, columns), cuts) for row in weights]
+        bins, columns, cuts = self._cuts_of(rows), len(self.bins), len(self.column)
+        if len(weights) <= FEW_WEIGHTS:
+            by_bin = [np.bincount(bins.ravel(), np.tile(row, columns), cuts) for row in weights]
+        else:
+            from scipy.sparse import csr_array  # slow to load, but several times quicker then
+
+            starts = np.arange(0, bins.size + 1, columns)
+            members = csr_array((np.ones(bins.size), bins.T.ravel(), starts), (len(rows), cuts))
+            by_bin = weights @ members
         running = np.cumsum(by_bin, axis=1)  # each earlier column adds the whole total
         return running - weights.sum(axis=1)[:, None] * self.column
 
@@ -92,8 +99,9 @@ def bin_steps(
     states: States,
     actions: Rows,
     predicates: Sequence[Holds],
-    predicates_only: bool = False,
+    avoided: Collection[int] = (),
 ) -> BinnedSteps:
+    """The features `avoided` are cut only where one of the `predicates` cuts them."""
     surcharge = PRICE_OUTSIDE_SPEC if predicates else 0.0
     measures = concept_features(features)
     only_if_in_spec = gauge_offsets(features) | ({LIVES} if len(features) > 1 else set())
@@ -115,11 +123,11 @@ def bin_steps(
         values = states[:, index]
         if feature.categories:
             codes = values.astype(np.intp)
-            for categories in () if predicates_only else _category_sets(feature, codes, actions):
+            for categories in () if index in avoided else _category_sets(feature, codes, actions):
                 price = surcharge + PRICE_PER_DIGIT * len(runs(feature, categories))
                 add_yes_or_no(Among(index, categories), price)
             continue
-        spec_only = predicates_only or feature.name in only_if_in_spec
+        spec_only = index in avoided or feature.name in only_if_in_spec
         free = () if spec_only else round_cuts(values)
         prices = {cut: surcharge + PRICE_PER_DIGIT * digits for cut, digits in free}
         if measure := measures.get(index):  # these read well without a spec
@@ -135,6 +143,8 @@ def bin_steps(
         bins = np.searchsorted(thresholds, values, side="right").astype(smallest_type)
         columns.append(({Below(index, cut): prices[cut] for cut in thresholds}, bins))
 
+    if not columns:  # one that cannot be cut, so that every array still has its axes
+        columns.append(({}, np.zeros(len(states), np.uint8)))
     sizes = [len(cuts) + 1 for cuts, _ in columns]
     return BinnedSteps(
         bins=np.array([bins for _, bins in columns]),

@@ -1,10 +1,14 @@
 """What follows from where a trace's episodes end: returns, outcomes and folds."""
 
 import itertools
+import math
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from policylens.v1.summary_pb2 import EpisodeOutcome, TraceStep
+from policylens_server.analysis.amounts import amounts_of
 from policylens_server.analysis.arrays import Floats, Mask, Rows
 from policylens_server.traces.trace import Ending, Trace
 
@@ -32,6 +36,7 @@ class Episodes:
             step=row - int(self.first_rows[episode]),
             state=self.trace.states[row].tolist(),
             action=self.trace.action_table[self.trace.actions[row]].number,
+            amounts=amounts_of(self.trace)[row].tolist(),
         )
 
     def returns(self, rewards: Floats, discount: float) -> Floats:
@@ -49,7 +54,13 @@ class Episodes:
         terminated, rewards = self.terminated, self.trace.rewards
         last = np.zeros(len(terminated)) if rewards is None else rewards[self.last_rows] + 0.0
         seen = np.unique(last[terminated]).tolist()
-        exact = len(seen) <= MOST_LAST_REWARDS and len({f"{r:g}" for r in seen}) == len(seen)
+        # A few round last rewards name the outcomes. Others are told apart by their signs, unless
+        # they are only what any step earns.
+        is_round = all(math.isclose(r, float(f"{r:.4g}"), rel_tol=1e-6) for r in seen)
+        distinct = len({f"{r:g}" for r in seen}) == len(seen)
+        exact = len(seen) <= MOST_LAST_REWARDS and is_round and distinct
+        if not exact and self._ends_like_any_step(last[terminated]):
+            last[:] = 0
         keys = np.where(terminated, last if exact else np.sign(last), np.inf)
         kinds, which, counts = np.unique(keys, return_inverse=True, return_counts=True)
         outcomes = []
@@ -65,6 +76,29 @@ class Episodes:
                 EpisodeOutcome(id=name, label=label, terminated=kind != np.inf, episode_count=count)
             )
         return outcomes, which
+
+    def _ends_like_any_step(self, last_rewards: Floats) -> bool:
+        assert self.trace.rewards is not None
+        others = np.delete(self.trace.rewards, self.last_rows)
+        if not len(others):
+            return False
+        margin = 0.01 * np.ptp(others)
+        low, high = others.min() - margin, others.max() + margin
+        return bool(((low <= last_rewards) & (last_rewards <= high)).all())
+
+    def some_whole(self, most: int) -> Rows:
+        """At most so many rows, from episodes picked at random. Each is taken from its start."""
+        order = np.random.default_rng(0).permutation(len(self.lengths))
+        return np.sort(np.argsort(order[self.of_row], kind="stable")[:most])
+
+    def excerpt(self, rows: Rows) -> Trace:
+        """These rows as a trace. An episode that loses its end counts as truncated."""
+        arrays: dict[str, Any] = {
+            name: field[rows] for name, field in vars(self.trace).items() if hasattr(field, "shape")
+        }
+        cut = (np.diff(rows, append=-1) != 1) & (arrays["endings"] == Ending.CONTINUES)
+        arrays["endings"][cut] = Ending.TRUNCATED
+        return replace(self.trace, **arrays)
 
     def folds(self, count: int) -> tuple[Rows, bool]:
         """A fold for each step, and whether the folds are made of whole episodes."""

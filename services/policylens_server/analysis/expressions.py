@@ -66,6 +66,11 @@ def parse(source: str, features: Sequence[Feature]) -> Condition:
     return Condition(source, frozenset(compiler.used), frozenset(compiler.constants), term)
 
 
+def column_of(name: str, features: Sequence[Feature]) -> int:
+    """The feature that a predicate would mean by `name`."""
+    return _Compiler(features, {}).known_column(name)
+
+
 def read(source: str) -> tuple[ast.expr, dict[str, str]]:
     """The syntax tree, and the names in backticks by the aliases that stand for them in it."""
     if len(source) > MAX_LENGTH:
@@ -189,14 +194,18 @@ class _Compiler:
             f"comparisons, and, or, not, {', '.join([*_UNARY, *_FOLDS])}"
         )
 
-    def _feature(self, name: str) -> Term:
+    def known_column(self, name: str) -> int:
         if (column := self._column(name)) is None:
-            if name in ("true", "false"):
-                return lambda _: float(name == "true")
             close = difflib.get_close_matches(name, self.columns, n=1)
             known = ", ".join(map(repr, list(self.columns)[:12]))
             hint = f"did you mean {close[0]!r}?" if close else f"the trace has {known}"
             raise InvalidInputError(f"there is no feature {name!r}; {hint}")
+        return column
+
+    def _feature(self, name: str) -> Term:
+        if name in ("true", "false") and self._column(name) is None:
+            return lambda _: float(name == "true")
+        column = self.known_column(name)
         self.used.add(column)
         if not self.features[column].categories:
             return lambda states: states[:, column]

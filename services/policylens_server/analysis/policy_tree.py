@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from policylens_server.analysis.amounts import spreads
 from policylens_server.analysis.arrays import Floats, Mask, Rows
 from policylens_server.analysis.binning import BinnedSteps
 from policylens_server.analysis.tree import Fork, Tree, graft, paths
@@ -22,7 +23,7 @@ Route: TypeAlias = tuple[tuple[int, bool], ...]
 # A leaf scores 1 for each action it guesses rightly, less these weights times its squared errors.
 ACTION_WEIGHT = 0.5
 VALUE_WEIGHT = 0.02  # values have a variance of 1 here
-AMOUNT_WEIGHT = 0.5  # shared by the parts of a continuous action, also of variance 1
+AMOUNT_WEIGHT = 1.0  # shared by the parts of a continuous action, also of variance 1
 RESTARTS = 6  # other first cuts that are tried, each on its own column
 PREVIEW_STEPS, PREVIEW_NODES = 4000, 10
 RESTART_MARGIN, RESTART_STEPS = 0.002, 20  # the lead that a restart needs: a share, and steps
@@ -36,9 +37,11 @@ class Targets:
     policy: Floats  # [steps, actions]
     values: Floats  # [steps]
     amounts: Floats  # [steps, parts of a continuous action]
+    real: Mask | None = None  # if some steps are made up: the others, which every leaf needs
 
     def take(self, rows: Rows) -> "Targets":
-        return Targets(self.policy[rows], self.values[rows], self.amounts[rows])
+        real = None if self.real is None else self.real[rows]
+        return Targets(self.policy[rows], self.values[rows], self.amounts[rows], real)
 
 
 def grow_policy_trees(
@@ -103,15 +106,14 @@ class _Search:
     ) -> None:
         self.binned, self.min_steps, self.max_height = binned, min_steps, max_height
         policy, (steps, parts) = targets.policy, targets.amounts.shape
-        numbers = [
-            (row - row.mean()) / (row.std() if row.std() > 1e-12 else np.inf)
-            for row in (targets.values, *targets.amounts.T)
-        ]
+        numbers = np.column_stack([targets.values, targets.amounts])
+        numbers = (numbers - numbers.mean(axis=0)) / spreads(numbers)
+        sizes = [np.ones(steps)] if targets.real is None else [np.ones(steps), targets.real]
         # Summed over a leaf, these rows give its size, value, amounts and weight on each action.
-        self.targets = np.vstack([np.ones(steps), *numbers, policy.T])
-        self.first_action = 2 + parts
+        self.targets = np.vstack([*sizes, numbers.T, policy.T])
+        self.real_size, self.first_action = len(sizes) - 1, len(sizes) + 1 + parts
         weights = [AMOUNT_WEIGHT / max(parts, 1)] * parts + [ACTION_WEIGHT] * policy.shape[1]
-        self.weights = np.array([0, VALUE_WEIGHT, *weights])
+        self.weights = np.array([0] * len(sizes) + [VALUE_WEIGHT, *weights])
         self.price = binned.price * steps
         # A one-hot policy is kept as action numbers too, since counting those is quicker.
         certain = ((policy == 0) | (policy == 1)).all()
@@ -179,7 +181,8 @@ class _Search:
         yes = self._sums(rows)
         no = total - yes
         gains = self._fit(yes) + self._fit(no) - self._fit(total)
-        allowed = (np.minimum(yes[0], no[0]) >= self.min_steps) & (gains > TOLERANCE)
+        smaller = np.minimum(yes[self.real_size], no[self.real_size])
+        allowed = (smaller >= self.min_steps) & (gains > TOLERANCE)
         return np.where(allowed & (len(route) < self.max_height), gains - self.price, -np.inf)
 
     def _sums(self, rows: Rows) -> Floats:
@@ -208,7 +211,7 @@ class _Search:
     def score(self, tree: Cuts, route: Route = ()) -> float:
         if tree is None:
             total = self.total(route)
-            return float(self._fit(total)) if total[0] >= self.min_steps else -np.inf
+            return float(self._fit(total)) if total[self.real_size] >= self.min_steps else -np.inf
         yes, no = _sides(route, tree.question)
         price = float(self.price[tree.question])
         return self.score(tree.yes, yes) + self.score(tree.no, no) - price

@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
+from policylens_server.analysis.amounts import amounts_of, notes_but_ranges
 from policylens_server.analysis.arrays import Floats
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.expressions import parse
+from policylens_server.analysis.expressions import column_of, parse
 from policylens_server.analysis.messages import feature_messages
 from policylens_server.analysis.spec import check_spec_alone
 from policylens_server.analysis.tree import Holds
-from policylens_server.errors import LimitError, naming
+from policylens_server.errors import InvalidInputError, LimitError, naming
+from policylens_server.traces import ranges
 from policylens_server.traces.trace import Action, Feature, Trace
 
 EXAMPLES = 3
@@ -30,6 +32,7 @@ def compile_groups(
     spec: PredicateSpec, features: Sequence[Feature], steps: int = 0
 ) -> tuple[Group, ...]:
     check_spec_alone(spec)
+    name_features(features, spec)
     if steps * sum(len(group.predicates) for group in spec.groups) > MAX_TRUTHS:
         raise LimitError(f"{steps:,} steps allow at most {MAX_TRUTHS // steps} predicates")
     return tuple(
@@ -47,7 +50,36 @@ def compile_predicate(text: str, when: str, features: Sequence[Feature]) -> Hold
         return Holds(text, parse(when, features))
 
 
-def name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
+def with_names(trace: Trace, spec: PredicateSpec) -> Trace:
+    """The trace in the spec's words for its features, and for its actions or their parts."""
+    trace = replace(trace, features=name_features(trace.features, spec))
+    return _name_parts(trace, spec) if trace.action_ranges else _name_actions(trace, spec)
+
+
+def name_features(features: Sequence[Feature], spec: PredicateSpec) -> tuple[Feature, ...]:
+    named = list(features)
+    for name, label in spec.features.items():
+        try:
+            index = column_of(name, features)
+        except InvalidInputError as error:
+            raise InvalidInputError(f"the spec's `features`: {error}") from None
+        named[index] = replace(named[index], label=label)
+    return tuple(named)
+
+
+def _name_parts(trace: Trace, spec: PredicateSpec) -> Trace:
+    assert trace.action_ranges
+    own = trace.action_ranges.names
+    if not all(0 <= position < len(own) for position in spec.actions):
+        return trace  # `spec_notes` says so
+    names = tuple(spec.actions.get(position, name) for position, name in enumerate(own))
+    renamed = replace(trace.action_ranges, names=names)
+    return ranges.with_amounts(
+        replace(trace, notes=notes_but_ranges(trace)), renamed, amounts_of(trace)
+    )
+
+
+def _name_actions(trace: Trace, spec: PredicateSpec) -> Trace:
     """Name the actions that the trace only numbers, and make one of those that share a name.
 
     Names from the trace are kept, since a spec's author cannot know how those were numbered.
@@ -114,4 +146,9 @@ def spec_notes(spec: PredicateSpec, trace: Trace) -> list[str]:
     bare = [action.number for action in trace.action_table if action.name == str(action.number)]
     if spec.actions and (unnamed := [str(n) for n in bare if n not in spec.actions]):
         notes.append(f"The spec has no name for action {', '.join(unnamed)}; a list counts from 0.")
+    parts = range(amounts_of(trace).shape[1])
+    if parts and any(position not in parts for position in spec.actions):
+        notes.append(
+            f"The spec's `actions` are not used, since the action has {len(parts)} part(s)."
+        )
     return notes

@@ -9,6 +9,7 @@ import yaml
 from policylens.v1.summary_pb2 import PredicateSpec
 from policylens_server.analysis.expressions import read
 from policylens_server.errors import InvalidInputError, LimitError, naming
+from policylens_server.traces.limits import MAX_COLUMNS
 from policylens_server.traces.table import composed
 
 MAX_BYTES = 256 * 1024
@@ -48,7 +49,9 @@ def spec_in_yaml(data: bytes | str, key: str = "") -> PredicateSpec:
         raise _refuse(tags[0], "YAML reads ! as a tag; write 'not', or put the text in quotes")
 
     spec = PredicateSpec()
-    top = _fields(root, optional=("name", "actions", "groups"))
+    top = _fields(root, optional=("name", "actions", "features", "groups"))
+    if "features" in top:
+        spec.features.update(_features(top["features"]))
     if "actions" in top:
         spec.actions.update(_actions(top["actions"]))
     for item in _items(top["groups"], MAX_GROUPS) if "groups" in top else ():
@@ -67,7 +70,8 @@ def spec_document(spec: PredicateSpec) -> dict[str, Any]:
         {"name": g.name, "predicates": [{"text": p.text, "when": p.when} for p in g.predicates]}
         for g in spec.groups
     ]
-    return {"actions": dict(sorted(spec.actions.items())), "groups": groups}
+    features = {"features": dict(sorted(spec.features.items()))} if spec.features else {}
+    return {"actions": dict(sorted(spec.actions.items())), **features, "groups": groups}
 
 
 def write_spec(spec: PredicateSpec) -> str:
@@ -80,14 +84,17 @@ def write_spec(spec: PredicateSpec) -> str:
 def check_spec_alone(spec: PredicateSpec) -> None:
     """What can be checked without a trace."""
     predicates = [predicate for group in spec.groups for predicate in group.predicates]
+    if len(spec.features) > MAX_COLUMNS:
+        raise LimitError(f"a spec may name at most {MAX_COLUMNS:,} features")
     if len(spec.groups) > MAX_GROUPS or max(len(predicates), len(spec.actions)) > MAX_PREDICATES:
         raise LimitError(
             f"a spec may have at most {MAX_GROUPS} groups and {MAX_PREDICATES} predicates"
         )
-    for text in (*(predicate.text for predicate in predicates), *spec.actions.values()):
+    names = *spec.actions.values(), *spec.features.values()
+    for text in (*(predicate.text for predicate in predicates), *names):
         if not 0 < len(text.strip()) <= MAX_TEXT:
             raise InvalidInputError(
-                f"a predicate or action needs a text of 1 to {MAX_TEXT} characters, "
+                f"a predicate, action or feature needs a text of 1 to {MAX_TEXT} characters, "
                 f"not {text[:40]!r}"
             )
     seen = set()
@@ -106,7 +113,8 @@ def _refuse(node: yaml.Node | yaml.Token, cause: str) -> InvalidInputError:
 def _fields(
     node: yaml.Node, required: Collection[str] = (), optional: Collection[str] = ()
 ) -> dict[str, yaml.Node]:
-    known = " and ".join(repr(name) for name in (*required, *optional) if name != "name")
+    *others, last = (repr(name) for name in (*required, *optional) if name != "name")
+    known = f"{', '.join(others)} and {last}" if others else last
     if not isinstance(node, yaml.MappingNode):
         raise _refuse(node, f"expected {known} here")
     fields = {}
@@ -138,6 +146,17 @@ def _text(node: yaml.Node) -> str:
     if len(node.value) > 2000 or re.search("[\ud800-\udfff]", node.value):
         raise _refuse(node, "this text is too long, or is not Unicode")
     return composed(str(node.value).strip())
+
+
+def _features(node: yaml.Node) -> dict[str, str]:
+    if not isinstance(node, yaml.MappingNode):
+        raise _refuse(node, "expected lines such as `temp_c: temperature (°C)` here")
+    names = {}
+    for key, value in node.value:
+        if _text(key) in names:
+            raise _refuse(key, f"{_text(key)[:40]!r} is given twice")
+        names[_text(key)] = _text(value)
+    return names
 
 
 def _actions(node: yaml.Node) -> dict[int, str]:

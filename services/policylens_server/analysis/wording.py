@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from policylens_server.analysis.amounts import split_unit, with_unit
 from policylens_server.analysis.arrays import Floats, Mask, States, is_whole
 from policylens_server.analysis.binning import runs
 from policylens_server.analysis.concept_features import ConceptFeature
@@ -54,7 +55,8 @@ class Scale:
     plain = False  # whether its words are clear without one of the user's predicates beside them
 
     def __init__(self, feature: Feature, values: Floats) -> None:
-        self.name, self.symbol = spoken(feature), quote(feature.name)
+        self.name, self.unit = split_unit(spoken(feature))
+        self.symbol = quote(feature.name)
         self.values = values
         self.whole = is_whole(values)
         self.least, self.most = float(values.min()), float(values.max())
@@ -64,23 +66,25 @@ class Scale:
             first, last = self.whole_ends(span)
             if first == last and (words := yes_or_no(self.name, str(first))):
                 return words
-        if self.whole:
-            return f"{self.name} {self._whole_words(span)}"
+        bounds = self._whole_bounds(span) if self.whole else self._bounds(span)
+        return with_unit(f"{self.name} {bounds}", self.unit)
+
+    def _bounds(self, span: Range) -> str:
         (low, low_open), (high, high_closed) = _stated(span.low), _stated(span.high)
         # "Above" and "below" read best, and are exact unless a step lies on the threshold itself.
         lower = "at least" if not low_open and (self.values == span.low).any() else "above"
         upper = "at most" if high_closed and (self.values == float(high)).any() else "below"
         if span.low == -math.inf:
-            return f"{self.name} {upper} {high}"
+            return f"{upper} {high}"
         if span.high == math.inf:
-            return f"{self.name} {lower} {low}"
+            return f"{lower} {low}"
         # "Between" takes in both ends, which matters if many steps lie on one that is left out.
         left_out = [float(low)] * low_open + [float(high)] * (not high_closed)
         if np.isin(self.values, left_out).mean() > 0.005:
-            return f"{self.name} {lower} {low} and {upper} {high}"
-        return f"{self.name} between {low} and {high}"
+            return f"{lower} {low} and {upper} {high}"
+        return f"between {low} and {high}"
 
-    def _whole_words(self, span: Range) -> str:
+    def _whole_bounds(self, span: Range) -> str:
         first, last = self.whole_ends(span)
         if first == last:
             return f"is {first}"

@@ -1,5 +1,6 @@
 """An imported policy on feature vectors."""
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -93,6 +94,13 @@ class VectorPolicy(Policy):
             lambda states: self.actions.choose(scores_of(states), allowed),
         )
         return flip and describe_change(self.model, observation, *flip[1:])
+
+    @property
+    def actor(self) -> "VectorPolicy":
+        """Even if it is recurrent, it runs no subsets."""
+        actor = copy.copy(self)
+        actor.estimator = NoSubsets(self.estimator.players, 1)
+        return actor
 
     def _runs_subsets(self, detail: Detail) -> bool:
         """A recurrent policy always does, since a later step's votes need each subset's state."""

@@ -122,15 +122,13 @@ def _box(view: GraphView, node: pb.GraphNode, critical: bool, warnings: Sequence
         words = "<br/>".join(_phrases(clause + "," * (index < len(clauses)), LINE_LENGTH))
         rows.append(f'<td cellpadding="0"><font point-size="14">{words}</font></td>')
     rows.append('<td height="3" cellpadding="0"></td>')
-    for rank, (action, caption) in enumerate(view.main_actions(node)):
+    for rank, (colour, caption) in enumerate(view.main_actions(node)):
         words = _padded(_wrap(caption, LINE_LENGTH))
         words = f'<font point-size="11">{words}</font>' if rank else f"<b>{words}</b>"
         words = f'<font color="{ON_TINT}">{words}</font>'
-        rows.append(
-            f'<td bgcolor="{view.colour(action)}" cellpadding="{2 if rank else 4}">{words}</td>'
-        )
-    if amounts := view.amounts(node):
-        words = "<br/>".join(_wrap(amounts, LINE_LENGTH))
+        rows.append(f'<td bgcolor="{colour}" cellpadding="{2 if rank else 4}">{words}</td>')
+    if node.amounts and not view.summary.parts:
+        words = "<br/>".join(_wrap(", ".join(view.amounts(node)), LINE_LENGTH))
         rows.append(f'<td><font point-size="11" color="{QUIET}">{words}</font></td>')
     return _table(rows)
 

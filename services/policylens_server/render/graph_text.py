@@ -23,6 +23,11 @@ def to_text(summary: pb.Summary) -> str:
             width=100,
         ),
     ]
+    if len(summary.parts) > 1:
+        shares = [f"{name} {percent(share)}" for name, share, _, _ in view.errors()]
+        lines += _wrapped("Variance explained: ", shares)
+    if cycle := view.cycle():
+        lines.append(f"The agent usually goes round: nodes {' → '.join(map(str, cycle))}.")
     for node in view.nodes:
         facts = [f"{percent(node.step_count / view.steps)} of steps"]
         if node.start_probability:
@@ -42,14 +47,29 @@ def to_text(summary: pb.Summary) -> str:
         lines += [
             "",
             f"Node {node.id}: {printable(node.label)}  [{'; '.join(facts)}]",
-            f"  does:        {', '.join(does)}",
-            *([f"  typically:   {view.amounts(node)}"] if node.amounts else []),
+            *([] if summary.parts else [f"  does:        {', '.join(does)}"]),
+            *_wrapped("  typically:   ", view.amounts(node)),
             f"  then:        {', '.join(exits)}",
             f"  in the end:  {ends}",
         ]
     if summary.notes:
         lines += ["", *(f"Note: {printable(note)}" for note in summary.notes)]
     return "\n".join(lines) + "\n"
+
+
+def _wrapped(heading: str, items: list[str]) -> list[str]:
+    """Lines that break only between items."""
+    text = ", ".join(item.replace(" ", "\0") for item in items)
+    indent = " " * len(heading)
+    lines = textwrap.wrap(
+        text,
+        100,
+        initial_indent=heading,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [line.replace("\0", " ") for line in lines]
 
 
 def to_mermaid(summary: pb.Summary) -> str:
@@ -60,7 +80,7 @@ def to_mermaid(summary: pb.Summary) -> str:
         words += ["CRITICAL"] * node.critical
         outline = ",stroke:#b8330a,stroke-width:3px" if node.critical else ""
         lines.append(f'n{node.id}("{"<br/>".join(map(_mermaid, words))}")')
-        lines.append(f"style n{node.id} fill:{view.colour(node.action)},color:#1c2330{outline}")
+        lines.append(f"style n{node.id} fill:{view.node_colour(node)},color:#1c2330{outline}")
     for outcome, label in view.outcomes.items():
         lines.append(f'{view.ids[outcome]}(["{_mermaid(label)}"])')
     for arrow in view.drawn:

@@ -1,20 +1,25 @@
 """What every picture and account of a graph shows: its words, colours and main arrows."""
 
 import base64
+import bisect
 import itertools
 import re
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from policylens.v1 import summary_pb2 as pb
 from policylens_common.display import percent
+from policylens_server.analysis.amounts import amount_in_words, with_unit
 from policylens_server.analysis.caps.fidelity import beats_guessing
 from policylens_server.errors import InvalidInputError
 
 # Tints of Okabe and Ito's colours. Nothing is told by colour alone.
 COLOURS = ("#9ad2f2", "#f5c566", "#7fd4bb", "#e6b3d1", "#f6ef8e", "#f0a878", "#8fb0e0")
 OTHER_COLOUR = "#d9dde3"
+AMOUNT_COLOURS = ("#6fb9e8", "#bfe0f5", OTHER_COLOUR, "#f9dfa6", "#f0b545")  # from low to high
+PARTS_IN_A_BOX, FEW_PARTS = 4, 3
 COMMON_EXIT = 0.2  # of a node's departures
 Target = int | str  # a node or an outcome
 START = -1  # the source of an episode's first arrow
@@ -45,6 +50,9 @@ class GraphView:
         self.fidelity = summary.fidelity.graph if size is None else size.fidelity
         self.steps = sum(node.step_count for node in self.nodes)
         self.actions = {action.number: printable(action.name) for action in summary.actions}
+        # A summary from before 0.3.0 is of ranges, and names the parts only with their errors.
+        errors = summary.fidelity.amount_errors
+        self.parts = list(summary.parts) or [pb.ActionPart(name=error.name) for error in errors]
         self.outcomes = {outcome.id: printable(outcome.label) for outcome in summary.outcomes}
         episodes = max(1, summary.episode_count)
         self.arrows = [
@@ -71,17 +79,38 @@ class GraphView:
     def colour(self, action: int) -> str:
         return self._colours.get(action, OTHER_COLOUR)
 
+    def node_colour(self, node: pb.GraphNode) -> str:
+        """That of its action, or of how far from usual its most unusual amount is."""
+        if not self.summary.parts:
+            return self.colour(node.action)
+        return _amount_colour(max(self._departures(node), key=abs))
+
     def clauses(self, node: pb.GraphNode) -> list[str]:
         return [printable(clause) for clause in node.clauses or [node.label]]
 
-    def main_actions(self, node: pb.GraphNode) -> list[tuple[int, str]]:
-        """The node's action and any close rival, as in "push left · 93%"."""
+    def main_actions(self, node: pb.GraphNode) -> list[tuple[str, str]]:
+        """The colour and words of the node's action and any close rival, as in "push left · 93%".
+
+        For amounts, those of the few parts that depart most from the usual.
+        """
+        if self.summary.parts:
+            departures, words = self._departures(node), self.amounts(node)
+            ranked = sorted(range(len(words)), key=lambda part: -abs(departures[part]))
+            return [(_amount_colour(departures[i]), words[i]) for i in ranked[:PARTS_IN_A_BOX]]
         shown = [*node.action_shares[:1], *(s for s in node.action_shares[1:2] if s.share >= 0.25)]
-        return [(s.action, f"{self.actions[s.action]} · {percent(s.share)}") for s in shown]
+        return [
+            (self.colour(s.action), f"{self.actions[s.action]} · {percent(s.share)}") for s in shown
+        ]
+
+    def _departures(self, node: pb.GraphNode) -> list[float]:
+        """Of each part from its median, in standard deviations."""
+        pairs = zip(self.summary.parts, node.amounts, strict=True)
+        return [(amount - part.median) / (part.spread or 1) for part, amount in pairs]
 
     def caption(self, arrow: Arrow) -> str:
         """The action is named only where it is not the one in the box."""
-        if arrow.source == START or arrow.action == self.nodes[arrow.source].action:
+        unnamed = arrow.source == START or self.summary.parts
+        if unnamed or arrow.action == self.nodes[arrow.source].action:
             return percent(arrow.share)
         return f"{percent(arrow.share)} ({self.actions[arrow.action]})"
 
@@ -96,6 +125,15 @@ class GraphView:
                 break
             way.append(exits[0].target)
         return way
+
+    def cycle(self) -> list[int]:
+        """The usual way on from the busiest node, if episodes go round it again and again."""
+        way = self.usual_way(max(self.nodes, key=lambda node: node.step_count))
+        loop = [node for node in way[way.index(way[-1]) :] if isinstance(node, int)]
+        if len(loop) <= 3:
+            return []
+        laps = statistics.median(self.exits(self.nodes[node])[0].count for node in loop)
+        return loop if laps > 2 * self.summary.episode_count else []
 
     def stay(self, node: pb.GraphNode) -> float:
         """The mean length of a visit, in steps."""
@@ -114,7 +152,8 @@ class GraphView:
 
     def extent(self) -> str:
         steps, episodes = self.summary.step_count, self.summary.episode_count
-        return f"{steps:,} steps in {episodes:,} episode{'s' * (episodes != 1)}"
+        model = f" of {printable(self.summary.model)}" if self.summary.model else ""
+        return f"{steps:,} steps in {episodes:,} episode{'s' * (episodes != 1)}{model}"
 
     def warning(self) -> str:
         """What must be said before anything else, if the graph tells nothing."""
@@ -123,34 +162,67 @@ class GraphView:
         fidelity.graph = self.fidelity
         if beats_guessing(fidelity) or fidelity.commonest_action == 1:
             return ""
-        return "This graph predicts no better than always guessing the commonest action."
+        usual = "median" if self.summary.parts else "commonest action"
+        return f"This graph predicts no better than always guessing the {usual}."
+
+    def score(self) -> str:
+        """Its fidelity, in a few words."""
+        what = "the variance of actions" if self.summary.parts else "actions"
+        return f"{percent(self.fidelity)} of {what}"
 
     def verdict(self) -> str:
-        fidelity = self.summary.fidelity
-        sentences = [
-            self.warning(),
-            f"The graph predicts {percent(self.fidelity)} of the agent's actions on "
-            f"{SOURCES.get(fidelity.source, 'other steps')}; always guessing the commonest action "
-            f"gets {percent(fidelity.commonest_action)}.",
+        fidelity, share = self.summary.fidelity, percent(self.fidelity)
+        source = SOURCES.get(fidelity.source, "other steps")
+        if parts := len(self.summary.parts):
+            whole = f"the agent's {parts} amounts" if parts > 1 else "the agent's action"
+            score = f"The graph explains {share} of the variance of {whole}, on {source}."
+        else:
+            score = (
+                f"The graph predicts {share} of the agent's actions on {source}; always guessing "
+                f"the commonest action gets {percent(fidelity.commonest_action)}."
+            )
+        errors = self.errors() if len(self.nodes) == len(self.summary.nodes) else []
+        misses = [
+            f"It misses {name} by {graph} on average; "
+            f"always guessing the median misses by {median}."
+            for name, _, graph, median in errors
+            if len(errors) <= FEW_PARTS
         ]
-        if len(self.nodes) == len(self.summary.nodes):
-            sentences += [
-                f"It misses {printable(error.name)} by {error.graph:.3g} on average; always "
-                f"guessing the median misses by {error.median:.3g}."
-                for error in fidelity.amount_errors
-            ]
-        return " ".join(filter(None, sentences))
+        return " ".join(filter(None, [self.warning(), score, *misses]))
 
-    def amounts(self, node: pb.GraphNode) -> str:
-        """Of a continuous action, as in "torque about -1.8"."""
-        parts = zip(self.summary.fidelity.amount_errors, node.amounts, strict=False)
-        return ", ".join(f"{printable(part.name)} about {amount:.2g}" for part, amount in parts)
+    def errors(self) -> list[tuple[str, float, str, str]]:
+        """By part: its name, the variance explained, and the mean errors of graph and median."""
+        return [
+            (
+                printable(part.name),
+                error.explained,
+                printable(with_unit(f"{error.graph:.3g}", part.unit)),
+                printable(with_unit(f"{error.median:.3g}", part.unit)),
+            )
+            for part, error in zip(self.parts, self.summary.fidelity.amount_errors, strict=False)
+        ]
+
+    def amounts(self, node: pb.GraphNode) -> list[str]:
+        """Of a continuous action, as in "torque about -1.8 Nm"."""
+        pairs = zip(self.parts, node.amounts, strict=False)
+        return [f"{printable(part.name)} about {self.amount(part, x)}" for part, x in pairs]
+
+    def amount(self, part: pb.ActionPart, amount: float) -> str:
+        return printable(amount_in_words(amount, part))
 
     def legend(self) -> list[str]:
         lines = [
             "A box is a kind of situation, with what the agent does there. "
             "Arrows show where it goes when it leaves."
         ]
+        if len(self.summary.parts) > PARTS_IN_A_BOX:
+            lines.append(
+                f"A box lists the {PARTS_IN_A_BOX} amounts that depart most from the usual."
+            )
+        if self.summary.parts:
+            lines.append("Blue amounts are lower than usual, and orange ones higher.")
+        if cycle := self.cycle():
+            lines.append(f"The agent usually goes round: {' → '.join(map(str, cycle))}.")
         if hidden := len(self.arrows) - len(self.drawn):
             share = 1 - sum(a.count for a in self.drawn) / sum(a.count for a in self.arrows)
             rare = "1 rarer arrow" if hidden == 1 else f"{hidden} rarer arrows"
@@ -163,6 +235,10 @@ class GraphView:
 
     def label_truth(self) -> float:
         return sum(node.label_truth for node in self.nodes) / len(self.nodes)
+
+
+def _amount_colour(departure: float) -> str:
+    return AMOUNT_COLOURS[bisect.bisect([-1, -0.3, 0.3, 1], departure)]
 
 
 def png_in_base64(png: bytes, row: int) -> str:

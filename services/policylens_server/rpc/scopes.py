@@ -15,6 +15,7 @@ _GRANTS = {
         "UploadTrace GetTrace ListTraces DeleteTrace CompareTraces "
         "CreateSummary GetSummary ListSummaries DeleteSummary RenderSummary Locate "
         "CreateDiagnosis GetDiagnosis ListDiagnoses DeleteDiagnosis RenderDiagnosis "
+        "CreateComparison GetComparison ListComparisons DeleteComparison RenderComparison "
         "CreatePredicateSpec GetPredicateSpec ListPredicateSpecs DeletePredicateSpec "
         "SuggestPredicateSpec CheckPredicateSpec"
     ),

@@ -1,5 +1,9 @@
 """The work that reads whole traces, in the form that `Analyzer.run` takes."""
 
+import re
+from functools import partial
+from typing import TYPE_CHECKING
+
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
@@ -7,20 +11,40 @@ from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
 from policylens_server.analysis.caps.suggest_spec import suggest_spec
 from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
-from policylens_server.analysis.compare.compare import REGIONS, compare
+from policylens_server.analysis.compare.compare import REGIONS, compare, compare_models
+from policylens_server.analysis.compare.gate import apply_gate
+from policylens_server.analysis.correlates import Relabel
 from policylens_server.analysis.diagnosis.diagnose import diagnose
 from policylens_server.analysis.predicates import check_spec
 from policylens_server.child import ProgressCallback
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Trace
 
+if TYPE_CHECKING:
+    from policylens_server.policies.policy import Policy
+
 
 def summary_of(
-    request: api.CreateSummaryRequest, traces: list[Trace], progress: ProgressCallback
+    request: api.CreateSummaryRequest,
+    traces: list[Trace],
+    progress: ProgressCallback,
+    policy: "Policy | None" = None,
 ) -> Summary:
     """`traces` are the trace and, if there is one, its holdout."""
-    holdout = traces[1] if request.holdout else None
-    return summarize(traces[0], request.predicates.spec, holdout, options_of(request), progress)
+    holdout, options = traces[1] if request.holdout else None, options_of(request)
+    spec, relabel, ranges = request.predicates.spec, None, traces[0].action_ranges
+    if policy:
+        relabel = _asking(policy)
+        unnamed = ranges and all(re.fullmatch(r"actions?(_\d+)?", name) for name in ranges.names)
+        if unnamed and not spec.actions:
+            spec.actions.update(dict(enumerate(policy.actions.names)))
+    return summarize(traces[0], spec, holdout, options, progress, relabel)
+
+
+def _asking(policy: "Policy") -> Relabel:
+    from policylens_server.policies.relabel import relabel  # it loads ONNX Runtime
+
+    return partial(relabel, policy)
 
 
 def options_of(request: api.CreateSummaryRequest) -> SummaryOptions:
@@ -47,12 +71,22 @@ def check_holdout(_: Empty, traces: list[Trace], progress: ProgressCallback) -> 
 
 
 def comparison_of(
-    request: api.CompareTracesRequest, traces: list[Trace], progress: ProgressCallback
+    request: api.CreateComparisonRequest,
+    traces: list[Trace],
+    progress: ProgressCallback,
+    *policies: "Policy",
 ) -> Comparison:
-    first, second = traces
-    return compare(
-        first, second, request.predicates.spec, request.region_count or REGIONS, request.failed
-    )
+    """`traces` are the two agents', if there are any, and then the states, if there are any."""
+    spec, regions = request.predicates.spec, request.region_count or REGIONS
+    states = traces.pop() if request.states else None
+    if policies:
+        models = _asking(policies[0]), _asking(policies[1])
+        comparison = compare_models(models, states, traces, spec, regions, request.failed)
+    else:
+        same_seeds = bool(request.first_model)
+        comparison = compare(traces[0], traces[1], spec, regions, request.failed, same_seeds)
+    apply_gate(comparison, request.fail_if)
+    return comparison
 
 
 def suggested_spec(_: Empty, traces: list[Trace], progress: ProgressCallback) -> PredicateSpec:

@@ -4,10 +4,11 @@ import json
 import pkgutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, TypeVar
 
 from google.protobuf.message import Message
 
+from policylens.v1.models_pb2 import Model
 from policylens_server.cancellation import check_cancelled
 from policylens_server.child import (
     ChildKilledError,
@@ -21,6 +22,10 @@ from policylens_server.summarizer.library import Library
 from policylens_server.traces import stored
 from policylens_server.traces.trace import Trace
 
+if TYPE_CHECKING:
+    from policylens_server.policies.policy import Policy
+
+DESCRIPTION = "description.pb"
 # Smaller traces are analyzed in the calling thread. They cannot need much memory, and starting a
 # process would take about as long as the work.
 CHILD_FROM_BYTES = 4 * 2**20
@@ -35,15 +40,17 @@ class Analyzer:
 
     def run(
         self,
-        analysis: Callable[[Request, list[Trace], ProgressCallback], Result],
+        analysis: Callable[Concatenate[Request, list[Trace], ProgressCallback, ...], Result],
         request: Request,
         traces: Sequence[str],
         kind: type[Result],
         progress: ProgressCallback | None = None,
+        models: Sequence[str] = (),
     ) -> Result:
         """What `analysis`, a module's top-level function, makes of the named traces.
 
-        Call it from a `ThreadPool`. Only a job gives `progress`.
+        Call it from a `ThreadPool`. Only a job gives `progress`. For each of `models`, `analysis`
+        gets a further argument: its `Policy`.
         """
 
         def report(done: float, stage: str) -> None:
@@ -55,9 +62,11 @@ class Analyzer:
             paths = [folder / str(index) for index in range(len(traces))]
             for name, path in zip(traces, paths, strict=True):
                 self.library.traces.download_steps(self.library.traces.id(name), path)
+            homes = [self._download(name, folder / f"model-{n}") for n, name in enumerate(models)]
             if sum(path.stat().st_size for path in paths) < CHILD_FROM_BYTES:
-                return analysis(request, list(map(stored.load, paths)), report)
-            header = json.dumps([_name(analysis), _name(type(request)), list(map(str, paths))])
+                return analysis(request, list(map(stored.load, paths)), report, *map(_open, homes))
+            places = [list(map(str, own)) for own in (paths, homes)]
+            header = json.dumps([_name(analysis), _name(type(request)), *places])
             try:
                 result = call_in_child(
                     _name(_answer),
@@ -73,6 +82,23 @@ class Analyzer:
                 ) from None
         return kind.FromString(result)
 
+    def _download(self, name: str, folder: Path) -> Path:
+        model = self.library.models.get(name)
+        folder.mkdir()
+        (folder / DESCRIPTION).write_bytes(model.SerializeToString())
+        for file in model.files:
+            (folder / file).write_bytes(self.library.models.read(model, file))
+        return folder
+
+
+def _open(folder: Path) -> "Policy":
+    # ONNX Runtime is slow to load, and most analyses run no model.
+    from policylens_server.policies.kinds import open_policy
+    from policylens_server.policies.sessions import choose_runtime
+
+    model = Model.FromString((folder / DESCRIPTION).read_bytes())
+    return open_policy(model, lambda file: (folder / file).read_bytes(), choose_runtime("cpu", 1))
+
 
 def _name(thing: Any) -> str:
     return f"{thing.__module__}:{thing.__qualname__}"
@@ -80,8 +106,9 @@ def _name(thing: Any) -> str:
 
 def _answer(encoded: bytes) -> bytes:
     header, _, body = encoded.partition(b"\n")
-    analysis, kind, paths = json.loads(header)
+    analysis, kind, paths, homes = json.loads(header)
     request = pkgutil.resolve_name(kind).FromString(body)
     traces = [stored.load(Path(path)) for path in paths]
-    result: Message = pkgutil.resolve_name(analysis)(request, traces, report_progress)
+    policies = [_open(Path(home)) for home in homes]
+    result: Message = pkgutil.resolve_name(analysis)(request, traces, report_progress, *policies)
     return result.SerializeToString()

@@ -1,4 +1,4 @@
-"""A summary or a diagnosis in the format that a request asks for."""
+"""A summary, a diagnosis or a comparison in the format that a request asks for."""
 
 from collections.abc import Mapping
 
@@ -7,8 +7,9 @@ from google.protobuf import json_format
 from policylens.v1.diagnosis_pb2 import Diagnosis, StepView
 from policylens.v1.summarizer_pb2 import RenderDiagnosisRequest
 from policylens.v1.summarizer_pb2 import RenderSummaryRequest as Request
-from policylens.v1.summary_pb2 import Summary
+from policylens.v1.summary_pb2 import Comparison, Summary
 from policylens_server.errors import InvalidInputError
+from policylens_server.render.comparison_report import comparison_page, comparison_text
 from policylens_server.render.diagnosis_report import diagnosis_page, diagnosis_text
 from policylens_server.render.graph_picture import draw, to_dot
 from policylens_server.render.graph_report import to_html
@@ -54,6 +55,19 @@ def render_diagnosis(
     raise InvalidInputError(f"there is no format {kind}")
 
 
-def _json(message: Summary | Diagnosis) -> bytes:
+def render_comparison(
+    comparison: Comparison, kind: RenderDiagnosisRequest.Format.ValueType
+) -> bytes:
+    match kind:
+        case RenderDiagnosisRequest.FORMAT_UNSPECIFIED | RenderDiagnosisRequest.FORMAT_TEXT:
+            return comparison_text(comparison).encode()
+        case RenderDiagnosisRequest.FORMAT_JSON:
+            return _json(comparison)
+        case RenderDiagnosisRequest.FORMAT_HTML:
+            return comparison_page(comparison).encode()
+    raise InvalidInputError(f"there is no format {kind}")
+
+
+def _json(message: Summary | Diagnosis | Comparison) -> bytes:
     text = json_format.MessageToJson(message, always_print_fields_with_no_presence=True)
     return f"{text}\n".encode()

@@ -1,5 +1,6 @@
-"""The traces, specs, summaries and diagnoses in the store. Every method blocks."""
+"""The traces, specs, reports and models in the store. Every method blocks."""
 
+import copy
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -7,10 +8,11 @@ from google.protobuf.message import Message
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import Diagnosis
-from policylens.v1.summary_pb2 import PredicateSpec, Summary
+from policylens.v1.summary_pb2 import Comparison, PredicateSpec, Summary
 from policylens_server.analysis.caps.locate import check_summary
 from policylens_server.analysis.spec import check_spec_alone, read_spec
 from policylens_server.errors import AlreadyExistsError, InvalidInputError, NotFoundError
+from policylens_server.models.registry import ModelRegistry
 from policylens_server.rpc.trace_input import columns_of
 from policylens_server.scratch import needing_room, scratch_folder
 from policylens_server.storage.collection import Collection, checksum
@@ -26,11 +28,13 @@ REQUEST_ID = "request_id"
 
 
 class Library:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, models: ModelRegistry) -> None:
+        self.models = models
         self.traces = trace_collection(store)
         self.specs = Collection(store, "predicateSpecs", "predicate spec", PredicateSpec)
         self.summaries = Reports(store, "summaries", "summary", Summary)
         self.diagnoses = Reports(store, "diagnoses", "diagnosis", Diagnosis)
+        self.comparisons = Reports(store, "comparisons", "comparison", Comparison)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         with needing_room("keep the trace"), scratch_folder() as folder:
@@ -61,20 +65,19 @@ class Library:
         """What a retry of `request` has in common with it. Traces count by their content, since a
         client that retries may have uploaded its file again.
         """
-        copy = type(request).FromString(request.SerializeToString())
+        twin = copy.copy(request)
         for field in trace_fields:
             if name := getattr(request, field):
-                setattr(copy, field, self.traces.files(self.traces.id(name)).get(STEPS, name))
-        return copy.SerializeToString(deterministic=True)
+                setattr(twin, field, self.traces.files(self.traces.id(name)).get(STEPS, name))
+        return twin.SerializeToString(deterministic=True)
 
     def add_spec(self, request: api.CreatePredicateSpecRequest) -> PredicateSpec:
         identifier = self.specs.id(request.predicate_spec_id)
         given = self.spec(request.predicates)
-        if not given.groups and not given.actions:
+        if not (given.groups or given.actions or given.features):
             raise InvalidInputError("the predicate spec is empty")
-        spec = PredicateSpec(
-            name=self.specs.name(identifier), actions=given.actions, groups=given.groups
-        )
+        spec = copy.copy(given)
+        spec.name = self.specs.name(identifier)
         asked = spec.SerializeToString(deterministic=True)
         receipt = take_receipt(self.specs.store, self.specs.prefix, request.request_id, asked)
         while not self.specs.create(

@@ -1,12 +1,12 @@
-"""Summaries and diagnoses in the store. A manifest holds what a list shows, and a file the rest."""
+"""Reports in the store. A manifest holds what a list shows, and a file holds the whole."""
 
 from typing import TypeVar
 
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
-from policylens.v1.summary_pb2 import GraphNode, Summary
+from policylens.v1.summary_pb2 import Comparison, GraphNode, Summary
 from policylens_server.storage.collection import Collection
 
-Report = TypeVar("Report", Summary, Diagnosis)
+Report = TypeVar("Report", Summary, Diagnosis, Comparison)
 
 
 class Reports(Collection[Report]):
@@ -25,6 +25,8 @@ def _listed(report: Report) -> Report:
     if isinstance(brief, Summary):
         del brief.features[:], brief.nodes[:], brief.edges[:], brief.tree[:], brief.sizes[:]
         brief.nodes.extend(GraphNode(id=node.id, label=node.label) for node in report.nodes)
+    elif isinstance(brief, Comparison):
+        del brief.regions[:], brief.actions[:], brief.parts[:]
     else:
         del brief.features[:], brief.actions[:], brief.findings[:], brief.node_risks[:]
         brief.ClearField("graph")

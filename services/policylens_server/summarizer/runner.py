@@ -12,19 +12,25 @@ from policylens_server.analysis.messages import features_of
 from policylens_server.errors import InvalidInputError
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
+from policylens_server.models.registry import key_of
 from policylens_server.storage.traces import MAX_DISPLAY_NAME
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
 from policylens_server.summarizer.library import Library
+from policylens_server.summarizer.models import allowed_model, check_takes_states, words_of
 
 
 def submit_summary(jobs: Jobs, analyzer: Analyzer, request: api.CreateSummaryRequest) -> Job:
     library = analyzer.library
     trace, spec = library.trace(request.trace), library.spec(request.predicates)
+    asked = library.fingerprint(request, "trace", "holdout")
+    if request.model:
+        model = allowed_model(library, request.model)
+        check_takes_states(model)
+        request.model, spec = key_of(model), words_of(model, spec)
     check_request(features_of(trace.features), trace.step_count, spec, analyses.options_of(request))
     if request.holdout:
         analyzer.run(analyses.check_holdout, Empty(), _traces(request), Empty)
-    asked = library.fingerprint(request, "trace", "holdout")
     description = f"summarize {_fill_in(request, trace, spec)}"
     return jobs.submit(Job.KIND_SUMMARY, description, request, request.request_id, asked)
 
@@ -54,7 +60,9 @@ def _fill_in(
 
 def run_summary(analyzer: Analyzer, attempt: Attempt) -> str:
     request, progress = api.CreateSummaryRequest.FromString(attempt.request), attempt.report_share
-    summary = analyzer.run(analyses.summary_of, request, _traces(request), Summary, progress)
+    traces, models = _traces(request), [request.model] if request.model else []
+    summary = analyzer.run(analyses.summary_of, request, traces, Summary, progress, models)
+    summary.model = request.model
     summary.trace, summary.display_name = request.trace, request.display_name
     attempt.check_current()
     return analyzer.library.summaries.keep(attempt.id, summary)

@@ -15,9 +15,9 @@ from policylens_server.analysis.spec import write_spec
 from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
-from policylens_server.summarizer import analyses, runner
+from policylens_server.summarizer import analyses, comparisons, runner
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.formats import render, render_diagnosis
+from policylens_server.summarizer.formats import render, render_comparison, render_diagnosis
 from policylens_server.summarizer.library import Library
 from policylens_server.threads import ThreadPool
 from policylens_server.traces.read import read_states
@@ -27,11 +27,15 @@ STATES_PER_REPLY = 100_000
 
 
 def mount(host: Host) -> None:
-    analyzer = Analyzer(Library(host.store), host.settings.max_analysis_bytes)
+    analyzer = Analyzer(Library(host.store, host.models), host.settings.max_analysis_bytes)
     servicer = SummarizerServicer(analyzer, host)
     host.mount(stubs.add_SummarizerServiceServicer_to_server, servicer, api.DESCRIPTOR)
     workers = host.settings.summary_workers
-    runners = {Job.KIND_SUMMARY: runner.run_summary, Job.KIND_DIAGNOSIS: runner.run_diagnosis}
+    runners = {
+        Job.KIND_SUMMARY: runner.run_summary,
+        Job.KIND_DIAGNOSIS: runner.run_diagnosis,
+        Job.KIND_COMPARISON: comparisons.run_comparison,
+    }
     for kind, run in runners.items():
         host.add_workers(kind, in_threads(partial(run, analyzer), workers), workers)
 
@@ -60,17 +64,7 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         return Empty()
 
     async def CompareTraces(self, request: api.CompareTracesRequest, context: object) -> Comparison:
-        def work() -> Comparison:
-            request.predicates.CopyFrom(
-                api.PredicateSource(spec=self.library.spec(request.predicates))
-            )
-            traces = request.first, request.second
-            comparison = self.analyzer.run(analyses.comparison_of, request, traces, Comparison)
-            comparison.first = self.library.trace(request.first).display_name
-            comparison.second = self.library.trace(request.second).display_name
-            return comparison
-
-        return await self.threads.run(work)
+        return await self.threads.run(comparisons.compare_at_once, self.analyzer, request)
 
     async def CreateSummary(self, request: api.CreateSummaryRequest, context: object) -> Job:
         return await self.threads.run(runner.submit_summary, self.jobs, self.analyzer, request)
@@ -119,6 +113,30 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         content = await self.threads.run(render_diagnosis, diagnosis, request.format, request.steps)
         for chunk in chunks(content):
             yield api.RenderDiagnosisResponse(chunk=chunk)
+
+    async def CreateComparison(self, request: api.CreateComparisonRequest, context: object) -> Job:
+        submit = comparisons.submit_comparison
+        return await self.threads.run(submit, self.jobs, self.library, request)
+
+    def GetComparison(self, request: api.GetComparisonRequest, context: object) -> Comparison:
+        return self.library.comparisons.whole(request.name)
+
+    def ListComparisons(
+        self, request: api.ListComparisonsRequest, context: object
+    ) -> api.ListComparisonsResponse:
+        found, token = self.library.comparisons.page(request.page_size, request.page_token)
+        return api.ListComparisonsResponse(comparisons=found, next_page_token=token)
+
+    def DeleteComparison(self, request: api.DeleteComparisonRequest, context: object) -> Empty:
+        self.library.comparisons.delete(self.library.comparisons.id(request.name))
+        return Empty()
+
+    async def RenderComparison(
+        self, request: api.RenderComparisonRequest, context: object
+    ) -> AsyncIterator[api.RenderComparisonResponse]:
+        comparison = await self.threads.run(self.library.comparisons.whole, request.name)
+        for chunk in chunks(await self.threads.run(render_comparison, comparison, request.format)):
+            yield api.RenderComparisonResponse(chunk=chunk)
 
     async def Locate(
         self, request_iterator: AsyncIterator[api.LocateRequest], context: object

@@ -61,7 +61,7 @@ def _choices(table: Table, layout: Layout, range_count: int) -> Choices:
     if not range_count:
         _check_not_stacked(table, layout, whole)
     if range_count or (not whole and len(np.unique(values)) > min(FEW_VALUES, table.steps / 2)):
-        names = [column.name for column in columns]
+        names = [column.name.removeprefix(f"{column.source}.") for column in columns]
         if len(columns) == 1 and columns[0].name == f"{columns[0].source}_0":
             names = [columns[0].source]
         chosen = ranges.choose_ranges(names, values, range_count or ranges.DEFAULT_RANGES)

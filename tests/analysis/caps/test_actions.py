@@ -1,16 +1,13 @@
 """Parts of actions, amounts, and graphs that predict nothing."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
-from analysis.made_up import make_spec, make_trace
+from analysis.made_up import make_spec, make_trace, with_amounts
 
 from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
 from policylens_server.errors import InvalidInputError
 from policylens_server.render.graph_report import to_html
 from policylens_server.render.graph_text import to_text
-from policylens_server.traces import ranges
 
 X, Y = np.random.default_rng(0).uniform(-1, 1, (2, 600))
 SHOOTER = make_trace({"x": X, "y": Y}, 2 * (X > 0) + (Y > 0.5))
@@ -19,18 +16,6 @@ SHOOTER = make_trace({"x": X, "y": Y}, 2 * (X > 0) + (Y > 0.5))
 def habits(summary):
     names = {action.number: action.name for action in summary.actions}
     return {node.label: names[node.action] for node in summary.nodes}
-
-
-def with_amounts(x, **parts):
-    values = np.column_stack(list(parts.values()))
-    chosen = ranges.choose_ranges(list(parts), values, 3)
-    return replace(
-        make_trace({"x": x}, x * 0),
-        action_table=ranges.action_table(chosen),
-        actions=ranges.group(chosen, values),
-        action_ranges=chosen,
-        continuous_actions=values,
-    )
 
 
 @pytest.mark.parametrize(
@@ -69,7 +54,9 @@ def test_merging_actions_does_not_make_a_greedy_agent_seem_random():
 
 def test_the_error_of_an_amount_is_in_its_own_units():
     steps = np.select([X < -0.4, X < 0.2], [-20.0, 0.0], 10.0)
-    trace = with_amounts(X, torque=steps + np.resize([-1, 0, 1], len(X)), other=Y)
+    trace = with_amounts(
+        make_trace({"x": X}, X * 0), torque=steps + np.resize([-1, 0, 1], len(X)), other=Y
+    )
     summary = summarize(trace, options=SummaryOptions(part="torque", nodes=3))
     (error,) = summary.fidelity.amount_errors
     assert sorted(node.amounts[0] for node in summary.nodes) == [-20, 0, 10]
@@ -80,7 +67,7 @@ def test_the_error_of_an_amount_is_in_its_own_units():
 
 def test_a_part_that_was_left_uncut_is_cut_when_asked_for():
     def trace(x):
-        return with_amounts(x, a=9 * Y, b=8 * Y, c=7 * Y, small=x)
+        return with_amounts(make_trace({"x": x}, x * 0), a=9 * Y, b=8 * Y, c=7 * Y, small=x)
 
     summary = summarize(trace(X), holdout=trace(X[::-1]), options=SummaryOptions(part="small"))
     assert len(summary.actions) == 3 and summary.fidelity.graph > 0.95

@@ -36,12 +36,14 @@ class Job(_message.Message):
         KIND_TRAINING: Job._Kind.ValueType  # 1
         KIND_SUMMARY: Job._Kind.ValueType  # 2
         KIND_DIAGNOSIS: Job._Kind.ValueType  # 3
+        KIND_COMPARISON: Job._Kind.ValueType  # 4
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Job.Kind.ValueType  # 0
     KIND_TRAINING: Job.Kind.ValueType  # 1
     KIND_SUMMARY: Job.Kind.ValueType  # 2
     KIND_DIAGNOSIS: Job.Kind.ValueType  # 3
+    KIND_COMPARISON: Job.Kind.ValueType  # 4
 
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)

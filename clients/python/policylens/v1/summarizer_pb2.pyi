@@ -363,6 +363,7 @@ class CreateSummaryRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     PREDICATES_ONLY_FIELD_NUMBER: _builtins.int
     ACTION_PART_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     trace: _builtins.str
     """A stored trace."""
     holdout: _builtins.str
@@ -384,6 +385,10 @@ class CreateSummaryRequest(_message.Message):
     """Summarize only this part of the actions: `moving`, `firing`, some of the words in their names
     (`LEFT,RIGHT`), or the name or number of one of several action columns.
     """
+    model: _builtins.str
+    """The imported policy that made the trace. It is asked which features it acts on, and no label
+    rests on the others. Its predicates are used if the request has none.
+    """
     @_builtins.property
     def predicates(self) -> Global___PredicateSource:
         """Without predicates, labels state thresholds."""
@@ -402,10 +407,11 @@ class CreateSummaryRequest(_message.Message):
         request_id: _builtins.str = ...,
         predicates_only: _builtins.bool = ...,
         action_part: _builtins.str = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "discount", b"discount", "predicates", b"predicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "action_part", b"action_part", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "node_count", b"node_count", "predicates", b"predicates", "predicates_only", b"predicates_only", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_discount", b"_discount", "action_part", b"action_part", "discount", b"discount", "display_name", b"display_name", "height", b"height", "holdout", b"holdout", "method", b"method", "model", b"model", "node_count", b"node_count", "predicates", b"predicates", "predicates_only", b"predicates_only", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__discount: _TypeAlias = _typing.Literal["discount"]  # noqa: Y015
     _WhichOneofArgType__discount: _TypeAlias = _typing.Literal["_discount", b"_discount"]  # noqa: Y015
@@ -886,6 +892,201 @@ class RenderDiagnosisResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenderDiagnosisResponse: _TypeAlias = RenderDiagnosisResponse  # noqa: Y015
+
+@_typing.final
+class CreateComparisonRequest(_message.Message):
+    """Give two traces; or two models, with `states`, or traces of their play, or both."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FIRST_TRACE_FIELD_NUMBER: _builtins.int
+    SECOND_TRACE_FIELD_NUMBER: _builtins.int
+    FIRST_MODEL_FIELD_NUMBER: _builtins.int
+    SECOND_MODEL_FIELD_NUMBER: _builtins.int
+    STATES_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    PREDICATES_FIELD_NUMBER: _builtins.int
+    REGION_COUNT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    FAIL_IF_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    first_trace: _builtins.str
+    """Stored traces with the same features. With models, each one's play of the same seeds, in order."""
+    second_trace: _builtins.str
+    first_model: _builtins.str
+    """Policies on feature vectors are both run on the same states. Others are known by their traces."""
+    second_model: _builtins.str
+    states: _builtins.str
+    """A stored trace on whose states the models are run. By default, those of both plays."""
+    environment: _builtins.str
+    """Where the models played, for the report."""
+    region_count: _builtins.int
+    """The most regions; 10 by default."""
+    failed: _builtins.str
+    """What a failure is, such as `return < 0`. By default the bad episodes of both are picked."""
+    fail_if: _builtins.str
+    """A predicate over `Comparison.figures`, such as `return_change_high < 0`. It sets `fails`. The
+    job itself fails if the predicate needs a figure that is not known.
+    """
+    display_name: _builtins.str
+    """By default the names of the two."""
+    request_id: _builtins.str
+    """A retry with the same id returns the same job."""
+    @_builtins.property
+    def predicates(self) -> Global___PredicateSource:
+        """By default the first model's."""
+
+    def __init__(
+        self,
+        *,
+        first_trace: _builtins.str = ...,
+        second_trace: _builtins.str = ...,
+        first_model: _builtins.str = ...,
+        second_model: _builtins.str = ...,
+        states: _builtins.str = ...,
+        environment: _builtins.str = ...,
+        predicates: Global___PredicateSource | None = ...,
+        region_count: _builtins.int = ...,
+        failed: _builtins.str = ...,
+        fail_if: _builtins.str = ...,
+        display_name: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["predicates", b"predicates"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["display_name", b"display_name", "environment", b"environment", "fail_if", b"fail_if", "failed", b"failed", "first_model", b"first_model", "first_trace", b"first_trace", "predicates", b"predicates", "region_count", b"region_count", "request_id", b"request_id", "second_model", b"second_model", "second_trace", b"second_trace", "states", b"states"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateComparisonRequest: _TypeAlias = CreateComparisonRequest  # noqa: Y015
+
+@_typing.final
+class GetComparisonRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetComparisonRequest: _TypeAlias = GetComparisonRequest  # noqa: Y015
+
+@_typing.final
+class ListComparisonsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """100 by default, and 1,000 at most."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListComparisonsRequest: _TypeAlias = ListComparisonsRequest  # noqa: Y015
+
+@_typing.final
+class ListComparisonsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COMPARISONS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def comparisons(self) -> _containers.RepeatedCompositeFieldContainer[_summary_pb2.Comparison]: ...
+    def __init__(
+        self,
+        *,
+        comparisons: _abc.Iterable[_summary_pb2.Comparison] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["comparisons", b"comparisons", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListComparisonsResponse: _TypeAlias = ListComparisonsResponse  # noqa: Y015
+
+@_typing.final
+class DeleteComparisonRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteComparisonRequest: _TypeAlias = DeleteComparisonRequest  # noqa: Y015
+
+@_typing.final
+class RenderComparisonRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    FORMAT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """A stored comparison."""
+    format: Global___RenderDiagnosisRequest.Format.ValueType
+    """The formats are a diagnosis's."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        format: Global___RenderDiagnosisRequest.Format.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderComparisonRequest: _TypeAlias = RenderComparisonRequest  # noqa: Y015
+
+@_typing.final
+class RenderComparisonResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CHUNK_FIELD_NUMBER: _builtins.int
+    chunk: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        chunk: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderComparisonResponse: _TypeAlias = RenderComparisonResponse  # noqa: Y015
 
 @_typing.final
 class CreatePredicateSpecRequest(_message.Message):

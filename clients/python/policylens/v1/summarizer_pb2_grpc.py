@@ -121,6 +121,31 @@ class SummarizerServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.FromString,
                 _registered_method=True)
+        self.CreateComparison = channel.unary_unary(
+                '/policylens.v1.SummarizerService/CreateComparison',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreateComparisonRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetComparison = channel.unary_unary(
+                '/policylens.v1.SummarizerService/GetComparison',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.GetComparisonRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summary__pb2.Comparison.FromString,
+                _registered_method=True)
+        self.ListComparisons = channel.unary_unary(
+                '/policylens.v1.SummarizerService/ListComparisons',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.ListComparisonsRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListComparisonsResponse.FromString,
+                _registered_method=True)
+        self.DeleteComparison = channel.unary_unary(
+                '/policylens.v1.SummarizerService/DeleteComparison',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.DeleteComparisonRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RenderComparison = channel.unary_stream(
+                '/policylens.v1.SummarizerService/RenderComparison',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.FromString,
+                _registered_method=True)
         self.CreatePredicateSpec = channel.unary_unary(
                 '/policylens.v1.SummarizerService/CreatePredicateSpec',
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreatePredicateSpecRequest.SerializeToString,
@@ -179,14 +204,14 @@ class SummarizerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTrace(self, request, context):
-        """Summaries and diagnoses made from it stay.
+        """Summaries, diagnoses and comparisons made from it stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CompareTraces(self, request, context):
-        """Finds the states in which two agents act differently.
+        """Finds the states in which two agents act differently, at once and without storing them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -259,6 +284,39 @@ class SummarizerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RenderDiagnosis(self, request, context):
+        """Sends an account or a report in chunks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateComparison(self, request, context):
+        """Checks the request and queues a job, whose result is the new comparison.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetComparison(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListComparisons(self, request, context):
+        """Leaves out each one's regions, actions and parts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteComparison(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderComparison(self, request, context):
         """Sends an account or a report in chunks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -386,6 +444,31 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
                     servicer.RenderDiagnosis,
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.SerializeToString,
+            ),
+            'CreateComparison': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateComparison,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.CreateComparisonRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
+            'GetComparison': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetComparison,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.GetComparisonRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summary__pb2.Comparison.SerializeToString,
+            ),
+            'ListComparisons': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListComparisons,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListComparisonsRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.ListComparisonsResponse.SerializeToString,
+            ),
+            'DeleteComparison': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteComparison,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.DeleteComparisonRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RenderComparison': grpc.unary_stream_rpc_method_handler(
+                    servicer.RenderComparison,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.SerializeToString,
             ),
             'CreatePredicateSpec': grpc.unary_unary_rpc_method_handler(
                     servicer.CreatePredicateSpec,
@@ -853,6 +936,141 @@ class SummarizerService(object):
             '/policylens.v1.SummarizerService/RenderDiagnosis',
             policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisRequest.SerializeToString,
             policylens_dot_v1_dot_summarizer__pb2.RenderDiagnosisResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/CreateComparison',
+            policylens_dot_v1_dot_summarizer__pb2.CreateComparisonRequest.SerializeToString,
+            policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/GetComparison',
+            policylens_dot_v1_dot_summarizer__pb2.GetComparisonRequest.SerializeToString,
+            policylens_dot_v1_dot_summary__pb2.Comparison.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListComparisons(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/ListComparisons',
+            policylens_dot_v1_dot_summarizer__pb2.ListComparisonsRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.ListComparisonsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/DeleteComparison',
+            policylens_dot_v1_dot_summarizer__pb2.DeleteComparisonRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderComparison(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/RenderComparison',
+            policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,9 +45,9 @@ class SummarizerServiceStub:
     GetTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]
     ListTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]
     DeleteTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]
-    """Summaries and diagnoses made from it stay."""
+    """Summaries, diagnoses and comparisons made from it stay."""
     CompareTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]
-    """Finds the states in which two agents act differently."""
+    """Finds the states in which two agents act differently, at once and without storing them."""
     CreateSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]
     """Checks the request and queues a job, whose result is the new summary."""
     GetSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetSummaryRequest, _summary_pb2.Summary]
@@ -65,6 +65,14 @@ class SummarizerServiceStub:
     """Leaves out each one's features, actions and graph. Findings have only a label and a role."""
     DeleteDiagnosis: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteDiagnosisRequest, _empty_pb2.Empty]
     RenderDiagnosis: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderDiagnosisRequest, _summarizer_pb2.RenderDiagnosisResponse]
+    """Sends an account or a report in chunks."""
+    CreateComparison: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateComparisonRequest, _jobs_pb2.Job]
+    """Checks the request and queues a job, whose result is the new comparison."""
+    GetComparison: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetComparisonRequest, _summary_pb2.Comparison]
+    ListComparisons: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListComparisonsRequest, _summarizer_pb2.ListComparisonsResponse]
+    """Leaves out each one's regions, actions and parts."""
+    DeleteComparison: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteComparisonRequest, _empty_pb2.Empty]
+    RenderComparison: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderComparisonRequest, _summarizer_pb2.RenderComparisonResponse]
     """Sends an account or a report in chunks."""
     CreatePredicateSpec: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]
     """Stores a spec under a name that is not yet taken."""
@@ -89,9 +97,9 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     GetTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
     ListTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]  # type: ignore[assignment]
     DeleteTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Summaries and diagnoses made from it stay."""
+    """Summaries, diagnoses and comparisons made from it stay."""
     CompareTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]  # type: ignore[assignment]
-    """Finds the states in which two agents act differently."""
+    """Finds the states in which two agents act differently, at once and without storing them."""
     CreateSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Checks the request and queues a job, whose result is the new summary."""
     GetSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetSummaryRequest, _summary_pb2.Summary]  # type: ignore[assignment]
@@ -109,6 +117,14 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     """Leaves out each one's features, actions and graph. Findings have only a label and a role."""
     DeleteDiagnosis: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteDiagnosisRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     RenderDiagnosis: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderDiagnosisRequest, _summarizer_pb2.RenderDiagnosisResponse]  # type: ignore[assignment]
+    """Sends an account or a report in chunks."""
+    CreateComparison: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateComparisonRequest, _jobs_pb2.Job]  # type: ignore[assignment]
+    """Checks the request and queues a job, whose result is the new comparison."""
+    GetComparison: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetComparisonRequest, _summary_pb2.Comparison]  # type: ignore[assignment]
+    ListComparisons: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListComparisonsRequest, _summarizer_pb2.ListComparisonsResponse]  # type: ignore[assignment]
+    """Leaves out each one's regions, actions and parts."""
+    DeleteComparison: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteComparisonRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    RenderComparison: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderComparisonRequest, _summarizer_pb2.RenderComparisonResponse]  # type: ignore[assignment]
     """Sends an account or a report in chunks."""
     CreatePredicateSpec: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]  # type: ignore[assignment]
     """Stores a spec under a name that is not yet taken."""
@@ -154,7 +170,7 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.DeleteTraceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Summaries and diagnoses made from it stay."""
+        """Summaries, diagnoses and comparisons made from it stay."""
 
     @_abc_1.abstractmethod
     def CompareTraces(
@@ -162,7 +178,7 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.CompareTracesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_summary_pb2.Comparison, _abc.Awaitable[_summary_pb2.Comparison]]:
-        """Finds the states in which two agents act differently."""
+        """Finds the states in which two agents act differently, at once and without storing them."""
 
     @_abc_1.abstractmethod
     def CreateSummary(
@@ -246,6 +262,44 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.RenderDiagnosisRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.RenderDiagnosisResponse], _abc.AsyncIterator[_summarizer_pb2.RenderDiagnosisResponse]]:
+        """Sends an account or a report in chunks."""
+
+    @_abc_1.abstractmethod
+    def CreateComparison(
+        self,
+        request: _summarizer_pb2.CreateComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
+        """Checks the request and queues a job, whose result is the new comparison."""
+
+    @_abc_1.abstractmethod
+    def GetComparison(
+        self,
+        request: _summarizer_pb2.GetComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summary_pb2.Comparison, _abc.Awaitable[_summary_pb2.Comparison]]: ...
+
+    @_abc_1.abstractmethod
+    def ListComparisons(
+        self,
+        request: _summarizer_pb2.ListComparisonsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.ListComparisonsResponse, _abc.Awaitable[_summarizer_pb2.ListComparisonsResponse]]:
+        """Leaves out each one's regions, actions and parts."""
+
+    @_abc_1.abstractmethod
+    def DeleteComparison(
+        self,
+        request: _summarizer_pb2.DeleteComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def RenderComparison(
+        self,
+        request: _summarizer_pb2.RenderComparisonRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.RenderComparisonResponse], _abc.AsyncIterator[_summarizer_pb2.RenderComparisonResponse]]:
         """Sends an account or a report in chunks."""
 
     @_abc_1.abstractmethod

@@ -127,6 +127,8 @@ class Summary(_message.Message):
     CRITICALITY_MEASURE_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     ACTION_PART_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    MODEL_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`summaries/{id}`."""
     format_version: _builtins.int
@@ -143,6 +145,8 @@ class Summary(_message.Message):
     """What `GraphNode.criticality` measures."""
     action_part: _builtins.str
     """The one part of the actions that the graph is about, if not the whole."""
+    model: _builtins.str
+    """The model that was asked what it acts on, such as `lander@2`. Empty if only the trace was read."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -173,6 +177,12 @@ class Summary(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What was assumed or could not be done, in sentences for the user."""
 
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ActionPart]:
+        """If the action is amounts: its parts. The graph is then a regression tree of them all, and
+        `actions` only group the amounts into a few ranges.
+        """
+
     def __init__(
         self,
         *,
@@ -195,14 +205,49 @@ class Summary(_message.Message):
         criticality_measure: Global___CriticalityMeasure.ValueType = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         action_part: _builtins.str = ...,
+        parts: _abc.Iterable[Global___ActionPart] | None = ...,
+        model: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "fidelity", b"fidelity"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_part", b"action_part", "actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "method", b"method", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_part", b"action_part", "actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "method", b"method", "model", b"model", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "parts", b"parts", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class ActionPart(_message.Message):
+    """One amount of a continuous action."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    MEDIAN_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    unit: _builtins.str
+    """Such as `kW`; may be empty."""
+    median: _builtins.float
+    """Over all the steps."""
+    spread: _builtins.float
+    """Their standard deviation."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        unit: _builtins.str = ...,
+        median: _builtins.float = ...,
+        spread: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["median", b"median", "name", b"name", "spread", b"spread", "unit", b"unit"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ActionPart: _TypeAlias = ActionPart  # noqa: Y015
 
 @_typing.final
 class StateFeature(_message.Message):
@@ -317,6 +362,8 @@ class GraphNode(_message.Message):
     LIKELIEST_PATH_FIELD_NUMBER: _builtins.int
     TYPICAL_STEPS_FIELD_NUMBER: _builtins.int
     AMOUNTS_FIELD_NUMBER: _builtins.int
+    LOW_AMOUNTS_FIELD_NUMBER: _builtins.int
+    HIGH_AMOUNTS_FIELD_NUMBER: _builtins.int
     id: _builtins.int
     label: _builtins.str
     """A short phrase that differs from every other node's: `clauses`, joined by commas."""
@@ -363,6 +410,12 @@ class GraphNode(_message.Message):
     def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """For continuous actions: the median of each of `Fidelity.amount_errors`' parts."""
 
+    @_builtins.property
+    def low_amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Half of the node's steps lie between these quartiles of each part."""
+
+    @_builtins.property
+    def high_amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     def __init__(
         self,
         *,
@@ -385,10 +438,12 @@ class GraphNode(_message.Message):
         likeliest_path: _abc.Iterable[_builtins.int] | None = ...,
         typical_steps: _abc.Iterable[Global___TraceStep] | None = ...,
         amounts: _abc.Iterable[_builtins.float] | None = ...,
+        low_amounts: _abc.Iterable[_builtins.float] | None = ...,
+        high_amounts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "criticality", b"criticality", "expected_return", b"expected_return", "value", b"value"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "action", b"action", "action_shares", b"action_shares", "amounts", b"amounts", "clauses", b"clauses", "critical", b"critical", "criticality", b"criticality", "description", b"description", "expected_return", b"expected_return", "id", b"id", "label", b"label", "label_precision", b"label_precision", "label_truth", b"label_truth", "likeliest_path", b"likeliest_path", "outcome_shares", b"outcome_shares", "rule", b"rule", "start_probability", b"start_probability", "step_count", b"step_count", "typical_steps", b"typical_steps", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_criticality", b"_criticality", "_expected_return", b"_expected_return", "_value", b"_value", "action", b"action", "action_shares", b"action_shares", "amounts", b"amounts", "clauses", b"clauses", "critical", b"critical", "criticality", b"criticality", "description", b"description", "expected_return", b"expected_return", "high_amounts", b"high_amounts", "id", b"id", "label", b"label", "label_precision", b"label_precision", "label_truth", b"label_truth", "likeliest_path", b"likeliest_path", "low_amounts", b"low_amounts", "outcome_shares", b"outcome_shares", "rule", b"rule", "start_probability", b"start_probability", "step_count", b"step_count", "typical_steps", b"typical_steps", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__criticality: _TypeAlias = _typing.Literal["criticality"]  # noqa: Y015
     _WhichOneofArgType__criticality: _TypeAlias = _typing.Literal["_criticality", b"_criticality"]  # noqa: Y015
@@ -465,6 +520,7 @@ class TraceStep(_message.Message):
     STEP_FIELD_NUMBER: _builtins.int
     STATE_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
     row: _builtins.int
     """Rows, episodes and steps all count from 0, in the order of the trace."""
     episode: _builtins.int
@@ -474,6 +530,10 @@ class TraceStep(_message.Message):
     def state(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """One number per feature; a category is its index."""
 
+    @_builtins.property
+    def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For a continuous action, each of its parts."""
+
     def __init__(
         self,
         *,
@@ -482,10 +542,11 @@ class TraceStep(_message.Message):
         step: _builtins.int = ...,
         state: _abc.Iterable[_builtins.float] | None = ...,
         action: _builtins.int = ...,
+        amounts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "episode", b"episode", "row", b"row", "state", b"state", "step", b"step"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "amounts", b"amounts", "episode", b"episode", "row", b"row", "state", b"state", "step", b"step"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -630,7 +691,11 @@ Global___CategorySet: _TypeAlias = CategorySet  # noqa: Y015
 
 @_typing.final
 class Fidelity(_message.Message):
-    """How often a guess matches the agent's action, on steps that the graph was not made from."""
+    """How often a guess matches the agent's action, on steps that the graph was not made from.
+
+    If the summary has `parts`, the guess is the node's `amounts`. `graph` and `labels` are then the
+    share of variance that it explains, on average over the parts, and `commonest_action` is 0.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -687,21 +752,25 @@ class AmountError(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     GRAPH_FIELD_NUMBER: _builtins.int
     MEDIAN_FIELD_NUMBER: _builtins.int
+    EXPLAINED_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     graph: _builtins.float
     """Guess the median of the state's node."""
     median: _builtins.float
     """Always guess the median of all steps."""
+    explained: _builtins.float
+    """The share of this part's variance that the graph explains."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         graph: _builtins.float = ...,
         median: _builtins.float = ...,
+        explained: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["graph", b"graph", "median", b"median", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["explained", b"explained", "graph", b"graph", "median", b"median", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -728,7 +797,9 @@ class GraphSize(_message.Message):
     value_score: _builtins.float
     """Eq. 2, scaled to have no unit."""
     entropy: _builtins.float
-    """The mean entropy of the actions within a node, in bits."""
+    """The mean entropy of the actions within a node, in bits. For amounts, the share of their
+    variance that lies within nodes.
+    """
     score: _builtins.float
     """The two above plus the price of the nodes. Lower is better."""
     fidelity: _builtins.float
@@ -786,27 +857,55 @@ class PredicateSpec(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class FeaturesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     NAME_FIELD_NUMBER: _builtins.int
     ACTIONS_FIELD_NUMBER: _builtins.int
     GROUPS_FIELD_NUMBER: _builtins.int
+    FEATURES_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`predicateSpecs/{id}`, once stored."""
     @_builtins.property
     def actions(self) -> _containers.ScalarMap[_builtins.int, _builtins.str]:
-        """Names by action number. Actions that share a name count as one, the first of them."""
+        """Names by action number. Actions that share a name count as one, the first of them.
+        For amounts, the name of each part by its position, with any unit in brackets: `power (kW)`.
+        """
 
     @_builtins.property
     def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___PredicateGroup]: ...
+    @_builtins.property
+    def features(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What labels call a feature, by its name, with any unit in brackets: `cell temperature (°C)`."""
+
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         actions: _abc.Mapping[_builtins.int, _builtins.str] | None = ...,
         groups: _abc.Iterable[Global___PredicateGroup] | None = ...,
+        features: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "groups", b"groups", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "features", b"features", "groups", b"groups", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -963,6 +1062,26 @@ class Comparison(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class FiguresEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.float
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     FIRST_FIELD_NUMBER: _builtins.int
     SECOND_FIELD_NUMBER: _builtins.int
     REGIONS_FIELD_NUMBER: _builtins.int
@@ -973,15 +1092,41 @@ class Comparison(_message.Message):
     SECOND_RESULTS_FIELD_NUMBER: _builtins.int
     FAILURE_DEFINITION_FIELD_NUMBER: _builtins.int
     FAILURES_WITHIN_EPISODES_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    STATE_COUNT_FIELD_NUMBER: _builtins.int
+    ENVIRONMENT_FIELD_NUMBER: _builtins.int
+    RETURN_CHANGE_FIELD_NUMBER: _builtins.int
+    FIGURES_FIELD_NUMBER: _builtins.int
+    FAIL_IF_FIELD_NUMBER: _builtins.int
+    FAILS_FIELD_NUMBER: _builtins.int
     first: _builtins.str
-    """The display names of the two traces."""
+    """The display names of the two traces, or the two models with their versions."""
     second: _builtins.str
     difference: _builtins.float
-    """Of the steps in states that both agents visit, the share where they clearly differ."""
+    """Of the steps in states that both agents visit, the share where they clearly differ. For two
+    models on the same states, it is exact.
+    """
     failure_definition: _builtins.str
     """What counts as a failure for both agents, in a sentence."""
     failures_within_episodes: _builtins.bool
     """A failure is a step, such as a lost life, and an episode may hold several."""
+    name: _builtins.str
+    """`comparisons/{id}`, if it is stored."""
+    display_name: _builtins.str
+    """A title for reports."""
+    trace: _builtins.str
+    """The first agent's trace, or the models' states: `traces/{id}`. It may since have been deleted."""
+    state_count: _builtins.int
+    """For two models: on how many states both were run. 0 if recorded actions were compared."""
+    environment: _builtins.str
+    """Where both played the same seeds, if they did, such as `Pendulum-v1`."""
+    fail_if: _builtins.str
+    """The predicate that the request gave, and whether it holds."""
+    fails: _builtins.bool
     @_builtins.property
     def regions(self) -> _containers.RepeatedCompositeFieldContainer[Global___ComparedRegion]:
         """They cover every state. In the order of their verdicts, then the most visited first."""
@@ -994,6 +1139,20 @@ class Comparison(_message.Message):
     def first_results(self) -> Global___AgentResults: ...
     @_builtins.property
     def second_results(self) -> Global___AgentResults: ...
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ActionPart]:
+        """If the actions are amounts: their parts."""
+
+    @_builtins.property
+    def return_change(self) -> Global___ReturnChange:
+        """Not set without the rewards of two or more episodes each."""
+
+    @_builtins.property
+    def figures(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
+        """By name, the figures that `fail_if` may use."""
+
     def __init__(
         self,
         *,
@@ -1007,16 +1166,55 @@ class Comparison(_message.Message):
         second_results: Global___AgentResults | None = ...,
         failure_definition: _builtins.str = ...,
         failures_within_episodes: _builtins.bool = ...,
+        name: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        display_name: _builtins.str = ...,
+        trace: _builtins.str = ...,
+        parts: _abc.Iterable[Global___ActionPart] | None = ...,
+        state_count: _builtins.int = ...,
+        environment: _builtins.str = ...,
+        return_change: Global___ReturnChange | None = ...,
+        figures: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
+        fail_if: _builtins.str = ...,
+        fails: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "difference", b"difference", "first_results", b"first_results", "second_results", b"second_results"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "create_time", b"create_time", "difference", b"difference", "first_results", b"first_results", "return_change", b"return_change", "second_results", b"second_results"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "difference", b"difference", "failure_definition", b"failure_definition", "failures_within_episodes", b"failures_within_episodes", "first", b"first", "first_results", b"first_results", "notes", b"notes", "regions", b"regions", "second", b"second", "second_results", b"second_results"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "create_time", b"create_time", "difference", b"difference", "display_name", b"display_name", "environment", b"environment", "fail_if", b"fail_if", "fails", b"fails", "failure_definition", b"failure_definition", "failures_within_episodes", b"failures_within_episodes", "figures", b"figures", "first", b"first", "first_results", b"first_results", "name", b"name", "notes", b"notes", "parts", b"parts", "regions", b"regions", "return_change", b"return_change", "second", b"second", "second_results", b"second_results", "state_count", b"state_count", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__difference: _TypeAlias = _typing.Literal["difference"]  # noqa: Y015
     _WhichOneofArgType__difference: _TypeAlias = _typing.Literal["_difference", b"_difference"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType__difference) -> _WhichOneofReturnType__difference | None: ...
 
 Global___Comparison: _TypeAlias = Comparison  # noqa: Y015
+
+@_typing.final
+class ReturnChange(_message.Message):
+    """The second agent's mean return less the first's."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MEAN_FIELD_NUMBER: _builtins.int
+    LOW_FIELD_NUMBER: _builtins.int
+    HIGH_FIELD_NUMBER: _builtins.int
+    mean: _builtins.float
+    low: _builtins.float
+    """The ends of its 95% confidence interval."""
+    high: _builtins.float
+    def __init__(
+        self,
+        *,
+        mean: _builtins.float = ...,
+        low: _builtins.float = ...,
+        high: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["high", b"high", "low", b"low", "mean", b"mean"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReturnChange: _TypeAlias = ReturnChange  # noqa: Y015
 
 @_typing.final
 class AgentResults(_message.Message):
@@ -1083,7 +1281,7 @@ class ComparedRegion(_message.Message):
         """In at least a fifth of it, or completely in a small part that is not listed."""
         VERDICT_ALIKE: ComparedRegion._Verdict.ValueType  # 3
         VERDICT_UNSHARED: ComparedRegion._Verdict.ValueType  # 4
-        """For the most part only one of the agents goes there."""
+        """The agents meet too few like states there to tell."""
 
     class Verdict(_Verdict, metaclass=_VerdictEnumTypeWrapper): ...
     VERDICT_UNSPECIFIED: ComparedRegion.Verdict.ValueType  # 0
@@ -1095,20 +1293,31 @@ class ComparedRegion(_message.Message):
     """In at least a fifth of it, or completely in a small part that is not listed."""
     VERDICT_ALIKE: ComparedRegion.Verdict.ValueType  # 3
     VERDICT_UNSHARED: ComparedRegion.Verdict.ValueType  # 4
-    """For the most part only one of the agents goes there."""
+    """The agents meet too few like states there to tell."""
 
     LABEL_FIELD_NUMBER: _builtins.int
     RULE_FIELD_NUMBER: _builtins.int
     FIRST_FIELD_NUMBER: _builtins.int
     SECOND_FIELD_NUMBER: _builtins.int
     VERDICT_FIELD_NUMBER: _builtins.int
+    SENTENCE_FIELD_NUMBER: _builtins.int
+    GAPS_FIELD_NUMBER: _builtins.int
+    DIFFERING_COUNT_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     rule: _builtins.str
     verdict: Global___ComparedRegion.Verdict.ValueType
+    sentence: _builtins.str
+    """What differs there, and by how much."""
+    differing_count: _builtins.int
+    """For two models: at how many of the region's states they differ."""
     @_builtins.property
     def first(self) -> Global___RegionVisits: ...
     @_builtins.property
     def second(self) -> Global___RegionVisits: ...
+    @_builtins.property
+    def gaps(self) -> _containers.RepeatedCompositeFieldContainer[Global___PartGap]:
+        """For amounts: the parts that differ, widest gap first, against each part's spread."""
+
     def __init__(
         self,
         *,
@@ -1117,14 +1326,43 @@ class ComparedRegion(_message.Message):
         first: Global___RegionVisits | None = ...,
         second: Global___RegionVisits | None = ...,
         verdict: Global___ComparedRegion.Verdict.ValueType = ...,
+        sentence: _builtins.str = ...,
+        gaps: _abc.Iterable[Global___PartGap] | None = ...,
+        differing_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "second", b"second"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "label", b"label", "rule", b"rule", "second", b"second", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["differing_count", b"differing_count", "first", b"first", "gaps", b"gaps", "label", b"label", "rule", b"rule", "second", b"second", "sentence", b"sentence", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ComparedRegion: _TypeAlias = ComparedRegion  # noqa: Y015
+
+@_typing.final
+class PartGap(_message.Message):
+    """How far apart two agents' amounts are."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PART_FIELD_NUMBER: _builtins.int
+    GAP_FIELD_NUMBER: _builtins.int
+    part: _builtins.int
+    """Its position in `Comparison.parts`."""
+    gap: _builtins.float
+    """On average, in the part's own units. It is never below 0."""
+    def __init__(
+        self,
+        *,
+        part: _builtins.int = ...,
+        gap: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["gap", b"gap", "part", b"part"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PartGap: _TypeAlias = PartGap  # noqa: Y015
 
 @_typing.final
 class RegionVisits(_message.Message):
@@ -1135,6 +1373,7 @@ class RegionVisits(_message.Message):
     STEP_COUNT_FIELD_NUMBER: _builtins.int
     SHARE_FIELD_NUMBER: _builtins.int
     ACTION_SHARES_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
     step_count: _builtins.int
     share: _builtins.float
     """Of all its steps."""
@@ -1142,16 +1381,23 @@ class RegionVisits(_message.Message):
     def action_shares(self) -> _containers.RepeatedCompositeFieldContainer[Global___ActionShare]:
         """Commonest first."""
 
+    @_builtins.property
+    def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """In place of those, for amounts: the mean of each part, in states like the other agent's.
+        For two models, both fields describe the states at which they differ, if there are any.
+        """
+
     def __init__(
         self,
         *,
         step_count: _builtins.int = ...,
         share: _builtins.float = ...,
         action_shares: _abc.Iterable[Global___ActionShare] | None = ...,
+        amounts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_shares", b"action_shares", "share", b"share", "step_count", b"step_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_shares", b"action_shares", "amounts", b"amounts", "share", b"share", "step_count", b"step_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

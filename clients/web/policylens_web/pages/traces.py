@@ -1,15 +1,12 @@
 """Traces: storing one, and asking for its graph, a diagnosis or a comparison."""
 
 from contextlib import suppress
-from itertools import cycle
 
-from flask import Blueprint, abort, render_template
+from flask import Blueprint, abort, redirect, render_template
 
 from policylens import PolicyLensError
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summarizer_pb2 import Trace
-from policylens.v1.summary_pb2 import Comparison
-from policylens_common.display import COLOURS
 from policylens_web.forms import (
     FieldError,
     Go,
@@ -53,6 +50,7 @@ def index() -> str:
         traces=client.list_traces()[::-1],
         summaries=client.list_summaries()[::-1],
         diagnoses=client.list_diagnoses()[::-1],
+        comparisons=client.list_comparisons()[::-1],
         samples=console.samples,
     )
 
@@ -116,18 +114,14 @@ def compare(key: str) -> Go:
     predicates, other = _checked(trace, text("predicates")), Trace(name=text("other"))
     console.predicates[trace.name] = predicates
 
-    def call(_: object) -> Comparison:
-        return client.compare(trace, other, predicates=predicates.encode() or None, failed=failed)
-
-    def show(comparison: Comparison) -> str:
-        names = {action.number: action.name for action in comparison.actions}
-        colours = dict(zip(names, cycle(COLOURS), strict=False))
-        return workbench(
-            "comparison.html", trace.name, comparison=comparison, actions=names, colours=colours
-        )
+    def call(_: object) -> str:
+        words = predicates.encode() or None
+        return str(client.compare(trace, other, predicates=words, failed=failed).name)
 
     with blaming("other"):
-        return go(console.works.start("Comparing two traces", call, show))
+        return go(
+            console.works.start("Comparing two traces", call, lambda name: redirect(f"/{name}"))
+        )
 
 
 def _checked(trace: Trace, predicates: str) -> str:

@@ -3,7 +3,9 @@
 import re
 from dataclasses import replace
 
-from policylens_server.analysis.predicates import merge_actions
+from policylens.v1.summary_pb2 import PredicateSpec
+from policylens_server.analysis.amounts import notes_but_ranges, split_unit
+from policylens_server.analysis.predicates import merge_actions, with_names
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces import ranges
 from policylens_server.traces.table import listing, plain, quote
@@ -14,8 +16,15 @@ _FIRING = re.compile(r"(fire|shoot)\b", re.IGNORECASE)
 _IDLE = re.compile(r"noop|stay|wait", re.IGNORECASE)
 
 
-def one_part(trace: Trace, part: str) -> Trace:
-    """The trace as if its actions, which have been named, had only this part."""
+def prepared(trace: Trace, spec: PredicateSpec, part: str) -> Trace:
+    """The trace in the spec's words, and with only this `part` of its actions, if one is given."""
+    columns = [plain(name) for name in trace.action_ranges.names] if trace.action_ranges else []
+    if part and plain(part) in columns:  # the spec may call that column something else
+        part = str(columns.index(plain(part)))
+    return _one_part(with_names(trace, spec), part)
+
+
+def _one_part(trace: Trace, part: str) -> Trace:
     if not part:
         return trace
     names = [action.name for action in trace.action_table]
@@ -56,7 +65,7 @@ def _words(name: str) -> list[str]:
 
 def _position(part: str, names: list[str]) -> int:
     for index, name in enumerate(names):
-        if plain(part) in (plain(name), str(index)):
+        if plain(part) in (plain(name), plain(split_unit(name)[0]), str(index)):
             return index
     raise InvalidInputError(f"the actions have no part {quote(part)}; they have {listing(names)}")
 
@@ -69,5 +78,4 @@ def _one_amount(trace: Trace, whole: ActionRanges, part: str) -> Trace:
     cut = ActionRanges(names, (whole.cuts[index],))
     if not whole.cuts[index]:
         cut = ranges.choose_ranges(names, values, ranges.DEFAULT_RANGES)
-    notes = tuple(note for note in trace.notes if note != ranges.describe(whole))
-    return ranges.with_amounts(replace(trace, notes=notes), cut, values)
+    return ranges.with_amounts(replace(trace, notes=notes_but_ranges(trace)), cut, values)

@@ -1,4 +1,4 @@
-"""How often a graph guesses the agent's action, on steps that it was not made from."""
+"""How well a graph guesses the agent's action, on steps that it was not made from."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.analysis.arrays import Floats, Mask, Rows, States, tally
-from policylens_server.analysis.caps.fitting import amounts_of
+from policylens_server.analysis.amounts import amounts_of, split_unit
+from policylens_server.analysis.arrays import Floats, Rows, States, tally
+from policylens_server.analysis.caps.scores import explained, mean_explained
 from policylens_server.analysis.caps.subset import subset
 from policylens_server.analysis.labels import Labeller
 from policylens_server.analysis.predicates import Group
@@ -38,34 +39,43 @@ class Trial:
     def tree(self, nodes: int) -> Tree:
         return self.trees[:nodes][-1]
 
-    def guesses(self, tree: Tree) -> Rows:
-        leaves, actions = leaves_of(tree, self.train.states), self.train.actions
-        return tally(leaves, actions, size(tree), int(actions.max()) + 1).argmax(axis=1)
+    def guesses(self, nodes: int, labeller: Labeller | None = None) -> Floats | Rows:
+        """For each test step, its node's commonest action or median amounts.
 
-    def hits(self, nodes: int) -> Mask:
-        tree = self.tree(nodes)
-        return self.guesses(tree)[leaves_of(tree, self.test.states)] == self.test.actions
-
-    def hits_by_label(
-        self, nodes: int, features: Sequence[Feature], groups: Sequence[Group]
-    ) -> Mask:
-        """As `hits`, for a reader who picks the longest of the labels that fit."""
-        tree, found = self.tree(nodes), np.full(len(self.test.actions), -1)
-        labels = Labeller(features, self.train.states, groups).labels(tree)
-        for leaf in sorted(range(len(labels)), key=lambda leaf: len(str(labels[leaf]))):
-            found[labels[leaf](self.test.states)] = leaf
-        return (found >= 0) & (self.guesses(tree)[found] == self.test.actions)
-
-    def misses(self, nodes: int) -> Floats:
-        """[steps, parts]: how far each amount is from the median of its node."""
-        tree = self.tree(nodes)
-        leaves = leaves_of(tree, self.train.states)
-        medians = [np.median(self.train.amounts[leaves == n], axis=0) for n in range(size(tree))]
-        return np.abs(np.array(medians)[leaves_of(tree, self.test.states)] - self.test.amounts)
+        With a `labeller`, the node is the one that a reader would pick: of the labels that fit,
+        the longest. If none fits, the guess is no action, or the median of all steps.
+        """
+        tree, train = self.tree(nodes), self.train
+        leaves, found = leaves_of(tree, train.states), leaves_of(tree, self.test.states)
+        if labeller:
+            labels, found[:] = labeller.labels(tree), -1
+            for leaf in sorted(range(len(labels)), key=lambda leaf: len(str(labels[leaf]))):
+                found[labels[leaf](self.test.states)] = leaf
+        if train.amounts.size:
+            groups = [*(train.amounts[leaves == leaf] for leaf in range(size(tree))), train.amounts]
+            medians = [np.median(group if len(group) else train.amounts, 0) for group in groups]
+            return np.array(medians)[found]
+        counts = tally(leaves, train.actions, size(tree), int(train.actions.max()) + 1)
+        return np.append(counts.argmax(axis=1), -1)[found]
 
 
 def graph_fidelity(trials: Sequence[Trial], nodes: int) -> float:
-    return float(np.concatenate([trial.hits(nodes) for trial in trials]).mean())
+    return _score(trials, [trial.guesses(nodes) for trial in trials])
+
+
+def label_fidelity(
+    trials: Sequence[Trial], nodes: int, features: Sequence[Feature], groups: Sequence[Group]
+) -> float:
+    guesses = [t.guesses(nodes, Labeller(features, t.train.states, groups)) for t in trials]
+    return _score(trials, guesses)
+
+
+def _score(trials: Sequence[Trial], guesses: Sequence[Floats | Rows]) -> float:
+    """The share of actions guessed rightly or, for amounts, of variance explained."""
+    if trials[0].train.amounts.size:
+        return mean_explained(np.vstack(guesses), np.vstack([t.test.amounts for t in trials]))
+    actions = np.concatenate([trial.test.actions for trial in trials])
+    return float(np.mean(np.concatenate(guesses) == actions))
 
 
 def fidelity_of(trials: Sequence[Trial], nodes: int, tested: Trace) -> pb.Fidelity:
@@ -74,11 +84,17 @@ def fidelity_of(trials: Sequence[Trial], nodes: int, tested: Trace) -> pb.Fideli
         commonest_action=graph_fidelity(trials, 1),
         step_count=len(tested.actions),
     )
-    if ranges := tested.action_ranges:
-        names = [name for name, cuts in zip(ranges.names, ranges.cuts, strict=True) if cuts]
-        errors = (np.vstack([t.misses(size) for t in trials]).mean(axis=0) for size in (nodes, 1))
-        for name, graph, median in zip(names, *errors, strict=True):
-            fidelity.amount_errors.add(name=name, graph=graph, median=median)
+    if tested.action_ranges:
+        amounts = np.vstack([trial.test.amounts for trial in trials])
+        by_node, overall = (np.vstack([t.guesses(n) for t in trials]) for n in (nodes, 1))
+        shares = explained(by_node.astype(float), amounts).clip(0)
+        for part, name in enumerate(tested.action_ranges.names):
+            fidelity.amount_errors.add(
+                name=split_unit(name)[0],
+                graph=np.abs(by_node - amounts)[:, part].mean(),
+                median=np.abs(overall - amounts)[:, part].mean(),
+                explained=shares[part],
+            )
     return fidelity
 
 

@@ -1,13 +1,14 @@
 """From steps to trees of every size, by either method."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens_server.analysis.arrays import Floats, Rows, States, subsample
+from policylens_server.analysis.amounts import amounts_of
+from policylens_server.analysis.arrays import Floats, Mask, Rows, States, subsample
 from policylens_server.analysis.binning import BinnedSteps, bin_steps
 from policylens_server.analysis.caps.cltree import grow_cltrees
 from policylens_server.analysis.caps.subset import subset
@@ -36,21 +37,28 @@ class Sample:
 
     def grow(self, method: Method, max_nodes: int, max_height: int) -> list[Tree]:
         """A tree of each size from one leaf up, for as long as there is something to cut."""
-        limits = max(FEWEST_STEPS, round(SMALLEST_NODE * len(self.states))), max_nodes, max_height
+        steps = len(self.states) if self.targets.real is None else int(self.targets.real.sum())
+        limits = max(FEWEST_STEPS, round(SMALLEST_NODE * steps)), max_nodes, max_height
         if method == pb.SUMMARY_METHOD_CLTREE:
             return grow_cltrees(self.binned, self.states, *limits)
         return grow_policy_trees(self.binned, self.targets, *limits)
 
 
 def make_sample(
-    trace: Trace, rows: Rows, groups: Sequence[Group], predicates_only: bool = False
+    trace: Trace,
+    rows: Rows,
+    groups: Sequence[Group],
+    avoided: Collection[int] = (),
+    real: Mask | None = None,
 ) -> Sample:
+    """Only predicates may cut the features `avoided`. `real` marks the rows not made up."""
     rows = subsample(rows, MOST_STEPS)
     states, actions = subset(trace.states, rows), trace.actions[rows]
     values = np.zeros(len(rows)) if trace.values is None else trace.values[rows]
-    targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows])
+    real = None if real is None else real[rows]
+    targets = Targets(_policy(trace, rows), values, amounts_of(trace)[rows], real)
     predicates = [predicate for group in groups for predicate in group.predicates]
-    binned = bin_steps(trace.features, states, actions, predicates, predicates_only)
+    binned = bin_steps(trace.features, states, actions, predicates, avoided)
     if len(binned.bins) > MOST_COLUMNS:
         few = subsample(np.arange(len(rows)), MOST_STEPS // 10)
         gains = best_gains(binned.take(few), targets.take(few), routes=6)
@@ -58,15 +66,10 @@ def make_sample(
     return Sample(states, actions, targets, binned)
 
 
-def amounts_of(trace: Trace) -> Floats:
-    """[steps, the parts of a continuous action that are cut into ranges]; often there are none."""
-    if trace.continuous_actions is None or trace.action_ranges is None:
-        return np.empty((len(trace.actions), 0))
-    return trace.continuous_actions[:, [bool(cuts) for cuts in trace.action_ranges.cuts]]
-
-
 def _policy(trace: Trace, rows: Rows) -> Floats:
     """One-hot actions or, if they were sampled, their probabilities, which have no noise."""
+    if trace.continuous_actions is not None:  # the tree fits the amounts, and not their ranges
+        return np.ones((len(rows), 1))
     actions = trace.actions[rows]
     common = np.argsort(-np.bincount(actions), kind="stable")[:MOST_ACTIONS]
     if trace.probabilities is not None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.amounts import amounts_of, part_messages, spreads
 from policylens_server.analysis.arrays import (
     Floats,
     Rows,
@@ -14,7 +15,7 @@ from policylens_server.analysis.arrays import (
     subsample,
     tally,
 )
-from policylens_server.analysis.caps.fitting import Method, amounts_of
+from policylens_server.analysis.caps.fitting import Method
 from policylens_server.analysis.caps.locate import FORMAT_VERSION, write_tree
 from policylens_server.analysis.caps.scores import graph_score
 from policylens_server.analysis.episodes import Episodes
@@ -41,6 +42,7 @@ class GraphMaker:
         self.reward_to_go = None if trace.rewards is None else episodes.returns(trace.rewards, 1.0)
         self.measure, self.criticality = _criticality(trace)
         self.amounts = amounts_of(trace)
+        self.amount_spreads = spreads(self.amounts)
         self.spread = np.array([np.ptp(column) or 1.0 for column in trace.states.T])
 
     def summary(self, graph: pb.GraphSize, method: Method) -> pb.Summary:
@@ -57,6 +59,7 @@ class GraphMaker:
             edges=graph.edges,
             tree=graph.tree,
             criticality_measure=self.measure,
+            parts=part_messages(self.trace, self.amounts),
         )
 
     def graph(self, tree: Tree) -> pb.GraphSize:
@@ -85,6 +88,7 @@ class GraphMaker:
             members, label = nodes == index, labels[leaf]
             fits, rows = label(trace.states), np.flatnonzero(members)
             shares = action_shares(trace.actions[rows], trace.action_table)
+            low, median, high = np.quantile(self.amounts[rows], [0.25, 0.5, 0.75], axis=0).tolist()
             node = graph.nodes.add(
                 id=index,
                 label=str(label),
@@ -101,7 +105,9 @@ class GraphMaker:
                 value=_mean(trace.values, rows),
                 expected_return=_mean(self.reward_to_go, rows),
                 likeliest_path=_path(onward, index, count + int(endings[index].argmax())),
-                amounts=np.median(self.amounts[rows], axis=0).tolist(),
+                amounts=median,
+                low_amounts=low,
+                high_amounts=high,
                 typical_steps=self._typical(rows),
             )
             for outcome, share in ranked_shares(endings[index]):
@@ -130,8 +136,12 @@ class GraphMaker:
 
         All come from the more central half of the node, and from different episodes if possible.
         """
-        actions = self.trace.actions[rows]
-        rows = subsample(rows[actions == np.bincount(actions).argmax()], 1000)
+        actions, amounts = self.trace.actions[rows], self.amounts[rows] / self.amount_spreads
+        usual = actions == np.bincount(actions).argmax()
+        if amounts.size:
+            misses = np.abs(amounts - np.median(amounts, axis=0)).sum(axis=1)
+            usual = misses <= np.median(misses)
+        rows = subsample(rows[usual], 1000)
         states = self.trace.states[rows] / self.spread
         middle = np.sort(states, axis=0)[len(states) // 2]
         near = np.argsort(np.abs(states - middle).sum(axis=1), kind="stable")

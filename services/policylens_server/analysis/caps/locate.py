@@ -75,6 +75,8 @@ def check_summary(summary: pb.Summary) -> None:
         )
     _require(max(len(summary.sizes), len(summary.outcomes)) <= MAX_NODES, "it is too large")
     _require(all(0 <= size.score < 1e9 for size in summary.sizes), "a score is not a number")
+    numbers = (number for part in summary.parts for number in (part.median, part.spread))
+    _require(all(map(math.isfinite, numbers)), "a part's median or spread is not a number")
     actions = {action.number for action in summary.actions}
     outcomes = {outcome.id for outcome in summary.outcomes}
     graphs: list[pb.Summary | pb.GraphSize] = [summary, *(s for s in summary.sizes if s.nodes)]
@@ -84,10 +86,12 @@ def check_summary(summary: pb.Summary) -> None:
         for index, node in enumerate(graph.nodes):
             parts: list[pb.GraphNode | pb.ActionShare | pb.TraceStep]
             parts = [node, *node.action_shares, *node.typical_steps]
+            amounts = node.amounts, node.low_amounts, node.high_amounts
             _require(
                 node.id == index
                 and node.step_count > 0
                 and len(node.clauses) <= MAX_NODES
+                and all(len(own) == len(summary.parts) for own in amounts if summary.parts)
                 and all(len(step.state) == len(summary.features) for step in node.typical_steps)
                 and all(part.action in actions for part in parts)
                 and all(share.outcome in outcomes for share in node.outcome_shares)

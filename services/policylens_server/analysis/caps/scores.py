@@ -3,6 +3,7 @@
 import numpy as np
 
 from policylens.v1.summary_pb2 import GraphSize
+from policylens_server.analysis.amounts import amounts_of, spreads
 from policylens_server.analysis.arrays import Floats, Rows, information, means, tally
 from policylens_server.traces.trace import Ending, Trace
 
@@ -11,16 +12,26 @@ NODE_PRICE = 0.015  # alpha
 
 def graph_score(nodes: Rows, count: int, trace: Trace, discount: float) -> GraphSize:
     """Only the scores of a graph of `count` nodes. `nodes` has each step's."""
-    counts = tally(nodes, trace.actions, count, len(trace.action_table))
-    entropy, value = information(counts).sum() / len(nodes), _value_score(nodes, trace, discount)
+    if (amounts := amounts_of(trace)).size:
+        guesses = np.column_stack([means(nodes, part)[nodes] for part in amounts.T])
+        entropy = 1 - mean_explained(guesses, amounts)
+    else:
+        counts = tally(nodes, trace.actions, count, len(trace.action_table))
+        entropy = information(counts).sum() / len(nodes)
+    value = _value_score(nodes, trace, discount)
     score = value + entropy + NODE_PRICE * count
     return GraphSize(node_count=count, value_score=value, entropy=entropy, score=score)
 
 
-def unexplained(nodes: Rows, amounts: Floats) -> float:
-    """The share of the variance of continuous actions [steps, parts] that lies within nodes."""
-    shares = [(a - means(nodes, a)[nodes]).var() / max(a.var(), 1e-300) for a in amounts.T]
-    return float(sum(shares) / max(len(shares), 1))
+def explained(guesses: Floats, amounts: Floats) -> Floats:
+    """For each part, the share of its variance that the guesses explain. It may be below 0."""
+    return 1 - (((guesses - amounts) / spreads(amounts)) ** 2).mean(axis=0)
+
+
+def mean_explained(guesses: Floats, amounts: Floats) -> float:
+    """From 0 to 1, over the parts that vary."""
+    shares = explained(guesses, amounts)[np.isfinite(spreads(amounts))]
+    return max(float(shares.mean()), 0.0) if len(shares) else 1.0
 
 
 def _value_score(nodes: Rows, trace: Trace, discount: float) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 from policylens.v1 import summary_pb2 as pb
 from policylens_server.analysis.binning import CATEGORIES_PER_FEATURE, round_cuts
 from policylens_server.analysis.caps.fitting import make_sample
+from policylens_server.analysis.correlates import echoes
 from policylens_server.analysis.expressions import quote
 from policylens_server.analysis.predicates import action_name
 from policylens_server.analysis.spec import MAX_TEXT
@@ -22,7 +23,7 @@ MOST_FEATURES = 16
 
 def suggest_spec(trace: Trace) -> pb.PredicateSpec:
     """A group for each feature, cut where a small policy tree cuts it, or else in thirds."""
-    sample = make_sample(trace, np.arange(len(trace.actions)), ())
+    sample = make_sample(trace, np.arange(len(trace.actions)), (), echoes(trace))
     tree = sample.grow(pb.SUMMARY_METHOD_POLICY_TREE, NODES, NODES)[-1]
     cuts: dict[int, set[float]] = defaultdict(set)
     for question, _ in itertools.chain.from_iterable(paths(tree)):
@@ -30,7 +31,10 @@ def suggest_spec(trace: Trace) -> pb.PredicateSpec:
             cuts[question.feature] |= {question.threshold} if isinstance(question, Below) else set()
 
     spec = pb.PredicateSpec()
-    spec.actions.update({action.number: action_name(action, spec) for action in trace.action_table})
+    if trace.action_ranges:
+        spec.actions.update(dict(enumerate(trace.action_ranges.names)))
+    else:
+        spec.actions.update({one.number: action_name(one, spec) for one in trace.action_table})
     used_texts: set[str] = set()
     wanted = sorted(range(len(trace.features)), key=lambda index: index not in cuts)
     for index in sorted(wanted[:MOST_FEATURES]):

@@ -2,37 +2,47 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
+from policylens_server.analysis.amounts import amounts_of, notes_but_ranges
 from policylens_server.analysis.arrays import Rows
 from policylens_server.analysis.binning import LIVES
-from policylens_server.analysis.caps.action_parts import one_part
+from policylens_server.analysis.caps.action_parts import prepared
 from policylens_server.analysis.caps.fidelity import (
     Steps,
     Trial,
     beats_guessing,
     fidelity_of,
     graph_fidelity,
+    label_fidelity,
     steps_of,
 )
-from policylens_server.analysis.caps.fitting import Method, amounts_of, make_sample
+from policylens_server.analysis.caps.fitting import Method, make_sample
 from policylens_server.analysis.caps.graph import GraphMaker
 from policylens_server.analysis.caps.locate import MAX_NODES
-from policylens_server.analysis.caps.scores import graph_score, unexplained
+from policylens_server.analysis.caps.scores import graph_score
+from policylens_server.analysis.caps.teacher import Teaching, ask_model
 from policylens_server.analysis.concept_features import UNITS, concept_features
+from policylens_server.analysis.correlates import Relabel, echoes
 from policylens_server.analysis.episodes import Episodes
-from policylens_server.analysis.predicates import Group, compile_groups, name_actions, spec_notes
+from policylens_server.analysis.predicates import Group, compile_groups, spec_notes
 from policylens_server.analysis.tree import height, leaves_of
 from policylens_server.child import ProgressCallback
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
+from policylens_server.traces.table import listing
 from policylens_server.traces.trace import Feature, Trace
 
 READABLE_NODES = 10  # the largest graph, unless the user asks for more
 OFFERED_NODES = 12  # the sizes that a report's slider covers
 FOLDS = 4
+ASSOCIATION = (
+    "A trace shows association: the agent may act on other features that go with those in the "
+    "labels. Give its model to tell them apart."
+)
 FIDELITY_MARGIN = 0.005  # what Eq. 4 may give up for a smaller graph
 
 
@@ -84,22 +94,35 @@ def summarize(
     holdout: Trace | None = None,
     options: SummaryOptions = SummaryOptions(),
     progress: ProgressCallback = lambda done, stage: None,
+    relabel: Relabel | None = None,
 ) -> pb.Summary:
+    """With `relabel`, which asks the agent's model, no label rests on a feature that it ignores."""
     spec = spec or pb.PredicateSpec()
     groups = check_request(trace.features, len(trace.actions), spec, options)
     greedy = _is_greedy(holdout or trace)
-    tested = one_part(name_actions(align(holdout, trace), spec), options.part) if holdout else None
-    holdout = one_part(name_actions(holdout, spec), options.part) if holdout else None
-    trace = one_part(_prepare(trace, spec, options.discount), options.part)
-    if tested and tested.action_ranges != trace.action_ranges:  # `one_part` chose new ranges
+    prepare = partial(prepared, spec=spec, part=options.part)
+    tested = prepare(align(holdout, trace)) if holdout else None
+    holdout = prepare(holdout) if holdout else None
+    teaching = ask_model(trace, relabel, prepare) if relabel else None
+    correlates = teaching.unused if teaching else echoes(trace)
+    groups = _without(groups, correlates) if teaching else groups
+    avoided = range(len(trace.features)) if options.predicates_only else correlates
+    trace = prepare(_with_values(trace, spec, options.discount))
+    if tested and tested.action_ranges != trace.action_ranges:  # one part got new ranges
         tested = align(tested, trace)
     folds, whole_episodes = Episodes(trace).folds(FOLDS)
 
     def run(rows: Rows, test: Steps) -> dict[Method, Trial]:
-        sample = make_sample(trace, rows, groups, options.predicates_only)
+        sample = make_sample(trace, rows, groups, avoided)
+        samples = dict.fromkeys(options.methods, sample)
+        if teaching and pb.SUMMARY_METHOD_POLICY_TREE in samples:
+            own = np.flatnonzero(np.isin(teaching.source_rows, rows))
+            if len(own):
+                taught = make_sample(teaching.steps, own, groups, avoided, teaching.real)
+                samples[pb.SUMMARY_METHOD_POLICY_TREE] = taught
         train = Steps(sample.states, sample.actions, sample.targets.amounts)
         limits = max(OFFERED_NODES, options.most_nodes), options.height or MAX_NODES
-        return {m: Trial(sample.grow(m, *limits), train, test) for m in options.methods}
+        return {m: Trial(samples[m].grow(m, *limits), train, test) for m in options.methods}
 
     runs = []
     for fold in np.unique(folds).tolist():
@@ -132,13 +155,13 @@ def summarize(
     summary.sizes.extend(sizes)
     summary.fidelity.CopyFrom(fidelity_of(trials, count, tested or trace))
     summary.fidelity.source = source
-    by_label = [trial.hits_by_label(count, trace.features, groups) for trial in trials]
-    summary.fidelity.labels = np.concatenate(by_label).mean()
+    summary.fidelity.labels = label_fidelity(trials, count, trace.features, groups)
     guessed = holdout or trace
     if guessed.probabilities is not None:
         hits = guessed.probabilities.argmax(axis=1) == guessed.actions
         summary.fidelity.likeliest_action = 1 if greedy else hits.mean()
-    summary.notes.extend([*trace.notes, *_notes(summary, trace, options)])
+    summary.notes.extend([*notes_but_ranges(trace), *_notes(summary, trace, options)])
+    summary.notes.extend(_notes_on_causes(trace, correlates, teaching))
     if tested and np.array_equal(tested.states, trace.states):
         summary.notes.append("The second trace has the very same states, so it shows nothing new.")
     return summary
@@ -150,7 +173,13 @@ def _is_greedy(trace: Trace) -> bool:
     return chances is not None and bool((chances.argmax(axis=1) == trace.actions).all())
 
 
-def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
+def _without(groups: Sequence[Group], features: set[int]) -> tuple[Group, ...]:
+    """Without the predicates that speak of any of `features`."""
+    kept = ([p for p in g.predicates if not p.condition.features & features] for g in groups)
+    return tuple(Group(g.name, tuple(own)) for g, own in zip(groups, kept, strict=True) if own)
+
+
+def _with_values(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
     trace = replace(trace, states=np.asfortranarray(trace.states))  # everything reads by column
     for signal in (trace.values, trace.rewards, trace.q_values):
         if signal is not None and np.abs(signal).max() > 1e100:  # its square would overflow
@@ -162,7 +191,7 @@ def _prepare(trace: Trace, spec: pb.PredicateSpec, discount: float) -> Trace:
         notes.append(f"The trace has no values, so returns discounted by {discount:g} stand in.")
     elif values is None:
         notes.append("The trace has neither values nor rewards, so only actions shape the graph.")
-    return name_actions(replace(trace, values=values, notes=(*trace.notes, *notes)), spec)
+    return replace(trace, values=values, notes=(*trace.notes, *notes))
 
 
 def _choose(
@@ -184,8 +213,7 @@ def _choose(
 
     def score(count: int) -> float:
         nodes = leaves_of(trees[count - 1], trace.states)
-        eq_4 = graph_score(nodes, count, trace, options.discount).score
-        return eq_4 + unexplained(nodes, amounts_of(trace))
+        return graph_score(nodes, count, trace, options.discount).score
 
     return min(counts, key=score)
 
@@ -195,9 +223,26 @@ def _noise_margin(trace: Trace) -> float:
     return 3 / len(trace.actions)
 
 
+def _notes_on_causes(trace: Trace, correlates: set[int], teaching: Teaching | None) -> list[str]:
+    names = listing(trace.features[index].name for index in sorted(correlates))
+    if teaching is None:
+        echo = (
+            f"Not cut on unless a predicate names it, as it only repeats the last action: {names}."
+        )
+        return [*[echo] * bool(correlates), ASSOCIATION]
+    notes = [f"The model hardly uses these, so no label does: {names}."] if correlates else []
+    if teaching.agreement < 0.8:
+        what = "variance of the trace's actions" if trace.action_ranges else "trace's actions"
+        notes.append(
+            f"The model accounts for only {teaching.agreement:.0%} of the {what}. Unless the "
+            "agent was exploring, it is another policy, and the graph's cuts do not suit this one."
+        )
+    return notes
+
+
 def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[str]:
     notes = []
-    if summary.criticality_measure == pb.CRITICALITY_MEASURE_UNSPECIFIED:
+    if summary.criticality_measure == pb.CRITICALITY_MEASURE_UNSPECIFIED and not summary.parts:
         notes.append("No node is critical: that takes action probabilities or Q-values.")
     if summary.fidelity.source == pb.FIDELITY_SOURCE_STRETCHES:
         notes.append(
@@ -210,11 +255,11 @@ def _notes(summary: pb.Summary, trace: Trace, options: SummaryOptions) -> list[s
         notes.append(UNITS)
     if summary.step_count < 200:
         notes.append(f"With only {summary.step_count} steps, every figure is rough.")
-    if trace.actions.min() == trace.actions.max():
+    if not np.ptp(amounts_of(trace) if summary.parts else trace.actions, axis=0).any():
         notes.append("The agent takes the same action at every step.")
     elif not beats_guessing(summary.fidelity) and options.nodes != 1:
         notes.append(
-            "The graph guesses actions hardly better than always guessing the commonest. The "
+            "The graph guesses actions hardly better than always guessing the same one. The "
             "agent may act at random, or on something that the trace lacks; or there are too few "
             "episodes to tell."
         )

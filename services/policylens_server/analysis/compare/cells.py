@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from policylens_server.analysis.arrays import Mask, Rows, States, tally
+from policylens_server.analysis.arrays import Mask, Rows, States, ranks, tally
 
 MOST_LEAVES = 256
 LEAST_GAIN = 8.0  # in bits: about what the best cut gains by chance
@@ -19,21 +19,20 @@ def find_cells(states: States, ids: Rows, agents: Rows, actions: Rows) -> tuple[
     unexpected, intersection = np.zeros(len(ids), bool), np.zeros(len(ids), np.intp)
     if shared.mean() > MOSTLY:
         return ids, unexpected
-    # scikit-learn rounds its inputs to float32. Ranks survive that, and a tree needs no more.
-    ranks = np.column_stack([np.unique(column, return_inverse=True)[1] for column in states.T])
+    inputs = ranks(states)
     for own in (agents == 0, agents == 1):
-        leaves = _leaves(ranks, actions, own)
+        leaves = _leaves(inputs, actions, own)
         usual = tally(leaves[own], actions[own], MOST_LEAVES, actions.max() + 1).argmax(axis=1)
         unexpected |= ~own & (actions != usual[leaves])
         intersection = intersection * MOST_LEAVES + leaves
     # Where a flaw swaps two actions, the flawed agent's tree may miss it. A tree of the unexpected
     # steps sees it as one patch.
-    patches = _leaves(ranks, unexpected.astype(np.intp), agents >= 0)
+    patches = _leaves(inputs, unexpected.astype(np.intp), agents >= 0)
     cells = np.where(shared, ids, len(ids) + intersection * MOST_LEAVES + patches)
     return np.unique(cells, return_inverse=True)[1], unexpected
 
 
-def _leaves(ranks: Rows, actions: Rows, fitted: Mask) -> Rows:
+def _leaves(inputs: Rows, actions: Rows, fitted: Mask) -> Rows:
     """Each state's leaf in a decision tree of the actions at the steps `fitted`."""
     from sklearn.tree import DecisionTreeClassifier  # slow to load
 
@@ -43,5 +42,5 @@ def _leaves(ranks: Rows, actions: Rows, fitted: Mask) -> Rows:
         min_impurity_decrease=LEAST_GAIN / fitted.sum(),
         random_state=0,
     )
-    tree.fit(ranks[fitted], actions[fitted])
-    return np.unique(tree.apply(ranks), return_inverse=True)[1]
+    tree.fit(inputs[fitted], actions[fitted])
+    return np.unique(tree.apply(inputs), return_inverse=True)[1]

@@ -1,9 +1,4 @@
-"""The states in which two agents act differently.
-
-Each agent's own tree cuts the states finely. In each cell that both trees make, the agents' real
-actions are compared; a last small tree then describes the cells that differ. Regions too small for
-that tree are found by small_regions.py, and cut out of its leaves.
-"""
+"""Compares two agents: by their traces, or by asking both models about the same states."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,182 +6,94 @@ from dataclasses import replace
 import numpy as np
 
 from policylens.v1 import summary_pb2 as pb
-from policylens.v1.summary_pb2 import ComparedRegion as Region
-from policylens_server.analysis.arrays import (
-    Floats,
-    Mask,
-    Rows,
-    States,
-    state_ids,
-    subsample,
-    tally,
-)
-from policylens_server.analysis.caps.fitting import Sample, make_sample
+from policylens_server.analysis.amounts import amounts_of, part_messages
 from policylens_server.analysis.caps.locate import MAX_NODES
+from policylens_server.analysis.compare.amount_gaps import compare_amounts
+from policylens_server.analysis.compare.choices import compare_choices
 from policylens_server.analysis.compare.performance import results_of
-from policylens_server.analysis.compare.small_regions import PooledSteps, find_small_regions
+from policylens_server.analysis.compare.same_states import compare_on_same_states
+from policylens_server.analysis.compare.sentences import region_sentence
+from policylens_server.analysis.correlates import STEPS, Relabel, echoes, unused_features
+from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import lives_column
-from policylens_server.analysis.labels import Labeller
-from policylens_server.analysis.messages import action_messages, action_shares
-from policylens_server.analysis.predicates import Group, compile_groups, name_actions
-from policylens_server.analysis.tree import Among, Below, Path, Tree, follows, leaves_of, size
+from policylens_server.analysis.messages import action_messages
+from policylens_server.analysis.predicates import compile_groups, with_names
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.align import align
 from policylens_server.traces.trace import Feature, Trace
 
 REGIONS = 10
-MOST_STEPS = 100_000  # of each agent
-MOST_VISITS = 100  # of each agent to one state
-FINE_NODES = 16
-LOPSIDED = 3  # times as much of one agent's steps as of the other's
-MOSTLY = 0.9  # a small region is not listed if this much of it is in broad ones that differ
-EXCEPT_ABOVE = "except where they differ above"
-FEWEST_VISITS = 3
-CLEAR_GAP = 0.3  # between the agents' shares of an action
-CLEAR_Z = 2.4  # that gap, in standard errors: the least that three steps each can reach
-REGION_PRICE = 0.004  # the share of steps that a further region must describe better
+MOST_STATES = 100_000  # on which two models are run
 
-UNSHARED, ALIKE = 0, 1  # any higher verdict stands for a pair of actions
+
+def check_regions(regions: int) -> None:
+    if not 1 <= regions <= MAX_NODES:
+        raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
 
 
 def compare(
-    first: Trace, second: Trace, spec: pb.PredicateSpec, regions: int = REGIONS, failed: str = ""
+    first: Trace,
+    second: Trace,
+    spec: pb.PredicateSpec,
+    regions: int = REGIONS,
+    failed: str = "",
+    same_seeds: bool = False,
 ) -> pb.Comparison:
-    if not 1 <= regions <= MAX_NODES:
-        raise InvalidInputError(f"regions must be from 1 to {MAX_NODES}, not {regions}")
+    """From the actions that two traces record."""
+    check_regions(regions)
+    first, second = (with_names(trace, spec) for trace in _aligned(first, second))
+    groups, avoided = compile_groups(spec, first.features), echoes(first) | echoes(second)
+    method = compare_amounts if first.action_ranges else compare_choices
+    comparison = method(first, second, groups, avoided, regions)
+    comparison.MergeFrom(results_of(first, second, failed, same_seeds))
+    return _finished(comparison, first, second)
+
+
+def compare_models(
+    models: tuple[Relabel, Relabel],
+    states: Trace | None,
+    plays: Sequence[Trace],
+    spec: pb.PredicateSpec,
+    regions: int = REGIONS,
+    failed: str = "",
+) -> pb.Comparison:
+    """`plays` is empty, or has each model's play of the same seeds. Without `states`, both are
+    asked about the states that either met there.
+    """
+    check_regions(regions)
+    plays = _aligned(*plays) if plays else ()
+    episodes = Episodes(states or _joined(*plays))
+    asked = episodes.excerpt(episodes.some_whole(MOST_STATES))
+    first, second = (with_names(t, spec) for t in _aligned(*(model(asked) for model in models)))
+    few = episodes.excerpt(episodes.some_whole(STEPS))
+    unused = set.intersection(*(unused_features(few, model) for model in models))
+    groups = compile_groups(spec, first.features)
+    comparison = compare_on_same_states(first, second, groups, unused, regions)
+    if plays:
+        comparison.MergeFrom(results_of(plays[0], plays[1], failed, same_seeds=True))
+    return _finished(comparison, first, second)
+
+
+def _finished(comparison: pb.Comparison, first: Trace, second: Trace) -> pb.Comparison:
+    if first.action_ranges:
+        amounts = np.vstack([amounts_of(first), amounts_of(second)])
+        comparison.parts.extend(part_messages(first, amounts))
+    else:
+        comparison.actions.extend(action_messages(second.action_table))
+    comparison.regions.sort(key=lambda r: (r.verdict, -r.first.share - r.second.share))
+    for region in comparison.regions:
+        region.sentence = region_sentence(comparison, region)
+    return comparison
+
+
+def _aligned(first: Trace, second: Trace) -> tuple[Trace, Trace]:
+    """With the same features, and with each action under one number."""
     if lives_column(second.features) is None and (column := lives_column(first.features)):
         # Not every recording of a game has its lives, and they are no part of the agent's state.
         features = first.features[:column] + first.features[column + 1 :]
         first = replace(first, features=features, states=np.delete(first.states, column, axis=1))
     first = replace(first, features=_all_categories(first, second))
-    first, second = (name_actions(trace, spec) for trace in (first, align(second, first)))
-    groups = compile_groups(spec, first.features)
-    comparison = results_of(first, second, failed)
-    comparison.actions.extend(action_messages(second.action_table))
-    steps, weights = _pool(first, second)
-    states = steps.states
-
-    own = [_sample(second, steps, steps.actions, steps.agents == a, groups) for a in (0, 1)]
-    fine = [leaves_of(_grow(sample, FINE_NODES)[-1], states) for sample in own]
-    cells = fine[0] * FINE_NODES + fine[1]
-    paths = find_small_regions(steps, _features_cut(own))
-    small_regions = {path: follows(path, states) for path in paths}
-
-    # Where one agent gets stuck, its steps would outweigh all around, and the tree would blur them.
-    kept = np.ones(len(states), bool)
-    for inside in small_regions.values():
-        shares = [inside[steps.agents == agent].mean() for agent in (0, 1)]
-        if max(shares) > LOPSIDED * min(shares):
-            kept &= ~inside
-    kept |= not kept.any()
-    kinds = _judge(steps, cells, kept)
-    room = regions - min(len(small_regions), regions // 3)
-    trees = _grow(_sample(second, steps, kinds, kept, groups), room)
-    tree = min(trees, key=lambda tree: _cost(leaves_of(tree, states)[kept], kinds[kept]))
-    leaves = leaves_of(tree, states)
-    broad = _judge_regions(steps, cells, leaves, size(tree), kept)[0]
-    covered = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
-    unlisted = [path for path, inside in small_regions.items() if covered[inside].mean() < MOSTLY]
-    listed = unlisted[: regions - size(tree)]
-
-    labeller = Labeller(first.features, states, groups)
-    labels = [*labeller.labels(tree), *map(labeller.strict, listed)]
-    region_ids = _regions_of(tree, listed, states)
-    verdicts, by_step = _judge_regions(steps, cells, region_ids, len(labels), np.ones_like(kept))
-    in_small_region = _regions_of(tree, unlisted, states) >= size(tree)
-    by_step[in_small_region] = ALIKE + 1
-    if shared := weights[by_step != UNSHARED].sum():
-        comparison.difference = weights[by_step > ALIKE].sum() / shared
-    whole = [(trace, _regions_of(tree, listed, trace.states)) for trace in (first, second)]
-    for index in np.unique(region_ids).tolist():
-        label, verdict, is_small = labels[index], verdicts[index], index >= size(tree)
-        if is_small:
-            verdict = Region.VERDICT_DIFFERENT
-        elif in_small_region[region_ids == index].any():  # one that found no room in the list
-            verdict = min(verdict, Region.VERDICT_PARTLY_DIFFERENT)
-        cut_out = labels[size(tree) : index if is_small else None]
-        rules = [label.rule] * bool(label.clauses) + [f"not ({other.rule})" for other in cut_out]
-        region = comparison.regions.add(
-            label=str(label), rule=" and ".join(rules) or label.rule, verdict=verdict
-        )
-        has_holes = (leaves[region_ids >= size(tree)] == index).any()
-        if has_holes and verdict != Region.VERDICT_DIFFERENT:
-            region.label = f"{label}, {EXCEPT_ABOVE}" if label.clauses else "any other state"
-        for visits, (trace, found) in zip((region.first, region.second), whole, strict=True):
-            taken = trace.actions[found == index]
-            visits.step_count, visits.share = len(taken), len(taken) / len(found)
-            visits.action_shares.extend(action_shares(taken, second.action_table))
-    comparison.regions.sort(key=lambda r: (r.verdict, -r.first.share - r.second.share))
-    if (unshared := np.average(by_step == UNSHARED, weights=weights)) >= 0.05:
-        comparison.notes.append(
-            f"{unshared:.0%} of the steps are in states that the other agent hardly visits, "
-            "so nothing is claimed of them."
-        )
-    if len(unlisted) > len(listed):
-        comparison.notes.append("They differ in other small regions too; ask for more regions.")
-    return comparison
-
-
-def _sample(
-    like: Trace, steps: PooledSteps, actions: Rows, rows: Mask, groups: Sequence[Group]
-) -> Sample:
-    # Only the fields that growing a tree reads describe these pooled steps.
-    pooled = replace(like, states=steps.states, actions=actions, values=None, action_ranges=None)
-    return make_sample(pooled, np.flatnonzero(rows), groups)
-
-
-def _regions_of(tree: Tree, small_regions: Sequence[Path], states: States) -> Rows:
-    """Each state's region: the tree's leaves, then the small regions cut out of them."""
-    region_ids = leaves_of(tree, states)
-    for index, small_region in reversed(list(enumerate(small_regions, size(tree)))):
-        region_ids[follows(small_region, states)] = index
-    return region_ids
-
-
-def _judge(steps: PooledSteps, cells: Rows, rows: Mask) -> Rows:
-    """For each step, the verdict on its cell, going by the steps `rows`."""
-    cells = np.unique(cells, return_inverse=True)[1]
-    return _verdicts(steps.counts(cells, rows))[cells]
-
-
-def _judge_regions(
-    steps: PooledSteps, cells: Rows, region_ids: Rows, count: int, rows: Mask
-) -> tuple[list[Region.Verdict.ValueType], Rows]:
-    """The verdict on each of `count` regions, and on each step's cell within its region."""
-    # A cell may straddle regions, and what is said of a region must rest on its own steps.
-    by_step = _judge(steps, cells * count + region_ids, rows)
-    overall = _judge(steps, region_ids, rows)
-    members = ((region_ids == index) & rows for index in range(count))
-    return [_region_verdict(by_step[here], overall[here]) for here in members], by_step
-
-
-def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
-    """Some steps of each agent, and how many steps each stands for.
-
-    Only so many visits to one state are kept, so that an agent which gets stuck there, or a state
-    that every episode passes, does not crowd out the rare ones.
-    """
-    rows, weights = [], []
-    for trace in (first, second):
-        shuffled = np.random.default_rng(0).permutation(len(trace.actions))
-        ids = state_ids(trace.states)[shuffled]
-        visits, order = np.bincount(ids), np.argsort(ids, kind="stable")
-        earlier_visits = np.arange(len(ids)) - (visits.cumsum() - visits)[ids[order]]
-        kept = subsample(order[earlier_visits < MOST_VISITS], MOST_STEPS)
-        stands_for = np.maximum(visits / MOST_VISITS, 1)[ids[kept]]
-        rows.append(shuffled[kept])
-        weights.append(stands_for * len(ids) / stands_for.sum())
-    states = np.asfortranarray(np.vstack([first.states[rows[0]], second.states[rows[1]]]))
-    actions = np.concatenate([first.actions[rows[0]], second.actions[rows[1]]])
-    agents = np.repeat([0, 1], [len(own) for own in rows])
-    steps = PooledSteps(first.features, states, state_ids(states), agents, actions)
-    return steps, np.concatenate(weights)
-
-
-def _features_cut(samples: Sequence[Sample]) -> Rows:
-    """In a wide trace, only those that bear on the actions."""
-    asked = (question for sample in samples for question in sample.binned.questions)
-    return np.unique([0, *(q.feature for q in asked if isinstance(q, Below | Among))])
+    return first, align(second, first)
 
 
 def _all_categories(first: Trace, second: Trace) -> tuple[Feature, ...]:
@@ -199,32 +106,8 @@ def _all_categories(first: Trace, second: Trace) -> tuple[Feature, ...]:
     )
 
 
-def _grow(sample: Sample, nodes: int) -> list[Tree]:
-    return sample.grow(pb.SUMMARY_METHOD_POLICY_TREE, nodes, MAX_NODES)
-
-
-def _verdicts(counts: Rows) -> Rows:
-    """`counts` is [cells, agents, actions]."""
-    visits = np.maximum(counts.sum(axis=2, keepdims=True), 1)
-    gaps = np.abs(np.diff(counts / visits, axis=1))[:, 0]
-    together = counts.sum(axis=1) / visits.sum(axis=1)
-    errors = np.sqrt(together * (1 - together) * (1 / visits).sum(axis=1))
-    differ = (gaps >= np.maximum(CLEAR_GAP, CLEAR_Z * errors)).any(axis=1)
-    usual = counts.argmax(axis=2)
-    verdicts = np.where(differ, ALIKE + 1 + usual[:, 0] * counts.shape[2] + usual[:, 1], ALIKE)
-    return np.where(visits.min(axis=1)[:, 0] >= FEWEST_VISITS, verdicts, UNSHARED)
-
-
-def _cost(leaves: Rows, verdicts: Rows) -> float:
-    counts = tally(leaves, verdicts, leaves.max() + 1, verdicts.max() + 1)
-    return REGION_PRICE * len(counts) - float(counts.max(axis=1).sum() / counts.sum())
-
-
-def _region_verdict(cells: Rows, overall: Rows) -> Region.Verdict.ValueType:
-    """From two verdicts on each of its steps: that of the step's cell, and of the whole region."""
-    if not len(cells) or (cells == UNSHARED).mean() > 0.5:
-        return Region.VERDICT_UNSHARED
-    differing = (cells[cells != UNSHARED] > ALIKE).mean()
-    if differing >= 0.5 and overall[0] > ALIKE:
-        return Region.VERDICT_DIFFERENT
-    return Region.VERDICT_PARTLY_DIFFERENT if differing >= 0.2 else Region.VERDICT_ALIKE
+def _joined(first: Trace, second: Trace) -> Trace:
+    """The states of one and then of the other."""
+    endings = np.concatenate([first.endings, second.endings])
+    states, actions = np.vstack([first.states, second.states]), np.zeros(len(endings), np.intp)
+    return Trace(first.features, states, second.action_table, actions, endings)

@@ -125,7 +125,10 @@ class _RegionSearch:
         return self._evidence(inside) if complete and shared else 0.0, path
 
     def _evidence(self, inside: Mask) -> float:
-        bits = _evidence(self.steps.counts(self.cells, inside)) @ self.trust
+        counts = self.steps.counts(self.cells, inside)
+        # By Wilks's theorem, chance saves half a nat for each further action in a shared cell.
+        freedom = (counts.any(axis=1).sum(axis=1) - 1) * (counts.sum(axis=2).min(axis=1) > 0)
+        bits = (_evidence(counts) - freedom / 2 / math.log(2)) @ self.trust
         return float(bits) + LEAST_EVIDENCE * bool(self.certain[inside].any())
 
 

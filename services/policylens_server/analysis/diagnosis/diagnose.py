@@ -15,7 +15,7 @@ from policylens_server.analysis.diagnosis.segments import Segments, segments_of
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import find_failures, parse_failed
 from policylens_server.analysis.messages import action_messages, feature_messages
-from policylens_server.analysis.predicates import Group, compile_groups, name_actions, spec_notes
+from policylens_server.analysis.predicates import Group, compile_groups, spec_notes, with_names
 from policylens_server.child import ProgressCallback
 from policylens_server.traces.trace import Feature, Trace
 
@@ -45,7 +45,7 @@ def diagnose(
     rewarded = trace.rewards is not None
     groups = check_diagnosis(trace.features, len(trace.actions), rewarded, spec, failed)
     notes = spec_notes(spec, trace)
-    named = name_actions(replace(trace, states=np.asfortranarray(trace.states)), spec)
+    named = with_names(replace(trace, states=np.asfortranarray(trace.states)), spec)
     episodes, failures = Episodes(named), find_failures(named, failed)
     segments = segments_of(episodes, failures)
     diagnosis = Diagnosis(
@@ -55,7 +55,7 @@ def diagnose(
         stretch_steps=segments.stretch,
         failed_count=int(segments.failed.sum()),
         good_count=int((~segments.failed).sum()),
-        features=feature_messages(trace.features),
+        features=feature_messages(named.features),
         actions=action_messages(named.action_table),
         notes=[*named.notes, *notes],
     )

@@ -13,6 +13,7 @@ from policylens_server.analysis.caps.fitting import make_sample
 from policylens_server.analysis.caps.graph import GraphMaker
 from policylens_server.analysis.caps.locate import locate
 from policylens_server.analysis.caps.summarize import SummaryOptions
+from policylens_server.analysis.correlates import echoes
 from policylens_server.analysis.diagnosis.candidates import MIN_EVIDENCE, Candidate, CandidateFinder
 from policylens_server.analysis.diagnosis.significance import FAR_MORE
 from policylens_server.analysis.expressions import MAX_LENGTH, parse
@@ -62,7 +63,7 @@ def _tree(trace: Trace, groups: Sequence[Group], findings: Sequence[Finding]) ->
             if (rest & holds).any() and (rest & ~holds).any():
                 questions.append(question)
                 rest &= ~holds
-    sample = make_sample(trace, subsample(np.flatnonzero(rest), STEPS), groups)
+    sample = make_sample(trace, subsample(np.flatnonzero(rest), STEPS), groups, echoes(trace))
     nodes = NODES - len(questions)
     tree = sample.grow(SUMMARY_METHOD_POLICY_TREE, nodes, nodes)[-1]
     for question in reversed(questions):
