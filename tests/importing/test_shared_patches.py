@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
-from footage import BALL, BUNDLE, FIELD, footage, without_ball
+from footage import BALL, BUNDLE, FIELD, footage, png, without_ball
 from PIL import Image
 from policies import write_policy
 from pytest import approx
@@ -92,3 +92,5 @@ def test_the_vote_goes_to_the_concept_that_the_policy_reads(client, command, tmp
     assert e.concept_votes == approx(np.outer([0, 1, 0], up))
     assert e.sentence == "UP rather than STAY, mostly because of the Ball, right beside the Player"
     assert e.attention[10, 14] == approx([2 / 3, 1 / 3, 0])
+    (tmp_path / "a.png").write_bytes(png(drawn()))
+    assert "in another's patch" in command("explain", "white", *["a.png"] * history)

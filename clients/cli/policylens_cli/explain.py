@@ -9,18 +9,15 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import policylens
 from policylens_cli.connect import Server, connect
 from policylens_cli.failures import CommandError
-from policylens_cli.output import Json, as_dict, check_suffix, note, print_table
+from policylens_cli.output import Json, as_dict, check_suffix, note
 from policylens_cli.trace_options import Column, parse_columns
-
-if TYPE_CHECKING:
-    from policylens.v1.models_pb2 import Model
 
 app = typer.Typer()
 # A decision, and the call that makes a what-if on it.
@@ -96,7 +93,9 @@ def explain(
     if as_json:
         print(json.dumps(_as_json(explanation)))
     else:
-        _print(described, explanation)
+        from policylens_cli.explanation_text import print_explanation  # slow to import
+
+        print_explanation(described, explanation)
 
 
 @contextmanager
@@ -115,11 +114,10 @@ def _on_frames(
 def _on_states(client: policylens.Client, model: str, states: Any) -> Decided:
     from policylens._inference import explain_options
 
-    flips = client.get_model(model).imported.outputs != "amounts"
     with client.stream(model, fields=["action"]) as stream:
         for state in states[:-1]:
             stream.explain(state)
-        stream._ask(explain_options(reasons=True, features=True, smallest_change=flips))
+        stream._ask(explain_options(reasons=True, features=True, smallest_change=True))
         yield stream.explain(states[-1]), stream.what_if
 
 
@@ -167,43 +165,3 @@ def _as_json(explanation: policylens.Explanation) -> dict[str, Any]:
         arrays += ["mask", "attention", "votes"]
     # JSON has no -inf, which some policies give a masked action.
     return result | {name: np.nan_to_num(getattr(explanation, name)).tolist() for name in arrays}
-
-
-def _print(model: Model, explanation: policylens.Explanation) -> None:
-    from policylens_common import display  # slow to import
-
-    reasons, action, facts = explanation.reasons, explanation.action, []
-    print(*(part.sentence for part in reasons.parts or [reasons]), sep="\n")
-    if explanation.smallest_change:
-        print(explanation.smallest_change.sentence)
-    if isinstance(action, int):
-        names = display.action_names(model)
-        facts.append(f"action {action} ({names[action]})")
-        if explanation.message.outputs != "q-values":
-            chances = display.merged_chances(names, explanation.probabilities)
-            facts.append(f"probability {chances[names[action]]:.2f}")
-    if not math.isnan(explanation.value):
-        facts.append(f"value {explanation.value:.2f}")
-    print(", ".join([*facts, f"on {explanation.device}"]), end="\n\n")
-    bias = ("bias", f"{reasons.bias_margin:+.2f}", "", "")
-    if features := explanation.features:
-        votes = sorted(
-            zip(reasons.concept_margins, explanation.concepts, strict=True), reverse=True
-        )
-        shown = [
-            (name, f"{margin:+.2f}", f"{features[name]:.4g}" if name in features else "")
-            for margin, name in votes
-        ]
-        return print_table(("FEATURE", "VOTE", "VALUE"), [*shown, bias[:3]])
-    rows = [
-        (seen.concept, f"{seen.margin:+.2f}", f"({seen.x:.0f}, {seen.y:.0f})", len(seen.places))
-        for seen in reasons.objects
-    ]
-    remembered = [
-        (name, f"{margin:+.2f}", "out of view", "")
-        for name, margin in zip(explanation.concepts, reasons.concept_margins, strict=True)
-        if margin
-        and all(seen.concept != name for seen in reasons.objects)
-        and explanation.message.outputs
-    ]
-    return print_table(("OBJECT", "VOTE", "AT", "PATCHES"), [*rows, *remembered, bias])

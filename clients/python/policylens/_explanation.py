@@ -143,7 +143,7 @@ class Explanation:
 
     @property
     def smallest_change(self) -> api.FeatureChange | None:
-        """With `smallest_change=True`: the least change to one feature that flips the action."""
+        """With `smallest_change=True`: the least change to one feature that changes the action."""
         change: api.FeatureChange = self._field("smallest_change")
         return change if self.message.HasField("smallest_change") else None
 

@@ -135,7 +135,7 @@ def write_episode_page(
         (np.array(step.frame.features.values) for step in episode.steps),
         fields=["action", "warnings"],
         reasons=True,
-        smallest_change=found.imported.outputs != "amounts" and len(found.concepts) <= SCORED,
+        smallest_change=len(found.concepts) <= SCORED,
     )
     for step, explanation in zip(episode.steps, explanations, strict=True):
         step.explanation.CopyFrom(explanation.message)

@@ -29,6 +29,7 @@ def give_reasons(
     opening, verdict = contest.matchup
     return Reasons(
         sentence=f"{opening}, {verdict or contest.why()}",
+        action=action,
         foil=foil,
         bias_margin=contest.margins[-1],
         concept_margins=contest.margins[:-1].tolist(),

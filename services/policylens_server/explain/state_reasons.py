@@ -1,15 +1,18 @@
 """Reasons for a policy on feature vectors, in the user's own names and predicates."""
 
+import math
 import re
 
 import numpy as np
 
 from policylens.v1.inference_pb2 import FeatureChange, Reasons
 from policylens.v1.models_pb2 import Model, PolicyFeature
+from policylens_common.state_display import by_departure
+from policylens_server.analysis.amounts import split_unit, with_unit
 from policylens_server.analysis.predicates import compile_groups
 from policylens_server.analysis.spec import read_spec
 from policylens_server.analysis.tree import Holds
-from policylens_server.explain.causes import leading_causes
+from policylens_server.explain.causes import leading_causes, leading_objection
 from policylens_server.explain.foils import choose_foil, match_up
 from policylens_server.explain.wording import Measure, Moment
 from policylens_server.models.actions import ActionSpace
@@ -25,16 +28,18 @@ STATE = re.compile(
 )
 UNFAMILIAR = 0.5  # how far past a feature's known range, in widths of that range, gives a warning
 MOST_WARNINGS = 3
+# Of an amount's spread. So near its average it is ordinary, and a smaller vote is slight.
+NEAR = 0.5
 
 
 class StateWording:
-    def __init__(self, model: Model) -> None:
-        self.model, self.features, self._actions = (
-            model,
-            model.imported.features,
-            ActionSpace(model),
-        )
-        self.measures = [Measure(one.name, _name(one), one.concept) for one in self.features]
+    def __init__(self, model: Model, usual_scores: Floats) -> None:
+        """`usual_scores` [states, actions] are the policy's on the stand-in states."""
+        self.model, self.features = model, model.imported.features
+        self._actions, self._usual_scores = ActionSpace(model), usual_scores
+        self.measures = [
+            Measure(one.name, one.label or one.name, one.concept) for one in self.features
+        ]
         self._predicates = compile_predicates(model)
         low, high = np.array([(feature.low, feature.high) for feature in self.features]).T
         slack = UNFAMILIAR * (high - low) + 1e-6 * np.abs(high)
@@ -54,7 +59,7 @@ class StateWording:
         if len(parts) == 1:
             return parts[0]
         reasons = Reasons(parts=parts)
-        reasons.MergeFrom(max(parts, key=lambda part: abs(sum(part.concept_margins))))
+        reasons.MergeFrom(by_departure(reasons)[0])
         return reasons
 
     def warnings(self, observations: Doubles, decisions: Decision) -> dict[int, list[str]]:
@@ -76,28 +81,46 @@ class StateWording:
         opening, verdict = match_up(
             self.model, self._actions, decision.logits, action, foil, terms, allowed
         )
-        sentence = f"{opening}, {verdict or self._cause(state, margins, bias)}"
+        gaps = self._usual_scores[:, action] - self._usual_scores[:, foil]
         return Reasons(
-            sentence=sentence, foil=foil, bias_margin=bias, concept_margins=margins.tolist()
+            sentence=f"{opening}, {verdict or self._cause(state, margins, bias)}",
+            action=action,
+            foil=foil,
+            bias_margin=bias,
+            concept_margins=margins.tolist(),
+            spread=spread_of(gaps),
         )
 
     def _amount(self, state: Doubles, decision: Decision, part: int) -> Reasons:
-        votes, amount, usual = (
-            decision.concept_votes[:, part],
-            decision.logits[part],
-            decision.bias[part],
-        )
-        sentence = f"{self.model.actions[part]} {amount:.3g}"
-        if f"{amount:.3g}" == f"{usual:.3g}":
-            sentence += ", as on average"
+        votes, spread = decision.concept_votes[:, part], spread_of(self._usual_scores[:, part])
+        amount, usual = float(decision.logits[part]), float(decision.bias[part])
+        name, unit = split_unit(self.model.actions[part])
+        shown, average = (_quantity(number, unit, spread) for number in (amount, usual))
+        margins = votes if amount >= usual else -votes
+        against = leading_objection(margins, margins.clip(min=0).sum())
+        cancelled = against is not None and -margins[against] > NEAR * spread
+        if against is not None and cancelled and abs(amount - usual) < NEAR * spread:
+            pull = _although(self._phrase(state, int(margins.argmax())))
+            why = f", near its average of {average} {pull}, because {self._phrase(state, against)}"
+        elif shown == average:
+            why = ", as on average"
         else:
-            cause = self._cause(state, votes * np.sign(amount - usual), 0)
-            sentence += f" rather than its average of {usual:.3g}, {cause}"
+            why = f" rather than its average of {average}, {self._cause(state, margins, 0)}"
         return Reasons(
-            sentence=sentence, foil=part, bias_margin=float(usual), concept_margins=votes.tolist()
+            sentence=f"{name} {shown}{why}",
+            action=part,
+            foil=part,
+            bias_margin=usual,
+            concept_margins=votes.tolist(),
+            spread=spread,
         )
 
     def _cause(self, state: Doubles, margins: Floats, bias: float) -> str:
+        against = leading_objection(margins, margins.clip(min=0).sum() + max(bias, 0))
+        objection = "" if against is None else f", {_although(self._phrase(state, against))}"
+        return self._support(state, margins, bias) + objection
+
+    def _support(self, state: Doubles, margins: Floats, bias: float) -> str:
         leaders, majority = leading_causes([*margins, bias])
         if not leaders:
             return "in a tie"
@@ -112,19 +135,22 @@ class StateWording:
         return f"{'' if majority else 'partly '}because {phrases[0]}, and because {phrases[1]}"
 
     def _phrase(self, state: Doubles, concept: int) -> str:
+        """It follows "because"."""
         own = [index for index, feature in enumerate(self.features) if feature.concept == concept]
         feature, value = self.features[own[0]], state[own[0]]
-        measure = self.model.concepts[concept] if own[1:] else f"{_name(feature)} {value:.3g}"
+        name, unit = _name_and_unit(feature)
+        quantity = _quantity(value, unit, feature.std)
+        measure = self.model.concepts[concept] if own[1:] else f"{name} {quantity}"
         if text := self._predicate(state, set(own)):
             lead = "" if CLAUSE.search(text) else "it is " if STATE.match(text) else "of "
             return f"{lead}{text} ({measure})"
         if own[1:]:
             return f"of {measure}"
         if feature.categories or (feature.whole and feature.high - feature.low <= 1):
-            return f"{_name(feature)} is {value:g}"
+            return f"{name} is {with_unit(f'{value:g}', unit)}"
         if abs(value - feature.mean) < feature.std / 2:
-            return f"{_name(feature)} is {value:.3g}"
-        return f"{_name(feature)} is {'high' if value > feature.mean else 'low'} ({value:.3g})"
+            return f"{name} is {quantity}"
+        return f"{name} is {'high' if value > feature.mean else 'low'} ({quantity})"
 
     def _predicate(self, state: Doubles, features: set[int]) -> str:
         """The first that holds and speaks only of `features`: any other might hold by chance."""
@@ -147,26 +173,58 @@ def compile_predicates(model: Model) -> list[Holds]:
     return [predicate for group in groups for predicate in group.predicates]
 
 
+def spread_of(scores: Floats) -> float:
+    """Their standard deviation, or 0 if that is only rounding error."""
+    finite = scores[np.isfinite(scores)].astype(np.float64)
+    if not len(finite) or finite.std() <= 1e-6 * np.abs(finite).max():
+        return 0.0
+    return float(finite.std())
+
+
 def describe_change(
-    model: Model, state: Doubles, column: int, new_value: float, action: int
+    model: Model,
+    state: Doubles,
+    column: int,
+    new_value: float,
+    action: int,
+    amounts: tuple[float, float] | None = None,
 ) -> FeatureChange:
+    """If `action` is an amount, `amounts` are what it is and what it would be."""
     feature, value = model.imported.features[column], float(state[column])
-    return FeatureChange(
-        feature=feature.name,
-        value=value,
-        new_value=new_value,
-        action=action,
-        sentence=f"It would choose {model.actions[action]} if {_name(feature)} were "
-        f"{new_value:.10g}, not {value:.4g}",
-    )
+    change = FeatureChange(feature=feature.name, value=value, new_value=new_value, action=action)
+    outcome = f"choose {model.actions[action]}"
+    if amounts:
+        change.amount, change.new_amount = amounts
+        part, unit = split_unit(model.actions[action])
+        old, new = (_quantity(one, unit, abs(amounts[1] - amounts[0])) for one in amounts)
+        outcome = f"set {part} to {new}, not {old},"
+    name, unit = _name_and_unit(feature)
+    old, new = with_unit(f"{value:.4g}", unit), with_unit(f"{new_value:.10g}", unit)
+    change.sentence = f"It would {outcome} if {name} were {new}, not {old}"
+    return change
+
+
+def _although(phrase: str) -> str:
+    return f"despite {phrase[3:]}" if phrase.startswith("of ") else f"although {phrase}"
+
+
+def _quantity(value: float, unit: str, spread: float) -> str:
+    """To three digits, or as many as tell a tenth of its spread. What is far below that is 0."""
+    if not (spread and math.isfinite(value) and value):
+        return with_unit(f"{value:.3g}", unit)
+    size, scale = (math.floor(math.log10(abs(number))) for number in (value, spread))
+    decimals = min(max(2 - size, 1 - scale), 3 - scale)
+    return with_unit(f"{round(float(value), decimals) + 0.0:.10g}", unit)
 
 
 def _out_of_range(feature: PolicyFeature, value: float) -> str:
+    name, unit = _name_and_unit(feature)
+    known = with_unit(f"{feature.low:.4g} to {feature.high:.4g}", unit)
     return (
-        f"{_name(feature)} is {value:.4g}, but was {feature.low:.4g} to {feature.high:.4g} in the "
+        f"{name} is {value:.4g}, but was {known} in the "
         "model's trace: are the features in its order and units?"
     )
 
 
-def _name(feature: PolicyFeature) -> str:
-    return feature.label or feature.name
+def _name_and_unit(feature: PolicyFeature) -> tuple[str, str]:
+    return split_unit(feature.label or feature.name)

@@ -1,4 +1,4 @@
-"""Searches for the least change to one feature, within its known range, that flips the action."""
+"""Searches for the least change to one feature, within its known range, that changes the action."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from policylens.v1.models_pb2 import PolicyFeature
-from policylens_common.patches import Indices
-from policylens_server.models.contract import Doubles
+from policylens_server.models.actions import ActionSpace
+from policylens_server.models.contract import Doubles, Flags, Floats
 
 TRIED_VALUES = 65  # of a feature, in each of two passes
+MOVE = 0.5  # of an amount's spread, which counts as a change
 
 
 class Flip(NamedTuple):
@@ -17,24 +18,38 @@ class Flip(NamedTuple):
     feature: int
     new_value: float
     action: int
+    amounts: tuple[float, float] | None  # if the action is one: what it is, and would be
 
 
 def smallest_flip(
-    features: Sequence[PolicyFeature], state: Doubles, choose: Callable[[Doubles], Indices]
+    features: Sequence[PolicyFeature],
+    state: Doubles,
+    scores_of: Callable[[Doubles], Floats],
+    actions: ActionSpace,
+    allowed: Flags,
+    spreads: Sequence[float],
 ) -> Flip | None:
-    """`choose` gives the action [n, parts] on each of some states [n, features]."""
-    (best,) = choose(state[None])
+    """`scores_of` runs the policy on states [n, features]. There is a spread for each amount."""
+    (scores,), amounts = scores_of(state[None]), slice(actions.amounts)
+    best, least_moves = actions.choose(scores, allowed), [MOVE * one or np.inf for one in spreads]
+    names = np.array(actions.names)  # those that share one are one action
 
     def nearest_flip(column: int, tried: Doubles) -> Flip | None:
         states = np.tile(state, (len(tried), 1))
         states[:, column] = tried
-        chosen = choose(states)
-        sizes = np.where((chosen != best).any(1), np.abs(tried - state[column]), np.inf)
+        new_scores = scores_of(states)
+        chosen = actions.choose(new_scores, allowed)
+        # By part. From 1 up, it has changed.
+        changes = (names[chosen] != names[best]).astype(float)
+        changes[:, amounts] = np.abs(new_scores[:, amounts] - scores[amounts]) / least_moves
+        sizes = np.where((changes >= 1).any(1), np.abs(tried - state[column]), np.inf)
         if sizes[nearest := sizes.argmin()] == np.inf:
             return None
-        action = chosen[nearest][chosen[nearest] != best][0]
-        size = sizes[nearest] / (features[column].std or 1)
-        return Flip(float(size), column, float(tried[nearest]), int(action))
+        action = int(chosen[nearest, changes[nearest].argmax()])
+        moved = float(scores[action]), float(new_scores[nearest, action])
+        size = float(sizes[nearest] / (features[column].std or 1))
+        new_value = float(tried[nearest])
+        return Flip(size, column, new_value, action, moved if action < actions.amounts else None)
 
     flips = []
     for column in np.flatnonzero(~np.isnan(state)).tolist():  # a hidden feature has no value

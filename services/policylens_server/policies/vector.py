@@ -1,13 +1,14 @@
 """An imported policy on feature vectors."""
 
 import copy
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from policylens.v1.inference_pb2 import FeatureChange
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.state_reasons import StateWording, describe_change
+from policylens_server.explain.state_reasons import StateWording, describe_change, spread_of
+from policylens_server.explain.wording import Wording
 from policylens_server.models.contract import Decision, Doubles, Flags, Floats
 from policylens_server.policies import imported
 from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory
@@ -39,10 +40,8 @@ class VectorPolicy(Policy):
         self._width = max(features, len(model.actions), network.state_size)
         count = FEW_BACKGROUNDS if self.recurrent or features > WIDE else BACKGROUNDS
         self.masker = StateMasker(model, np.resize(sample, (count, features)))
-        self.wording = StateWording(model)
+        self._sample = sample
         self.unsupported = {"overlay": "reads feature vectors, so it has no frame to overlay"}
-        if self.actions.amounts:
-            self.unsupported["smallest_change"] = "gives amounts, so it has no choice to flip"
 
         self.estimator: Estimator
         if concepts <= EXACT_CONCEPTS:
@@ -54,6 +53,17 @@ class VectorPolicy(Policy):
         suits = concepts == features == self._width and not self.recurrent
         dear = network.file_bytes > POOLED_FILE_BYTES
         self._pools = suits and dear and features in POOLED_FEATURES
+
+    @cached_property
+    def wording(self) -> Wording:  # type: ignore[override]
+        return StateWording(self.model, self._usual_scores)
+
+    @cached_property
+    def _usual_scores(self) -> Floats:
+        """On each state of the sample, as the first of an episode."""
+        count = len(self._sample)
+        allowed = np.ones((count, len(self.actions.names)), np.bool_)
+        return self.network.run(self._sample, self.network.initial_state(count), allowed).scores
 
     def reader(self, count: int) -> StateReader:
         return StateReader(self.masker, count)
@@ -88,11 +98,9 @@ class VectorPolicy(Policy):
             inputs = self.masker.filled(states)[:, : self._backgrounds_for(states)]
             return imported.run_instead(self.network, inputs, memory.earlier, allowed)
 
-        flip = smallest_flip(
-            self.model.imported.features,
-            observation,
-            lambda states: self.actions.choose(scores_of(states), allowed),
-        )
+        spreads = [spread_of(scores) for scores in self._usual_scores.T[: self.actions.amounts]]
+        features = self.model.imported.features
+        flip = smallest_flip(features, observation, scores_of, self.actions, allowed, spreads)
         return flip and describe_change(self.model, observation, *flip[1:])
 
     @property

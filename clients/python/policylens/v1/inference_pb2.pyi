@@ -835,7 +835,7 @@ class Explanation(_message.Message):
 
     @_builtins.property
     def smallest_change(self) -> Global___FeatureChange:
-        """Optional, for a policy on feature vectors. Unset if no change to one feature flips the action."""
+        """Optional, for a policy on feature vectors. Unset if no change to one feature would do."""
 
     @_builtins.property
     def standard_errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -883,7 +883,9 @@ Global___Explanation: _TypeAlias = Explanation  # noqa: Y015
 
 @_typing.final
 class FeatureChange(_message.Message):
-    """The least change to one feature, in its standard deviations, that makes another action the best."""
+    """The least change to one feature, in its standard deviations, that makes another action the best,
+    or moves an amount by half of its `Reasons.spread`.
+    """
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -892,13 +894,18 @@ class FeatureChange(_message.Message):
     NEW_VALUE_FIELD_NUMBER: _builtins.int
     ACTION_FIELD_NUMBER: _builtins.int
     SENTENCE_FIELD_NUMBER: _builtins.int
+    AMOUNT_FIELD_NUMBER: _builtins.int
+    NEW_AMOUNT_FIELD_NUMBER: _builtins.int
     feature: _builtins.str
     value: _builtins.float
     new_value: _builtins.float
     action: _builtins.int
-    """The action that is then the best."""
+    """The action that is then the best, or the amount that moves."""
     sentence: _builtins.str
     """Such as "It would fire main engine if y_velocity were -0.31, not -0.12"."""
+    amount: _builtins.float
+    """For an amount: what it is, and what it would be."""
+    new_amount: _builtins.float
     def __init__(
         self,
         *,
@@ -907,12 +914,21 @@ class FeatureChange(_message.Message):
         new_value: _builtins.float = ...,
         action: _builtins.int = ...,
         sentence: _builtins.str = ...,
+        amount: _builtins.float | None = ...,
+        new_amount: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_amount", b"_amount", "_new_amount", b"_new_amount", "amount", b"amount", "new_amount", b"new_amount"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "feature", b"feature", "new_value", b"new_value", "sentence", b"sentence", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_amount", b"_amount", "_new_amount", b"_new_amount", "action", b"action", "amount", b"amount", "feature", b"feature", "new_amount", b"new_amount", "new_value", b"new_value", "sentence", b"sentence", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__amount: _TypeAlias = _typing.Literal["amount"]  # noqa: Y015
+    _WhichOneofArgType__amount: _TypeAlias = _typing.Literal["_amount", b"_amount"]  # noqa: Y015
+    _WhichOneofReturnType__new_amount: _TypeAlias = _typing.Literal["new_amount"]  # noqa: Y015
+    _WhichOneofArgType__new_amount: _TypeAlias = _typing.Literal["_new_amount", b"_new_amount"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__amount) -> _WhichOneofReturnType__amount | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__new_amount) -> _WhichOneofReturnType__new_amount | None: ...
 
 Global___FeatureChange: _TypeAlias = FeatureChange  # noqa: Y015
 
@@ -1044,10 +1060,18 @@ class Reasons(_message.Message):
     CONCEPT_MARGINS_FIELD_NUMBER: _builtins.int
     OBJECTS_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    ACTION_FIELD_NUMBER: _builtins.int
+    SPREAD_FIELD_NUMBER: _builtins.int
     sentence: _builtins.str
     """Such as "UP rather than DOWN, mostly because of the Ball, above the Player and approaching"."""
     foil: _builtins.int
     bias_margin: _builtins.float
+    action: _builtins.int
+    """The output that these reasons are for. An amount is its own foil, and its margins add up to it."""
+    spread: _builtins.float
+    """For a policy on feature vectors: the standard deviation of the amount, or of the gap between
+    the two logits, over the stand-in states.
+    """
     @_builtins.property
     def concept_margins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """[concepts]."""
@@ -1058,8 +1082,8 @@ class Reasons(_message.Message):
 
     @_builtins.property
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Reasons]:
-        """For an action of several parts, the reasons for each. The other fields then repeat those of
-        the part that the votes move most. An amount has no foil, and its margins add up to it.
+        """For an action of several parts, the reasons for each, in order. The other fields then repeat
+        those of the part that departs most: the one whose `concept_margins` add up to the most spreads.
         """
 
     def __init__(
@@ -1071,10 +1095,12 @@ class Reasons(_message.Message):
         concept_margins: _abc.Iterable[_builtins.float] | None = ...,
         objects: _abc.Iterable[Global___SeenObject] | None = ...,
         parts: _abc.Iterable[Global___Reasons] | None = ...,
+        action: _builtins.int = ...,
+        spread: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bias_margin", b"bias_margin", "concept_margins", b"concept_margins", "foil", b"foil", "objects", b"objects", "parts", b"parts", "sentence", b"sentence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "bias_margin", b"bias_margin", "concept_margins", b"concept_margins", "foil", b"foil", "objects", b"objects", "parts", b"parts", "sentence", b"sentence", "spread", b"spread"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -35,6 +35,24 @@ function paintFrame({ steps, lengths, colours }, last) {
   picture.getContext("2d").putImageData(image, 0, 0);
 }
 
+// Voters against the parts of the action.
+function drawGrid(within, { parts, rows }) {
+  const cell = (name, vote, spreads, part) => {
+    const made = element("td", { title: `${name} on ${part}: ${signed(vote, Math.abs(vote))}` });
+    const colour = vote < 0 ? "var(--bad)" : "var(--accent)";
+    made.style.background = `color-mix(in srgb, ${colour} ${Math.min(100, 50 * Math.abs(spreads))}%, var(--well))`;
+    return made;
+  };
+  within.hidden = false;
+  find("table", within).replaceChildren(
+    element("thead", {}, element("tr", {}, element("td"), ...parts.map((part) => element("th", { title: part }, element("span", {}, part))))),
+    element("tbody", {}, ...rows.map(([name, votes, spreads]) => element("tr", {},
+      element("th", { title: name }, name),
+      ...parts.map((part, column) => cell(name, votes[column], spreads[column], part)),
+    ))),
+  );
+}
+
 async function show(wanted, note = "") {
   slider.value = wanted; // which keeps it in range
   const index = slider.valueAsNumber;
@@ -51,7 +69,8 @@ async function show(wanted, note = "") {
   const rows = game ? conceptRows(game, step) : step.names.map(([name, value], row) => (
     { name, value, margin: step.margins[row], size: String(Math.abs(step.margins[row])) }
   ));
-  drawVotes(find(".votes"), rows, step.sides, data.reach);
+  if (step.grid) drawGrid(find("#grid"), step.grid);
+  else drawVotes(find(".votes"), rows, step.sides, data.reach);
   drawSentence(document, step.action, data.sentences[step.sentence]);
   const place = (data.firstRow + index).toLocaleString("en");
   find("#count").textContent = game ? `step ${place} · score ${step.score.toLocaleString("en")}` : `row ${place}`;
