@@ -54,7 +54,7 @@ function drawScreen(canvas, screen, picture, marks, hidden = []) {
 
 function conceptRows(screen, { margins, decimals }) {
   return [...screen.key, ["Bias", "var(--edge)"]].map(([name, colour], index) => (
-    { name, colour, margin: margins[index], size: Math.abs(margins[index]).toFixed(decimals) }
+    { name, colour, margin: margins[index], size: Math.abs(margins[index]).toFixed(margins[index] ? decimals : 1) }
   ));
 }
 
