@@ -18,5 +18,6 @@ def assert_runs_by_slots(model, graph):
     with patch.object(Session, "run", autospec=True, side_effect=Session.run) as run:
         decision = decider.decide([decider.find(tokens)] * model.history)
     assert decision.seen.places[0, -1, 0] == 5 and decision.seen.gates[0, -1].sum() == 1
-    find, decide = (call.args[1].shape[1] for call in run.call_args_list)
-    assert find == decide == min(model.keep, 8 if model.keep <= 48 else 16)
+    find, decide = (call.args[1:] for call in run.call_args_list)
+    few = min(model.keep, 8 if model.keep <= 48 else 16)
+    assert find[0].shape[1] == few and (1, few, 2) in [array.shape for array in decide]  # centres

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,7 +18,7 @@ log = logging.getLogger(__name__)
 # Of slots, in one run on the CPU. With more, the tables of their distances leave the cache.
 CPU_PAIRS = 2**16
 Rows = Indices | slice  # of a batch
-Layout = list[tuple[slice, tuple[int, ...]]]  # each output of `find`: its columns, and its shape
+Layout = list[tuple[slice, tuple[int, ...]]]  # each tensor's columns in a row, and its shape
 
 
 class Decider(Protocol):
@@ -46,8 +47,8 @@ class PlainDecider:
 class SlotDecider:
     """Finds each frame's objects once, and runs only about as many slots as are in use.
 
-    A frame's row holds the slots that it needs, its K places, and then each output of the graph's
-    `find` part, with room for K slots. The first of those outputs is the gates.
+    A frame's row holds the slots that its voters need, its K places, and then each output of the
+    graph's `find` part, with room for K slots. The first of those outputs is the gates.
     """
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
@@ -58,35 +59,50 @@ class SlotDecider:
 
         parsed, keep = onnx.load_from_string(graph), model.keep
         parts = extract_parts(parsed) or recognise_parts(parsed, model)
+        voters = parts.objects or keep
         self._find = runtime.open(parts.find.SerializeToString(), FIXED_BATCHES, {SLOTS: keep})
-        self._decide = runtime.open(parts.decide.SerializeToString(), FIXED_BATCHES, {SLOTS: keep})
-        self._reads, self._keep, self._concepts = parts.reads, keep, len(model.concepts)
+        self._decide = runtime.open(
+            parts.decide.SerializeToString(), FIXED_BATCHES, {SLOTS: voters}
+        )
+        self._frames = [frame for frame, _ in parts.reads]
+        self._keep, self._concepts = keep, len(model.concepts)
         self._places = np.arange(grid_of(model).size, dtype=np.int32)
         self._fixed_sizes = runtime.fixed_sizes
 
         # Each number of slots takes a run of its own, so the numbers come in steps.
-        step = keep if runtime.fixed_sizes else 8 if keep <= 48 else 16
-        steps = np.ceil(np.arange(keep + 1) / step).astype(int).clip(min=1)
-        self._slots_for_count = (steps * step).clip(max=keep)
-        self._layouts: dict[int, Layout] = {slots: [] for slots in self._slots_for_count.tolist()}
-        self._width = 1 + keep
-        for output in parts.find.graph.output:
-            for slots, layout in self._layouts.items():
-                shape = [slots if axis == SLOTS else int(axis) for axis in row_shape(output)]
-                layout.append((slice(self._width, self._width + math.prod(shape)), (-1, *shape)))
-            self._width = self._layouts[keep][-1][0].stop
+        step = max(keep, voters) if runtime.fixed_sizes else 8 if keep <= 48 else 16
+        steps = np.ceil(np.arange(keep + 2) / step).astype(int).clip(min=1)
+        self._patch_slots = (steps * step).clip(max=keep)  # for each count of patches
+        self._voter_slots = (steps * step).clip(max=voters)
+
+        def layout(tensors: Sequence[Any], starts: Sequence[int], slots: int) -> Layout:
+            shapes = [[slots if n == SLOTS else int(n) for n in row_shape(one)] for one in tensors]
+            return [
+                (slice(start, start + math.prod(shape)), (-1, *shape))
+                for start, shape in zip(starts, shapes, strict=True)
+            ]
+
+        outputs, inputs = parts.find.graph.output, parts.decide.graph.input
+        widths = [columns.stop for columns, _ in layout(outputs, [0] * len(outputs), keep)]
+        *starts, self._width = accumulate(widths, initial=1 + keep)
+        read = [starts[output] for _, output in parts.reads]
+        self._outputs = {n: layout(outputs, starts, n) for n in set(self._patch_slots.tolist())}
+        self._inputs = {n: layout(inputs, read, n) for n in set(self._voter_slots.tolist())}
+        self._owners = slice(starts[1], starts[1] + keep) if parts.objects else None
 
     def find(self, tokens: Floats) -> Floats:
         kept, concepts, places = self._select(tokens)
-        needed = self._slots_for_count[(concepts < self._concepts).sum(1)]
+        needed = self._patch_slots[(concepts < self._concepts).sum(1)]
         found = np.zeros((len(tokens), self._width), np.float32)
         found[:, 0], found[:, 1 : 1 + self._keep] = needed, places
         for rows, slots in self._groups(needed):
             outputs = self._find.run(
                 kept[rows, :slots], concepts[rows, :slots], places[rows, :slots]
             )
-            for (columns, _), output in zip(self._layouts[slots], outputs, strict=True):
+            for (columns, _), output in zip(self._outputs[slots], outputs, strict=True):
                 found[rows, columns] = output.reshape(len(output), -1)
+        if self._owners:  # whole objects vote, and they are fewer than their patches
+            found[:, 0] = self._voter_slots[1 + found[:, self._owners].max(1).astype(int)]
         return found
 
     def decide(self, found: Sequence[Floats]) -> Decision:
@@ -95,10 +111,10 @@ class SlotDecider:
         needed, places, gates = starts[..., 0], starts[..., 1 : 1 + keep], starts[..., 1 + keep :]
         runs = []
         for rows, slots in self._groups(needed.max(1)):
-            inputs = []
-            for frame, output in self._reads:
-                columns, shape = self._layouts[slots][output]
-                inputs.append(found[frame][rows, columns].reshape(shape))
+            inputs = [
+                found[frame][rows, columns].reshape(shape)
+                for frame, (columns, shape) in zip(self._frames, self._inputs[slots], strict=True)
+            ]
             runs.append((rows, self._decide.run(*inputs)))
         logits, bias, concept_votes, value, *of_slots = _merge(runs, len(starts), keep)
         patches = Patches(places.astype(np.int64), gates, *of_slots)

@@ -21,6 +21,9 @@ class SlotGraphs(NamedTuple):
     find: onnx.ModelProto  # its first output is the gates
     decide: onnx.ModelProto
     reads: list[tuple[int, int]]  # for each input of `decide`: a frame, and an output of `find`
+    # If whole objects vote, the most of them. The slots of `decide` are then theirs, and the second
+    # output of `find` is the slot of each patch's object.
+    objects: int = 0
 
 
 def extract_parts(graph: onnx.ModelProto) -> SlotGraphs | None:
@@ -30,11 +33,15 @@ def extract_parts(graph: onnx.ModelProto) -> SlotGraphs | None:
     matches = [match for name in names if (match := re.fullmatch(pattern, name))]
     if not matches:
         return None
-    fields = list(dict.fromkeys(["gate", *(match[2] for match in matches)]))
+    read = [match[2] for match in matches]
+    by_object = "owner" in read
+    fields = list(dict.fromkeys(["gate", "owner", *read] if by_object else ["gate", *read]))
     whole = onnx.utils.Extractor(graph)
     find = whole.extract_model(list(FIND_INPUTS), [FOUND.format(field=field) for field in fields])
     decide = whole.extract_model([match[0] for match in matches], list(DECIDE_OUTPUTS))
-    return SlotGraphs(find, decide, [(int(match[1]), fields.index(match[2])) for match in matches])
+    reads = [(int(match[1]), fields.index(match[2])) for match in matches]
+    objects = row_shape(find.graph.output[fields.index("object_area")])[0] if by_object else 0
+    return SlotGraphs(find, decide, reads, int(objects))
 
 
 def row_shape(tensor: onnx.ValueInfoProto) -> list[int | str]:

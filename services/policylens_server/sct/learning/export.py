@@ -104,12 +104,10 @@ def _slot_parts(
 ) -> list[onnx.GraphProto]:
     """From tokens to the outputs, by way of the two parts that slot_graphs.py extracts."""
 
-    def select(tokens: Tensor, slots: int = agent.slots) -> tuple[Tensor, ...]:
-        return objects.select(tokens.reshape(-1, agent.grid.size, tokens.shape[-1]), slots)
+    def select(tokens: Tensor) -> tuple[Tensor, ...]:
+        return objects.select(tokens.reshape(-1, agent.grid.size, tokens.shape[-1]), agent.slots)
 
-    # The axis of slots is told by its length, so the example's differs from every other.
-    slots = 4 if agent.network.objects == 3 else 3
-    selected = dict(zip(FIND_INPUTS, select(tokens, slots), strict=True))
+    selected = dict(zip(FIND_INPUTS, select(tokens), strict=True))
     example = agent.find(*selected.values())
     kept, each = example._asdict(), len(example)
 
@@ -123,12 +121,16 @@ def _slot_parts(
         for frame in range(agent.history)
         for field, tensor in kept.items()
     }
+    if agent.network.objects:
+        of_voters = [name for name in read if "/object_" in name]
+    else:
+        of_voters = [name for name in read if not name.endswith(("anchor", "anchored", "facing"))]
     decide = _named(decide_from, DECIDE_OUTPUTS)
     return [
         _trace(agent, select, {"tokens": tokens}, FIND_INPUTS, every_patch).graph,
-        _trace(agent, agent.find, selected, found, Dim("frames"), slots).graph,
+        _trace(agent, agent.find, selected, found, Dim("frames"), FIND_INPUTS).graph,
         _by_frame(example._fields, agent.history, agent.slots),
-        _trace(agent, decide, read, DECIDE_OUTPUTS, batch, slots).graph,
+        _trace(agent, decide, read, DECIDE_OUTPUTS, batch, of_voters).graph,
     ]
 
 
@@ -181,12 +183,13 @@ def _trace(
     inputs: dict[str, Tensor],
     outputs: Sequence[str],
     length: Any,
-    slots: int = 0,
+    with_slots: Sequence[str] = (),
 ) -> onnx.ModelProto:
-    """The inputs' first axis may have any `length`. A second axis of `slots` is left free too."""
-    with_slots = {0: length, 1: Dim(SLOTS)}
+    """The inputs' first axis may have any `length`, and those `with_slots` any number of them."""
+    slots = Dim(SLOTS)
     free_axes = [
-        with_slots if example.shape[1:2] == (slots,) else {0: length} for example in inputs.values()
+        {0: length, 1: slots} if name in with_slots and example.shape[1] > 1 else {0: length}
+        for name, example in inputs.items()
     ]
     program = torch.onnx.export(
         _Method(agent, method).eval(),

@@ -20,7 +20,7 @@ class Merged(NamedTuple):
     attention: Tensor
     centre: Tensor
     share: Tensor
-    owner: Tensor  # [n, K], the slot of the patch's object; M if there was no room for it
+    owner: Tensor  # [n, K], the slot of a kept patch's object; M if there was no room for it
     object_attention: Tensor  # [n, M, concepts], the mean of its patches', by their shares
     object_concept: Tensor  # [n, M, concepts]
     object_centre: Tensor  # [n, M, 2]
@@ -70,7 +70,7 @@ def merge(patches: Kept, radius: float, most_patches: int, most_objects: int) ->
         attention=patches.attention,
         centre=owner_centre / owner_area,
         share=patches.area / owner_area[..., 0],
-        owner=owner.clamp(max=most_objects).float(),
+        owner=owner.clamp(max=most_objects) * patches.gate,
         object_attention=attention / area,
         object_concept=concept.clamp(max=1),
         object_centre=centre / area,
