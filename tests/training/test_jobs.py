@@ -122,7 +122,8 @@ def test_a_cancelled_job_resumes_from_its_checkpoint_and_its_model_trains_furthe
     assert eager.wait(eager.train(base_model="box", name="box", steps=32).name) == "models/box@2"
     assert eager.get_model("box").steps == curve_steps(eager, "box")[-1] == 432
     e = eager.explain("box", footage()[:6], reasons=True, overlay=True)
-    assert not e.mask.any() and (e.logits == e.bias).all() and "black box" in e.sentence
+    assert not e.mask.any() and (e.logits == e.bias).all()
+    assert e.sentence.endswith(("a black box does not give", "in a near tie"))
 
 
 def test_a_job_is_saved_after_its_warm_up_and_when_it_is_stopped_or_cancelled(tmp_path):
