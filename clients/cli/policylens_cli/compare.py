@@ -59,7 +59,7 @@ def compare(
     server: Server = None,
 ) -> None:
     """Show where two agents act differently, and how well each does."""
-    from policylens._diagnosis import REPORT_FORMATS
+    from policylens._report import REPORT_FORMATS
 
     if fail_if is not None and not fail_if.strip():  # as from a variable that CI did not set
         raise CommandError("--fail-if is empty")
@@ -112,7 +112,7 @@ app.add_typer(
 @comparisons.command()
 def render(name: str, out: Reports = None, server: Server = None) -> None:
     """Write a stored comparison in other formats, and print an account of it."""
-    from policylens._diagnosis import REPORT_FORMATS
+    from policylens._report import REPORT_FORMATS
 
     check_outputs(out or [], [], REPORT_FORMATS)
     with connect(server, "summarizer") as client:

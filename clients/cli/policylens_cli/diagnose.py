@@ -47,7 +47,7 @@ def diagnose(
     server: Server = None,
 ) -> None:
     """Find why an agent fails: where its failed episodes part from its good ones."""
-    from policylens._diagnosis import REPORT_FORMATS
+    from policylens._report import REPORT_FORMATS
     from policylens.moments import views_of_frames, views_of_states
 
     check_outputs(out or [], [trace, predicates], REPORT_FORMATS)
@@ -94,7 +94,7 @@ app.add_typer(diagnoses, name="diagnoses", help="List stored diagnoses, and writ
 @diagnoses.command()
 def render(name: str, out: Reports = None, server: Server = None) -> None:
     """Write a stored diagnosis in other formats, and print an account of it."""
-    from policylens._diagnosis import REPORT_FORMATS
+    from policylens._report import REPORT_FORMATS
 
     check_outputs(out or [], [], REPORT_FORMATS)
     with connect(server, "summarizer") as client:

@@ -58,7 +58,7 @@ def reliance(
                 max_steps=max_steps,
                 seed=seed,
                 on_progress=lambda now: advance(now.stage, now.done, now.total, ""),
-            )
+            ).message
         if out:
             out.write_bytes(client.render_reliance(report))
             note(f"wrote {out}")

@@ -172,7 +172,8 @@ def check_outputs(
     outputs: list[Path], inputs: list[str | None], formats: Mapping[str, str] | None = None
 ) -> None:
     """Before any work is done. `formats`, by extension, are a summary's by default."""
-    from policylens._summary import FORMATS, format_of
+    from policylens._report import format_of
+    from policylens._summary import FORMATS
 
     for path in outputs:
         format_of(path, formats or FORMATS)
@@ -183,7 +184,8 @@ def check_outputs(
 
 
 def _write(client: Client, summary: AnySummary, outputs: list[Path], as_json: bool) -> None:
-    from policylens._summary import FORMATS, format_of
+    from policylens._report import format_of
+    from policylens._summary import FORMATS
 
     for path in outputs:
         path.write_bytes(client.render_summary(summary, format_of(path, FORMATS)))

@@ -10,6 +10,9 @@ if TYPE_CHECKING:
     from policylens._diagnosis import Diagnosis as Diagnosis
     from policylens._explanation import Explanation as Explanation
     from policylens._explanations import Explanations as Explanations
+    from policylens._local import local as local
+    from policylens._local import sample as sample
+    from policylens._reliance import Reliance as Reliance
     from policylens._summary import Summary as Summary
     from policylens.recorder import Recorder as Recorder
     from policylens_common.errors import PolicyLensError as PolicyLensError
@@ -26,7 +29,10 @@ _MODULES = {
     "Explanations": "policylens._explanations",
     "PolicyLensError": "policylens_common.errors",
     "Recorder": "policylens.recorder",
+    "Reliance": "policylens._reliance",
     "Summary": "policylens._summary",
+    "local": "policylens._local",
+    "sample": "policylens._local",
 }
 __all__ = list(_MODULES)
 

@@ -63,7 +63,11 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         foil: int | None = None,
         smallest_change: bool = False,
     ) -> Explanation:
-        """The decision of `model` on the last of `frames`, as in `Client.explain`."""
+        """A decision on the last of `frames`, with the arguments of `Client.explain`.
+
+        Example:
+            >>> e = await client.explain("pong", screens)
+        """
         options = explain_options(
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
@@ -93,7 +97,14 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         foil: int | None = None,
         smallest_change: bool = False,
     ) -> "AsyncStream":
-        """As `Client.stream`. `finish`, or the end of `async with`, sets a recording's `trace`."""
+        """For one game, with the arguments of `Client.stream`.
+
+        `finish`, or the end of `async with`, sets a recording's `trace`.
+
+        Example:
+            >>> async with client.stream("pong") as stream:
+            ...     e = await stream.explain(screen)
+        """
         options = explain_options(
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
@@ -115,7 +126,12 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         foil: int | None = None,
         smallest_change: bool = False,
     ) -> "AsyncManyStream":
-        """For all the `games` of a vector environment, as in `Client.stream_many`."""
+        """For a vector environment, with the arguments of `Client.stream_many`.
+
+        Example:
+            >>> async with client.stream_many("pong", 64) as games:
+            ...     step = await games.explain(screens)
+        """
         options = explain_options(
             fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
         )
@@ -124,7 +140,11 @@ class AsyncClient(AbstractAsyncContextManager["AsyncClient"]):
         return AsyncManyStream(_Call(call, self.address, self._timeout), opening)
 
     async def close(self) -> None:
-        """Hangs up, ending any open call."""
+        """Hangs up, ending any open call.
+
+        Example:
+            >>> await client.close()
+        """
         await self._channel.close()
 
     async def __aexit__(self, *exception: object) -> None:
@@ -167,21 +187,37 @@ class AsyncStream(StreamState, AbstractAsyncContextManager["AsyncStream"]):
         self._call = call
 
     async def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
-        """The decision on `frame`: uint8 [H, W, 3], or a PNG's bytes.
+        """The decision on the next frame or state.
 
-        A refused frame raises, and the stream can go on. A timeout ends it.
+        A refused one raises, and the stream can go on. A timeout ends it.
+
+        Args:
+            frame: uint8 [H, W, 3] or a PNG's bytes. Or a state: [features], or a dictionary or
+                Series.
+            action_mask: [actions]: which of them an imported policy may take.
+
+        Example:
+            >>> e = await stream.explain(screen)
         """
         return self._accept(await self._call.exchange(self._request(frame, action_mask)))
 
     async def what_if(
         self, *, hide: Hidden = (), set: Mapping[str, float] | None = None, back: int = 0
     ) -> tuple[Explanation, Explanation]:
-        """As `Stream.what_if`."""
+        """A what-if, with the arguments of `Stream.what_if`.
+
+        Example:
+            >>> actual, imagined = await stream.what_if(hide=["Ball"])
+        """
         request = self._what_if_request(hide, set, back)
         return self._accept_what_if(await self._call.exchange(request))
 
     async def finish(self) -> None:
-        """Waits for a recording to be stored, as `trace`, and then ends the stream."""
+        """Waits for a recording to be stored, as `trace`, and then ends the stream.
+
+        Example:
+            >>> await stream.finish()
+        """
         try:
             if self._unsaved and self._answered:
                 self._accept_trace(await self._call.exchange(self._finish_request()))
@@ -189,7 +225,11 @@ class AsyncStream(StreamState, AbstractAsyncContextManager["AsyncStream"]):
             self.close()
 
     def close(self) -> None:
-        """Ends the stream at once. A recording is still stored, without the last `report`."""
+        """Ends the stream at once. A recording is still stored, without the last `report`.
+
+        Example:
+            >>> stream.close()
+        """
         self._unsaved = False
         self._call.cancel()
 
@@ -210,12 +250,20 @@ class AsyncManyStream(ManyState, AbstractAsyncContextManager["AsyncManyStream"])
         restarted: ArrayLike | None = None,
         action_masks: ArrayLike | None = None,
     ) -> Explanations:
-        """Each game's decision on its next frame. The arguments are those of `ManyStream`'s."""
+        """Each game's decision on its next frame, with the arguments of `ManyStream.explain`.
+
+        Example:
+            >>> step = await games.explain(screens)
+        """
         request = self._request(frames, restarted, action_masks)
         return self._accept(await self._call.exchange(request))
 
     def close(self) -> None:
-        """Ends the stream, and frees its histories on the server."""
+        """Ends the stream, and frees its histories on the server.
+
+        Example:
+            >>> games.close()
+        """
         self._call.cancel()
 
     async def __aexit__(self, *exception: object) -> None:

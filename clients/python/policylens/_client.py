@@ -8,6 +8,7 @@ from policylens import (
     _jobs,
     _models,
     _reliance,
+    _rows,
     _summarizer,
     _training,
 )
@@ -22,6 +23,7 @@ class Client(Connection):
     stream = _inference.stream
     stream_many = _inference.stream_many
     explain_episode = _inference.explain_episode
+    explain_rows = _rows.explain_rows
     audit = _inference.audit
     what_if = _inference.what_if
     render_episode = _inference.render_episode

@@ -1,14 +1,15 @@
 """Where two agents differ: the calls of SummarizerService that compare, and their result."""
 
+import os
 import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
 
 from policylens._connection import Connection, FilePath, all_pages
-from policylens._diagnosis import REPORT_FORMATS, ReportFormat, report_format
-from policylens._jobs import OnProgress, cancel_job, wait
+from policylens._diagnosis import report_format
+from policylens._jobs import OnProgress, finish
 from policylens._models import get_model, pinned
+from policylens._report import Report, ReportFormat
 from policylens._summarizer import (
     AnySpec,
     AnyTrace,
@@ -18,10 +19,9 @@ from policylens._summarizer import (
     stored_name,
     trace_name,
 )
-from policylens._summary import Summary, format_of, read_summary
+from policylens._summary import Summary, read_summary
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summary_pb2
-from policylens.v1.jobs_pb2 import Job
 from policylens.v1.models_pb2 import Model
 from policylens_common.errors import PolicyLensError, invalid
 
@@ -29,27 +29,11 @@ Agent = AnyTrace | Summary | Model  # a name may be a model's too
 EPISODES = 30
 
 
-class Comparison:
-    """Has every field of its `message`: `regions`, `difference`, `figures`, `fails` and the rest.
+class Comparison(Report[summary_pb2.Comparison]):
+    """Where two agents differ. It has every field of its `message`: `regions`, `fails` and more."""
 
-    The server renders it from its store, so `render` and `save` need the client to be open still.
-    """
-
-    def __init__(self, message: summary_pb2.Comparison, client: Connection) -> None:
-        self.message, self._client = message, client
-
-    def __getattr__(self, field: str) -> Any:
-        if field not in (*summary_pb2.Comparison.DESCRIPTOR.fields_by_name, "HasField"):
-            raise AttributeError(f"a comparison has no {field!r}")
-        return getattr(self.message, field)
-
-    def render(self, format: ReportFormat = "text") -> bytes:
-        """The bytes of a file."""
+    def _render(self, format: ReportFormat) -> bytes:
         return render_comparison(self._client, self.message.name, format)
-
-    def save(self, path: FilePath) -> None:
-        """Writes `render`'s bytes to `path`, whose extension picks the format."""
-        Path(path).write_bytes(self.render(format_of(path, REPORT_FORMATS)))
 
     def __repr__(self) -> str:
         lines = [f"  {region.label}: {region.sentence}" for region in self.message.regions]
@@ -91,6 +75,10 @@ def compare(
         columns: Which column is what, for the files.
         title: The names of the two by default.
         on_progress: Called as the job advances.
+
+    Example:
+        >>> comparison = client.compare(frame, policylens.sample("lunarlander-dqn.csv"))
+        >>> [region.label for region in comparison.regions]
     """
     request = api.CreateComparisonRequest(
         predicates=predicate_source(predicates),
@@ -116,38 +104,56 @@ def compare(
             request.first_trace = trace_name(client, _trace(client, first), columns, uploads)
             request.second_trace = trace_name(client, _trace(client, second), columns, uploads)
         job = client._summarizer.CreateComparison(request)
-        return get_comparison(client, _result(client, job, on_progress))
+        return get_comparison(client, finish(client, job.name, on_progress))
 
 
 def get_comparison(client: Connection, name: str) -> Comparison:
-    """The stored comparison `name`, such as `comparisons/{id}`."""
+    """A stored comparison.
+
+    Args:
+        name: `comparisons/{id}`.
+
+    Example:
+        >>> client.get_comparison(comparison.name)
+    """
     return Comparison(client._summarizer.GetComparison(api.GetComparisonRequest(name=name)), client)
 
 
 def list_comparisons(client: Connection) -> list[summary_pb2.Comparison]:
-    """The stored comparisons, oldest first, and without their regions."""
+    """The stored comparisons, oldest first, and without their regions.
+
+    Example:
+        >>> [one.display_name for one in client.list_comparisons()]
+    """
     request = api.ListComparisonsRequest()
     found = all_pages(client._summarizer.ListComparisons, request, "comparisons")
     return sorted(found, key=lambda comparison: comparison.create_time.ToNanoseconds())
 
 
 def delete_comparison(client: Connection, name: str) -> None:
-    """Deletes the stored comparison `name`."""
+    """Deletes a stored comparison.
+
+    Args:
+        name: `comparisons/{id}`.
+
+    Example:
+        >>> client.delete_comparison(comparison.name)
+    """
     client._summarizer.DeleteComparison(api.DeleteComparisonRequest(name=name))
 
 
 def render_comparison(client: Connection, name: str, format: ReportFormat = "text") -> bytes:
-    """The stored comparison `name` as a file in `format`."""
+    """A stored comparison, as the bytes of a file.
+
+    Args:
+        name: `comparisons/{id}`.
+        format: `text`, `html` or `json`.
+
+    Example:
+        >>> print(client.render_comparison(comparison.name).decode())
+    """
     request = api.RenderComparisonRequest(name=name, format=report_format(format))
     return b"".join(reply.chunk for reply in client._summarizer.RenderComparison(request))
-
-
-def _result(client: Connection, job: Job, on_progress: OnProgress | None) -> str:
-    try:
-        return wait(client, job.name, on_progress)
-    except KeyboardInterrupt:  # its traces are about to be deleted
-        cancel_job(client, job.name)
-        raise
 
 
 def _model(client: Connection, given: Agent) -> Model:
@@ -161,7 +167,7 @@ def _model(client: Connection, given: Agent) -> Model:
 def _trace(client: Connection, given: Agent) -> AnyTrace:
     if isinstance(given, Summary):
         return given.message.trace
-    if isinstance(given, api.Trace):
+    if not isinstance(given, Model | str | os.PathLike):
         return given
     if isinstance(given, Model) or _is_model(client, given):
         raise invalid("to compare two models, give states to run them on, or an environment")

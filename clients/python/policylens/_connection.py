@@ -2,6 +2,7 @@
 
 import os
 import ssl
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 import grpc
 
 from policylens._closing import Closing
+from policylens._progress import given_or_shown, in_notebook, stage_progress
 from policylens._timeouts import RETRIES_AND_PINGS, TIMEOUT_SECONDS, Watchdog, is_quick
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens.v1.jobs_pb2_grpc import JobServiceStub
@@ -92,6 +94,9 @@ def _pem(path: FilePath) -> bytes:
 class Connection(Closing):
     """The channel and stubs that the calls of `Client` use."""
 
+    _private = False  # its services are its own, and end with it
+    _temporary = False  # and so does their store
+
     def __init__(
         self,
         address: str | None = None,
@@ -113,7 +118,11 @@ class Connection(Closing):
             tls: True trusts the system's roots, and False overrides the next three. Each of
                 these four is by default its variable, such as POLICYLENS_TLS_CA.
             tls_ca: PEM certificates to trust in place of the system's.
-            tls_client_cert: For mutual TLS, with `tls_client_key`.
+            tls_client_cert: A PEM certificate, for mutual TLS.
+            tls_client_key: Its PEM key.
+
+        Example:
+            >>> client = policylens.Client("127.0.0.1:50051")
         """
         self.address, metadata = server_address(address), call_metadata(api_key)
         timeout = call_timeout(timeout)
@@ -129,10 +138,23 @@ class Connection(Closing):
         self._models = ModelServiceStub(self.channel)
         self._summarizer = SummarizerServiceStub(self.channel)
         self._training = TrainingServiceStub(self.channel)
+        self._reports: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._closed = False
 
     def close(self) -> None:
-        """Hangs up, ending any open call."""
-        self._raw_channel.close()
+        """Hangs up, ending any open call.
+
+        Example:
+            >>> client.close()
+        """
+        try:
+            # A notebook shows a report after the `with` block, when no server can draw it.
+            if not self._closed and (self._private or in_notebook()):
+                for report in list(self._reports):
+                    report._keep()
+        finally:
+            self._closed = True
+            self._raw_channel.close()
 
 
 @dataclass
@@ -211,9 +233,10 @@ def all_pages(method: Callable[[Any], Any], request: Any, field: str) -> list[An
 
 def final_report(replies: Iterable[Any], on_progress: Callable[[Any], None] | None) -> Any:
     """The `report` of a long call's last reply. The earlier replies tell of its progress."""
-    for reply in replies:
-        if on_progress and reply.HasField("progress"):
-            on_progress(reply.progress)
+    with given_or_shown(on_progress, stage_progress) as tell:
+        for reply in replies:
+            if tell and reply.HasField("progress"):
+                tell(reply.progress)
     return reply.report
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
-from pathlib import Path
-from typing import Any, Literal
 
 from policylens._connection import Connection, FilePath, all_pages
-from policylens._jobs import OnProgress, wait
+from policylens._jobs import OnProgress, finish
+from policylens._report import REPORT_FORMATS, Report, ReportFormat
 from policylens._summarizer import (
     AnySpec,
     AnyTrace,
@@ -14,7 +13,6 @@ from policylens._summarizer import (
     predicate_source,
     trace_name,
 )
-from policylens._summary import format_of
 from policylens.v1 import diagnosis_pb2
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1.diagnosis_pb2 import StepView
@@ -22,24 +20,11 @@ from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import TraceStep
 from policylens_common.errors import invalid
 
-ReportFormat = Literal["text", "json", "html"]
 StepViews = Mapping[int, StepView]  # by row of the trace
-REPORT_FORMATS: dict[str, ReportFormat] = {".html": "html", ".json": "json", ".txt": "text"}
 
 
-class Diagnosis:
-    """Has every field of its `message`: `findings`, `verdict`, `definition` and the rest.
-
-    The server renders it from its store, so `render` and `save` need the client to be open still.
-    """
-
-    def __init__(self, message: diagnosis_pb2.Diagnosis, client: Connection) -> None:
-        self.message, self._client = message, client
-
-    def __getattr__(self, field: str) -> Any:
-        if field not in diagnosis_pb2.Diagnosis.DESCRIPTOR.fields_by_name:
-            raise AttributeError(f"a diagnosis has no {field!r}")
-        return getattr(self.message, field)
+class Diagnosis(Report[diagnosis_pb2.Diagnosis]):
+    """Why an agent fails. It has every field of its `message`: `findings`, `verdict` and more."""
 
     @property
     def example_steps(self) -> list[TraceStep]:
@@ -49,12 +34,31 @@ class Diagnosis:
         return [steps[row] for row in sorted(steps)]
 
     def render(self, format: ReportFormat = "text", steps: StepViews | None = None) -> bytes:
-        """The bytes of a file. `html` shows `steps`, which `policylens.moments` makes."""
-        return render_diagnosis(self._client, self.message.name, format, steps)
+        """The bytes of a file.
+
+        Args:
+            format: `text`, `html` or `json`.
+            steps: What `policylens.moments` makes, for `html` to show.
+
+        Example:
+            >>> print(diagnosis.render().decode())
+        """
+        return self._rendered(format, steps)
 
     def save(self, path: FilePath, steps: StepViews | None = None) -> None:
-        """Writes `render`'s bytes to `path`, whose extension picks the format."""
-        Path(path).write_bytes(self.render(format_of(path, REPORT_FORMATS), steps))
+        """Writes a file. A page needs no network and no other file.
+
+        Args:
+            path: Ends in .html, .json or .txt.
+            steps: As for `render`.
+
+        Example:
+            >>> diagnosis.save("diagnosis.html")
+        """
+        self._save(path, steps)
+
+    def _render(self, format: ReportFormat, steps: StepViews | None = None) -> bytes:
+        return render_diagnosis(self._client, self.message.name, format, steps)
 
     def __repr__(self) -> str:
         lines = [f"  {n}. {finding.account}" for n, finding in enumerate(self.message.findings, 1)]
@@ -72,9 +76,23 @@ def diagnose(
     request_id: str = "",
     on_progress: OnProgress | None = None,
 ) -> Diagnosis:
-    """Finds where the failed episodes of `trace` part from the good ones, and waits for it.
+    """Finds where the failed episodes of a trace part from the good ones. The result is stored.
 
-    `on_progress` is called as the job advances. `start_diagnosis` describes the rest.
+    Args:
+        trace: The steps of many episodes, some of which failed. A file, a DataFrame, a dictionary
+            of arrays [steps, ...], or a stored trace.
+        failed: A predicate over an episode's `return`, `length`, `terminated` and `truncated`, or
+            over a step's `reward` and `lost_life`. By default the failures are picked, and the
+            diagnosis says how.
+        predicates: Your words for states.
+        columns: Which column is what, for a file.
+        title: The trace's name by default.
+        request_id: Makes a repeated call start only one job.
+        on_progress: Gets the job at each change.
+
+    Example:
+        >>> diagnosis = client.diagnose("flights.csv", failed="return < 0")
+        >>> print(diagnosis.verdict)
     """
     job = start_diagnosis(
         client,
@@ -85,7 +103,7 @@ def diagnose(
         title=title,
         request_id=request_id,
     )
-    return get_diagnosis(client, wait(client, job.name, on_progress))
+    return get_diagnosis(client, finish(client, job.name, on_progress))
 
 
 def start_diagnosis(
@@ -98,17 +116,12 @@ def start_diagnosis(
     title: str = "",
     request_id: str = "",
 ) -> Job:
-    """Stores the trace and starts a job. If it is refused, the trace is deleted again.
+    """Starts a job with the arguments of `diagnose`, and returns it.
 
-    Args:
-        trace: The steps of many episodes, some of which failed.
-        failed: A predicate over an episode's `return`, `length`, `terminated` and
-            `truncated`, or over a step's `reward` and `lost_life`. By default the failures
-            are picked, and the diagnosis says how.
-        predicates: Your words for states.
-        columns: Which column is what, for a file.
-        title: The trace's name by default.
-        request_id: Makes a repeated call start only one job.
+    If the job is refused, the trace that was stored for it is deleted again.
+
+    Example:
+        >>> job = client.start_diagnosis("flights.csv", failed="return < 0")
     """
     request = api.CreateDiagnosisRequest(
         failed=failed,
@@ -124,18 +137,36 @@ def start_diagnosis(
 
 
 def get_diagnosis(client: Connection, name: str) -> Diagnosis:
-    """The stored diagnosis `name`, such as `diagnoses/{id}`."""
+    """A stored diagnosis.
+
+    Args:
+        name: `diagnoses/{id}`.
+
+    Example:
+        >>> client.get_diagnosis(diagnosis.name)
+    """
     return Diagnosis(client._summarizer.GetDiagnosis(api.GetDiagnosisRequest(name=name)), client)
 
 
 def list_diagnoses(client: Connection) -> list[diagnosis_pb2.Diagnosis]:
-    """The stored diagnoses, oldest first. Their findings have only a label and a role."""
+    """The stored diagnoses, oldest first. Their findings have only a label and a role.
+
+    Example:
+        >>> [one.verdict for one in client.list_diagnoses()]
+    """
     found = all_pages(client._summarizer.ListDiagnoses, api.ListDiagnosesRequest(), "diagnoses")
     return sorted(found, key=lambda diagnosis: diagnosis.create_time.ToNanoseconds())
 
 
 def delete_diagnosis(client: Connection, name: str) -> None:
-    """Deletes the stored diagnosis `name`. Its trace stays."""
+    """Deletes a stored diagnosis. Its trace stays.
+
+    Args:
+        name: `diagnoses/{id}`.
+
+    Example:
+        >>> client.delete_diagnosis(diagnosis.name)
+    """
     client._summarizer.DeleteDiagnosis(api.DeleteDiagnosisRequest(name=name))
 
 
@@ -149,6 +180,15 @@ def report_format(format: ReportFormat) -> "api.RenderDiagnosisRequest.Format.Va
 def render_diagnosis(
     client: Connection, name: str, format: ReportFormat = "text", steps: StepViews | None = None
 ) -> bytes:
-    """The stored diagnosis `name` as a file in `format`. `html` shows `steps`, by row."""
+    """A stored diagnosis, as the bytes of a file.
+
+    Args:
+        name: `diagnoses/{id}`.
+        format: `text`, `html` or `json`.
+        steps: What `policylens.moments` makes, for `html` to show.
+
+    Example:
+        >>> print(client.render_diagnosis(diagnosis.name).decode())
+    """
     request = api.RenderDiagnosisRequest(name=name, format=report_format(format), steps=steps)
     return b"".join(reply.chunk for reply in client._summarizer.RenderDiagnosis(request))

@@ -2,14 +2,19 @@
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import grpc
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens._connection import FilePath
+from policylens._explanation_view import draw
+from policylens._report import as_json, format_of
+from policylens._vote_charts import page
 from policylens.v1 import inference_pb2 as api
-from policylens_common.errors import PolicyLensError
+from policylens_common.errors import PolicyLensError, invalid
 
 Floats = NDArray[np.float32]
 
@@ -156,6 +161,26 @@ class Explanation:
     def overlay(self) -> bytes:
         """With `overlay=True`: a PNG."""
         return bytes(self._field("overlay"))
+
+    def save(self, path: FilePath) -> None:
+        """Writes what a notebook shows as a page, the `overlay`, or the whole message.
+
+        Args:
+            path: Ends in .html, .png or .json.
+
+        Example:
+            >>> client.explain("lander", frame.iloc[40], reasons=True).save("why.html")
+        """
+        format = format_of(path, {".html": "html", ".png": "png", ".json": "json"})
+        if format == "png" and not self.message.overlay:
+            raise invalid(f"{path}: a picture needs `overlay=True`, and a model that reads frames")
+        if format == "html":
+            Path(path).write_bytes(page(self._repr_html_()))
+        else:
+            Path(path).write_bytes(self.overlay if format == "png" else as_json(self.message))
+
+    def _repr_html_(self) -> str:
+        return draw(self.message)
 
     def _field(self, name: str) -> Any:
         check_asked_for(name, self._fields)

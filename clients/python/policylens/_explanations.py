@@ -1,25 +1,32 @@
-"""The explained actions of a vector environment's step, as arrays."""
+"""The explained actions of many games or rows, as arrays."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any, NoReturn, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
+from policylens._connection import FilePath
 from policylens._explanation import Explanation, Floats, check_asked_for
+from policylens._report import format_of
+from policylens._vote_charts import Votes, figure, grid, page
 from policylens.v1 import inference_pb2 as api
-from policylens_common.errors import PolicyLensError
+from policylens_common.errors import PolicyLensError, invalid
 
 
 class Explanations(Sequence[Explanation]):
-    """An Explanation for each game. The attributes give all the games at once, and are far quicker.
+    """An Explanation for each game or row. The attributes give all at once, and are far quicker.
 
     `errors` has the games whose frames were refused. Such a game has an action of -1 and NaN for
     its votes, and reading its own Explanation raises its error.
     """
 
-    def __init__(self, message: api.Explanations, fields: Collection[str] = ()) -> None:
+    def __init__(
+        self, message: api.Explanations, fields: Collection[str] = (), index: Any = None
+    ) -> None:
+        self._index = index  # the labels of a table's rows
         self.message, self._fields, self._count = message, fields, len(message.actions) // 4
         self._columns: dict[str, NDArray[Any]] = {}
         self.errors = {
@@ -30,6 +37,8 @@ class Explanations(Sequence[Explanation]):
         return self._count
 
     def __repr__(self) -> str:
+        if self._index is not None:
+            return f"<Explanations: {len(self):,} rows>"
         return f"<Explanations: {len(self)} games, {len(self.errors)} refused>"
 
     @overload
@@ -113,6 +122,89 @@ class Explanations(Sequence[Explanation]):
         """[games, rows, cols, actions]."""
         return self._dense("votes", len(self.action_names))
 
+    def to_frame(self) -> Any:
+        """The votes as a pandas DataFrame, with the rows' own index. Needs pandas.
+
+        Its columns have two levels: an action, and then each voter and last `(bias)`. So an
+        action's columns add up to its logit, or to its amount.
+
+        Example:
+            >>> votes = client.explain_rows("lander", frame.iloc[:200]).to_frame()
+            >>> votes["fire main engine"].abs().mean()
+        """
+        import pandas
+
+        table = np.concatenate([self.concept_votes, self.bias[:, None]], 1).transpose(0, 2, 1)
+        levels = [self.action_names, [*self.concepts, "(bias)"]]
+        columns = pandas.MultiIndex.from_product(levels, names=["action", "voter"])
+        return pandas.DataFrame(table.reshape(len(self), -1), self._index, columns)
+
+    def to_shap(self, action: str | int | None = None) -> Any:
+        """The votes as a `shap.Explanation`, for shap's own plots. Needs shap.
+
+        Args:
+            action: The name or number of one output, which gives values [rows, voters]. By
+                default they are [rows, voters, actions], unless there is only one output.
+
+        Example:
+            >>> many = client.explain_rows("lander", frame.iloc[:200])
+            >>> shap.plots.beeswarm(many.to_shap("fire main engine"), show=False)
+        """
+        import shap
+
+        names = self.action_names
+        if action is None and len(names) == 1:
+            action = 0
+        if action is not None and action not in (*names, *range(len(names))):
+            raise invalid(f"there is no action {action!r}; there are {', '.join(names)}")
+        own: Any = names.index(action) if isinstance(action, str) else action
+        own = slice(None) if own is None else own
+        return shap.Explanation(
+            self.concept_votes[..., own].astype(np.float64),
+            base_values=self.bias[..., own].astype(np.float64),
+            data=self._voters_values(),
+            feature_names=list(self.concepts),
+            output_names=list(names) if action is None else None,
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Writes what a notebook shows as a page, or the arrays.
+
+        Args:
+            path: Ends in .html, or in .npz for `actions`, `logits`, `bias`, `concept_votes`,
+                `concepts` and `action_names`.
+
+        Example:
+            >>> client.explain_rows("lander", frame.iloc[:200]).save("votes.npz")
+        """
+        if format_of(path, {".html": "html", ".npz": "npz"}) == "html":
+            Path(path).write_bytes(page(self._repr_html_()))
+            return
+        names = ("actions", "logits", "bias", "concept_votes", "concepts", "action_names")
+        arrays = {name: getattr(self, name) for name in names}
+        with Path(path).open("wb") as file:
+            np.savez(file, **arrays)
+
+    def _repr_html_(self) -> str:
+        answered = [game for game in range(len(self)) if game not in self.errors]
+        if not (answered and self.message.concept_votes):
+            return figure([repr(self)], "", [])
+        sizes = np.abs(np.nan_to_num(self.concept_votes[answered])).mean(0)
+        # Amounts have units of their own, but the scores of a choice share a scale.
+        own_units = self.message.rest and self[answered[0]].message.outputs == "amounts"
+        scales = sizes.max(0) if own_units else np.ones(len(self.action_names))
+        votes = Votes(self.concepts, {}, self.action_names, sizes, np.where(scales, scales, 1))
+        heading = f"The mean size of each vote, over {len(answered):,} decisions"
+        return figure([heading], grid(votes, {}, signed=False), [])
+
+    def _voters_values(self) -> NDArray[np.float64] | None:
+        """[games, concepts]: NaN for a voter that is not one feature, and None if none is."""
+        values = np.full((len(self), len(self.concepts)), np.nan)
+        for game, rest in self.message.rest.items():
+            named = {feature.name: feature.value for feature in rest.features}
+            values[game] = [named.get(concept, np.nan) for concept in self.concepts]
+        return None if np.isnan(values).all() else values
+
     def _column(self, name: str) -> NDArray[Any]:
         if name not in self._columns:
             kind = "<i4" if name in ("actions", "patch_counts", "places") else "<f4"
@@ -158,6 +250,9 @@ class _Refused(Explanation):
 
     def __repr__(self) -> str:
         return f"<Explanation: refused, since {self._error}>"
+
+    def _repr_html_(self) -> str:
+        return figure([f"Refused: {self._error}"], "", [])
 
     def _field(self, name: str) -> NoReturn:
         raise self._error

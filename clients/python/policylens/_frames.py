@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from policylens._tables import column_name, is_frame, rows_of
 from policylens.v1 import inference_pb2 as api
 from policylens_common.constants import MAX_HISTORY, MAX_REPLAYED
 from policylens_common.errors import PolicyLensError, invalid
@@ -37,14 +38,8 @@ def is_named(state: Any) -> bool:
     """Whether it is a dictionary, or a pandas Series whose index holds names."""
     if isinstance(state, Mapping):
         return True
-    return (
-        hasattr(state, "iloc") and state.ndim == 1 and any(isinstance(k, str) for k in state.index)
-    )
-
-
-def rows_of(frames: Any) -> Any:
-    """The rows of a pandas DataFrame, which itself iterates over its columns; else `frames`."""
-    return [row for _, row in frames.iterrows()] if hasattr(frames, "iterrows") else frames
+    is_series = hasattr(state, "iloc") and state.ndim == 1
+    return is_series and any(isinstance(key, str | tuple) for key in state.index)
 
 
 def history(
@@ -136,7 +131,8 @@ def _is_state(frame: Frame) -> bool:
 
 
 def _listed(frames: Any) -> list[Frame]:
-    frames = rows_of(frames)
+    if is_frame(frames):
+        return list(rows_of(frames))
     if isinstance(frames, bytes | Mapping) or np.isscalar(frames):
         return [frames]
     if hasattr(frames, "ndim"):
@@ -151,13 +147,14 @@ def _listed(frames: Any) -> list[Frame]:
 def _named_parts(state: Any, prefix: str = "") -> Iterator[tuple[str, api.FeatureVector]]:
     """Named as a Recorder names them. Text is sent as no values: a table's row may hold some."""
     for key, part in state.items():
+        name = prefix + column_name(key)
         if isinstance(part, Mapping):
-            yield from _named_parts(part, f"{prefix}{key}_")
+            yield from _named_parts(part, f"{name}_")
         else:
             try:
-                yield f"{prefix}{key}", _vector(part)
+                yield name, _vector(part)
             except PolicyLensError:
-                yield f"{prefix}{key}", api.FeatureVector()
+                yield name, api.FeatureVector()
 
 
 def _vector(state: Any) -> api.FeatureVector:

@@ -1,7 +1,8 @@
 """Calls of InferenceService."""
 
 import queue
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import closing
 from copy import deepcopy
 from itertools import islice
 from typing import Any
@@ -12,9 +13,11 @@ from numpy.typing import ArrayLike
 from policylens._closing import Closing
 from policylens._connection import Connection, final_report
 from policylens._explanation import Explanation
-from policylens._frames import DeltaEncoder, Frame, history, masked, rows_of
+from policylens._frames import DeltaEncoder, Frame, history, masked
 from policylens._many import ManyStream
 from policylens._models import get_model, pinned
+from policylens._progress import given_or_shown, in_notebook, stage_progress
+from policylens._tables import rows_of
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.audit_pb2 import AuditReport, AuditRequest
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
@@ -48,7 +51,8 @@ def explain(
 ) -> Explanation:
     """The decision of `model` on the last of `frames`.
 
-        e = client.explain("lander", state, reasons=True)
+    In a notebook it also asks for what it draws, unless `fields` is given: `reasons`, and
+    `features` or `overlay`.
 
     Args:
         model: Such as `pong`, or `pong@2` to pin a version.
@@ -61,17 +65,35 @@ def explain(
         fields: Computes only these fields of the explanation, such as `["action"]`.
         sample: Draws the action from the policy, instead of taking the most probable.
         seed: Makes the draws repeatable.
-        earlier_masks: This, `reasons`, `features`, `overlay` and `smallest_change` each add the
-            attribute of that name.
+        earlier_masks: Adds the masks of the earlier frames.
+        reasons: Adds `sentence`, and each vote for the action over its foil.
+        features: Adds what the agent saw, as a row of a trace.
+        overlay: Adds a PNG of the frame or grid, with its votes.
         foil: The action that `reasons` and `overlay` compare with. By default, the most probable
             one that moves another way.
+        smallest_change: Adds the least change to one feature that changes the action.
+
+    Example:
+        >>> e = client.explain("lander", frame.iloc[40], reasons=True)
+        >>> print(e.sentence)
+        >>> e.bias + e.concept_votes.sum(0)  # equals e.logits, [actions]
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
     sent = history(frames, action_mask, first)
+    add_what_is_drawn(options, sent)
     request = api.ExplainRequest(model=model, frames=sent, options=options, first=first)
     return Explanation(client._inference.Explain(request), options.read_mask.paths)
+
+
+def add_what_is_drawn(options: api.ExplainOptions, sent: Sequence[api.Frame]) -> None:
+    """In a notebook, one decision comes with its sentence, and its values or its picture."""
+    if in_notebook() and not options.read_mask.paths:
+        on_frames = bool(sent) and not sent[-1].HasField("features")
+        options.reasons = True
+        options.overlay |= on_frames
+        options.features |= not on_frames
 
 
 def stream(
@@ -92,12 +114,17 @@ def stream(
 ) -> "Stream":
     """For the frames or states of a game, one by one. The server keeps the history.
 
-    with client.stream("pong") as stream:
-        action = stream.explain(frame).action
+    The other options are those of `explain`.
 
-    With `record`, the server stores the steps as a trace, whose name is `stream.trace` once
-    the stream is closed. Give True, a title, or `{"display_name": ..., "max_steps": ...}`.
-    With `rewind`, `stream.what_if` can go back that many steps.
+    Args:
+        model: Such as `pong`, or `pong@2` to pin a version.
+        record: Stores the steps as a trace, whose name is `stream.trace` once the stream is closed.
+            Give True, a title, or `{"display_name": ..., "max_steps": ...}`.
+        rewind: How many steps `stream.what_if` can go back.
+
+    Example:
+        >>> with client.stream("pong") as stream:
+        ...     actions = [stream.explain(screen).action for screen in screens]
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
@@ -120,10 +147,17 @@ def stream_many(
     foil: int | None = None,
     smallest_change: bool = False,
 ) -> ManyStream:
-    """For all the `games` of a vector environment, in one message a step each way.
+    """For all the games of a vector environment, in one message a step each way.
 
-    with client.stream_many("pong", 64) as games:
-        actions = games.explain(frames, restarted).actions
+    The other options are those of `explain`.
+
+    Args:
+        model: Such as `pong`, or `pong@2` to pin a version.
+        games: How many step together.
+
+    Example:
+        >>> with client.stream_many("lander", 64) as games:
+        ...     actions = games.explain(frame.iloc[:64]).actions
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
@@ -147,18 +181,38 @@ def explain_episode(
     foil: int | None = None,
     smallest_change: bool = False,
 ) -> list[Explanation]:
-    """A decision for each frame or state of a recorded game, as a stream would give it."""
+    """A decision for each frame or state of a recorded game, as a stream would give it.
+
+    The other options are those of `explain`.
+
+    Args:
+        model: Such as `pong`, or `pong@2` to pin a version.
+        frames: From the episode's start: uint8 [steps, H, W, 3], states [steps, features], a
+            DataFrame, a dictionary of arrays, or any iterable of what `explain` takes.
+
+    Example:
+        >>> [e.action_name for e in client.explain_episode("pong", screens)]
+    """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
-    return explain_each(client, get_model(client, model), frames, options)
+    with closing(_counted(rows_of(frames))) as counted:
+        return explain_each(client, get_model(client, model), counted, options)
+
+
+def _counted(frames: Iterable[Frame]) -> Generator[Frame, None, None]:
+    total = len(frames) if isinstance(frames, Sized) else 0
+    with given_or_shown(None, stage_progress) as tell:
+        for done, frame in enumerate(frames):
+            if tell:
+                tell(Progress(stage="explaining", done=done, total=total))
+            yield frame
 
 
 def explain_each(
     client: Connection, model: Model, frames: Iterable[Frame], options: api.ExplainOptions
 ) -> list[Explanation]:
     """`explain_episode`, for a caller that has the model and the options' message."""
-    frames = rows_of(frames)
     if model.imported.recurrent:  # its state must carry over from the first frame
         with Stream(client._inference, pinned(model), options) as game:
             return [game.explain(frame) for frame in frames]
@@ -189,8 +243,15 @@ def audit(
 ) -> AuditReport:
     """Measures a model's explanations against labels, and against its own behaviour.
 
-    It examines so many `decisions` of a game that starts from `seed`, or of the uploaded set
-    of frames that `annotations` names. `on_progress` is told of each stage.
+    Args:
+        model: A model on frames.
+        decisions: How many to examine.
+        seed: Of the game that it plays.
+        annotations: An uploaded set of frames, to examine in place of a game.
+        on_progress: Is told of each stage.
+
+    Example:
+        >>> report = client.audit("pong", decisions=5)
     """
     request = AuditRequest(model=model, decisions=decisions, seed=seed, annotation_set=annotations)
     report: AuditReport = final_report(client._inference.Audit(request), on_progress)
@@ -216,17 +277,28 @@ def what_if(
     foil: int | None = None,
     smallest_change: bool = False,
 ) -> tuple[Explanation, Explanation]:
-    """The decision on `frames` as `explain` gives it, and with part of them changed.
+    """The decision as `explain` gives it, and then with part of the input changed.
 
-    `hide` lists concepts, or regions as (left, top, width, height), to paint out. For a policy
-    on feature vectors, `set` gives features new values, and a hidden one is hidden as for votes.
+    The other options are those of `explain`.
+
+    Args:
+        model: Such as `pong`, or `pong@2` to pin a version.
+        frames: One frame or state, or several, as for `explain`.
+        hide: Concepts, or regions as (left, top, width, height), to paint out. A feature is hidden
+            as it is for votes.
+        set: New values for features, by name.
+
+    Example:
+        >>> actual, imagined = client.what_if("lander", frame.iloc[40], set={"y_velocity": 0})
     """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
+    sent = history(frames, action_mask, first)
+    add_what_is_drawn(options, sent)
     request = _change(hide, set, options)
     request.model, request.first = model, first
-    request.frames.extend(history(frames, action_mask, first))
+    request.frames.extend(sent)
     return _both(client._inference.WhatIf(request), options)
 
 
@@ -256,9 +328,17 @@ def render_episode(
     steps: Iterable[api.EpisodeStep],
     on_progress: Callable[[int], None] | None = None,
 ) -> dict[str, bytes]:
-    """The episode's `video` (MP4), `report` and `graph` (HTML).
+    """An episode's `video` (MP4), `report` and `graph` (HTML), as bytes by those names.
 
-    `on_progress` gets the number of steps drawn so far.
+    `policylens.episodes.write_report` makes these arguments for you.
+
+    Args:
+        header: The model, a title, and the summary of the episode's trace.
+        steps: Each one's frame, explanation with reasons, reward and node.
+        on_progress: Gets the number of steps drawn so far.
+
+    Example:
+        >>> Path("episode.mp4").write_bytes(client.render_episode(header, steps)["video"])
     """
     files: dict[str, list[bytes]] = {}
     for name, chunk in render_episode_chunks(client, header, steps, on_progress):
@@ -272,7 +352,17 @@ def render_episode_chunks(
     steps: Iterable[api.EpisodeStep],
     on_progress: Callable[[int], None] | None = None,
 ) -> Iterator[tuple[str, bytes]]:
-    """As `render_episode`, for a long one: each file's name, with a chunk of it at a time."""
+    """As `render_episode`, for a long one: each file's name, with a chunk of it at a time.
+
+    Args:
+        header: The model, a title, and the summary of the episode's trace.
+        steps: Each one's frame, explanation with reasons, reward and node.
+        on_progress: Gets the number of steps drawn so far.
+
+    Example:
+        >>> for name, chunk in client.render_episode_chunks(header, steps):
+        ...     files[name].write(chunk)
+    """
 
     def requests() -> Iterator[api.RenderEpisodeRequest]:
         yield api.RenderEpisodeRequest(header=header)
@@ -304,7 +394,11 @@ class StreamState:
         self._fields = frozenset(options.read_mask.paths)
 
     def new_episode(self) -> None:
-        """The next frame is the first of a game."""
+        """The next frame is the first of a game.
+
+        Example:
+            >>> stream.new_episode()
+        """
         self._new_episode = True
 
     def report(
@@ -322,6 +416,9 @@ class StreamState:
             terminated: The episode has ended, so the next frame starts a new one.
             truncated: The same, but it was cut short.
             lives: How many are left, so that `diagnose` can tell when one is lost.
+
+        Example:
+            >>> stream.report(reward, terminated, truncated)
         """
         if reward is not None and not abs(float(reward)) <= 1e100:
             raise invalid(f"the reward is {reward}, but must be a finite number")
@@ -406,19 +503,42 @@ class Stream(StreamState, Closing):
         self._replies = stub.StreamExplain(iter(self._requests.get, None))
 
     def explain(self, frame: Frame, action_mask: ArrayLike | None = None) -> Explanation:
-        """The decision on the next frame, uint8 [H, W, 3], or state, [features]."""
+        """The decision on the next frame or state. If it is refused, the stream can go on.
+
+        Args:
+            frame: uint8 [H, W, 3] or a PNG's bytes. Or a state: [features], or a dictionary or
+                Series.
+            action_mask: [actions]: which of them an imported policy may take.
+
+        Example:
+            >>> screen, *_ = env.step(stream.explain(screen).action)
+        """
         self._requests.put(self._request(frame, action_mask))
         return self._accept(next(self._replies, None))
 
     def what_if(
         self, *, hide: Hidden = (), set: Mapping[str, float] | None = None, back: int = 0
     ) -> tuple[Explanation, Explanation]:
-        """As `Client.what_if`, on the last step or so many `back`, from the game's real memory."""
+        """A step's decision, and then with part of its input changed, from the game's real memory.
+
+        Args:
+            hide: Concepts, or regions as (left, top, width, height), to paint out. A feature is
+                hidden as it is for votes.
+            set: New values for features, by name.
+            back: How many steps before the last; at most the stream's `rewind`.
+
+        Example:
+            >>> actual, imagined = stream.what_if(hide=["Ball"])
+        """
         self._requests.put(self._what_if_request(hide, set, back))
         return self._accept_what_if(next(self._replies, None))
 
     def close(self) -> None:
-        """Ends the stream, and frees its history on the server. A recording is stored first."""
+        """Ends the stream, and frees its history on the server. A recording is stored first.
+
+        Example:
+            >>> stream.close()
+        """
         try:
             if self._unsaved and self._answered:
                 self._requests.put(self._finish_request())

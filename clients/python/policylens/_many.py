@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from policylens._closing import Closing
 from policylens._explanations import Explanations
-from policylens._frames import Deltas, Frame, is_named, rows_of, whole
+from policylens._frames import Deltas, Frame, is_named, whole
+from policylens._tables import rows_of
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.inference_pb2_grpc import InferenceServiceStub
 from policylens_common.errors import PolicyLensError, invalid
@@ -39,12 +40,11 @@ class ManyState:
             request.restarted = self._flags(restarted, "restarted", axes=1)
         if action_masks is not None:
             request.action_masks = self._flags(action_masks, "action_masks", axes=2)
-        frames = rows_of(frames)
         if isinstance(frames, Mapping):  # as a vector environment gives a dictionary's parts
             for key, part in frames.items():
-                self._check_count(part, f"the states' {key!r}")
-            parts = zip(*frames.values(), strict=True)
-            frames = [dict(zip(frames, one, strict=True)) for one in parts]
+                if not isinstance(part, Mapping):
+                    self._check_count(part, f"the states' {key!r}")
+        frames = rows_of(frames)
         self._check_count(frames, "frames")
         stack = _stacked(frames)
         if stack is None:
@@ -124,12 +124,19 @@ class ManyStream(ManyState, Closing):
                 `Stream.explain` takes will do too, and so will a dictionary of [games, ...].
             restarted: bool [games]: which frames are the first of an episode.
             action_masks: bool [games, actions]: which actions an imported policy may take.
+
+        Example:
+            >>> screens, *_ = envs.step(games.explain(screens).actions)
         """
         self._requests.put(self._request(frames, restarted, action_masks))
         return self._accept(next(self._replies, None))
 
     def close(self) -> None:
-        """Ends the stream, and frees its histories on the server."""
+        """Ends the stream, and frees its histories on the server.
+
+        Example:
+            >>> games.close()
+        """
         self._requests.put(None)
         self._replies.close()  # type: ignore[attr-defined]
 

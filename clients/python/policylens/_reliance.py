@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from policylens._connection import Connection, FilePath, final_report
 from policylens._explanation import Explanation
 from policylens._inference import (
+    add_what_is_drawn,
     explain_each,
     explain_episode,
     explain_options,
@@ -17,6 +18,8 @@ from policylens._inference import (
     stream,
 )
 from policylens._models import get_model, pinned
+from policylens._progress import given_or_shown, stage_progress
+from policylens._report import Report, ReportFormat, as_json
 from policylens._summarizer import AnyTrace, Columns, summarize
 from policylens._trace_input import with_trace
 from policylens.v1 import inference_pb2 as api
@@ -27,6 +30,19 @@ from policylens_common.errors import invalid
 
 EPISODES = 5  # in the user's environment, for each hidden feature
 SCORED = 24  # features, with the largest shares, that are hidden there
+
+
+class Reliance(Report[RelianceReport]):
+    """What a model uses. It has every field of its `message`: `concepts`, `score` and more."""
+
+    def __repr__(self) -> str:
+        lines = [f"  {one.share:6.1%}  {one.concept}" for one in self.message.concepts]
+        return "\n".join([f"What {self.message.model.removeprefix('models/')} relies on", *lines])
+
+    def _render(self, format: ReportFormat) -> bytes:
+        if format == "html":
+            return render_reliance(self._client, self.message)
+        return as_json(self.message) if format == "json" else f"{self!r}\n".encode()
 
 
 def reliance(
@@ -41,13 +57,24 @@ def reliance(
     max_steps: int = 1500,
     seed: int = 0,
     on_progress: Callable[[Progress], None] | None = None,
-) -> RelianceReport:
-    """Each feature's or concept's share of the votes, over so many `decisions`.
+) -> Reliance:
+    """Each feature's or concept's share of the votes, over many decisions.
 
-    A policy on feature vectors is examined on `trace`, read by `columns`, or else on the states
-    that it was imported with. Given a Gymnasium `env`, it also plays `episodes` (5) with each
-    feature hidden. A model on frames plays its own game, twice for each hidden concept.
-    Episodes start from `seed`, and stop after `max_steps`.
+    Args:
+        model: A model on frames plays its own game, and then again with each concept hidden.
+        trace: For a policy on feature vectors. By default, the states that it was imported with.
+        columns: Which column is what, such as `{"action": "move"}`.
+        decisions: How many to examine.
+        env: A Gymnasium environment, in which a policy on feature vectors plays with each feature
+            hidden.
+        episodes: To play with each thing hidden: by default 5 in `env`, and 2 on frames.
+        max_steps: Of each episode.
+        seed: Of the first episode.
+        on_progress: Is told of each stage.
+
+    Example:
+        >>> report = client.reliance("lander", frame)
+        >>> {one.concept: one.share for one in report.concepts}
     """
     found = get_model(client, model)
     if env is not None and not found.imported.features:
@@ -59,24 +86,42 @@ def reliance(
     if env is not None and episodes != 0:
         report.episodes, report.max_steps = episodes or EPISODES, max_steps
         report.score = _score(client, found, env, report, [], seed)
-        for done, entry in enumerate(scored := report.concepts[:SCORED]):
-            if on_progress:
-                on_progress(Progress(stage="playing", done=done, total=len(scored)))
-            entry.hidden_score = _score(client, found, env, report, [entry.concept], seed)
-    return report
+        with given_or_shown(on_progress, stage_progress) as tell:
+            for done, entry in enumerate(scored := report.concepts[:SCORED]):
+                if tell:
+                    tell(Progress(stage="playing", done=done, total=len(scored)))
+                entry.hidden_score = _score(client, found, env, report, [entry.concept], seed)
+    return Reliance(report, client)
 
 
-def render_reliance(client: Connection, report: RelianceReport) -> bytes:
-    """`report` as an HTML page, with a plot of each vote against its feature."""
-    return client._inference.RenderReliance(RenderRelianceRequest(report=report)).html
+def render_reliance(client: Connection, report: Reliance | RelianceReport) -> bytes:
+    """An HTML page, with a plot of each vote against its feature.
+
+    Args:
+        report: What `reliance` gave.
+
+    Example:
+        >>> page = client.render_reliance(client.reliance("lander"))
+    """
+    message = report.message if isinstance(report, Reliance) else report
+    return client._inference.RenderReliance(RenderRelianceRequest(report=message)).html
 
 
 def states_until(
     client: Connection, model: str, trace: AnyTrace, row: int, columns: Columns | None = None
 ) -> NDArray[np.float64]:
-    """The states [steps, features] that `model` needs to decide on `row` (from 0) of `trace`.
+    """The states [steps, features] that a model needs to decide on one row of a trace.
 
     That is the row's own, and for a recurrent policy all of its episode before it.
+
+    Args:
+        model: An imported policy on feature vectors.
+        trace: A file, a DataFrame, a dictionary of arrays [steps, ...], or a stored trace.
+        row: Its place in the trace, from 0.
+        columns: Which column is what, such as `{"action": "move"}`.
+
+    Example:
+        >>> states = client.states_until("lander", frame, 40)
     """
     found = get_model(client, model)
     episode = _read_episode(client, found, trace, row, columns)
@@ -102,11 +147,24 @@ def explain_row(
     foil: int | None = None,
     smallest_change: bool = False,
 ) -> Explanation:
-    """The decision of a policy on feature vectors on `row` (from 0) of `trace`."""
+    """The decision on one row of a trace. A recurrent policy is taken through its episode first.
+
+    The other options are those of `explain`.
+
+    Args:
+        model: An imported policy on feature vectors.
+        trace: A file, a DataFrame, a dictionary of arrays [steps, ...], or a stored trace.
+        row: Its place in the trace, from 0.
+        columns: Which column is what, such as `{"action": "move"}`.
+
+    Example:
+        >>> client.explain_row("lander", policylens.sample("lunarlander-ppo.csv"), 40)
+    """
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
     states = states_until(client, model, trace, row, columns)
+    add_what_is_drawn(options, [])
     return explain_each(client, get_model(client, model), states, options)[-1]
 
 
@@ -118,7 +176,18 @@ def write_episode_page(
     out: FilePath,
     columns: Columns | None = None,
 ) -> None:
-    """Writes to `out` a page that steps through `row`'s episode, beside the trace's graph."""
+    """Writes a page that steps through a row's episode, beside the trace's policy graph.
+
+    Args:
+        model: An imported policy on feature vectors.
+        trace: A file, a DataFrame, a dictionary of arrays [steps, ...], or a stored trace.
+        row: Its place in the trace, from 0.
+        out: The HTML file to write.
+        columns: Which column is what, such as `{"action": "move"}`.
+
+    Example:
+        >>> client.write_episode_page("lander", frame, 40, "episode.html")
+    """
     found = get_model(client, model)
     name = found.name.removeprefix("models/")
     summary = summarize(

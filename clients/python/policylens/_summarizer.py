@@ -1,7 +1,8 @@
 """Calls of SummarizerService.
 
-Where a call takes a trace, give a file, a data set's folder, or a stored trace or its name
-(`traces/{id}`). Predicates are a YAML file, its bytes, a message, or `predicateSpecs/{id}`.
+Where a call takes a trace, give a file, a data set's folder, a DataFrame, a dictionary of arrays,
+or a stored trace or its name (`traces/{id}`). Predicates are a YAML file, its bytes, a message, or
+`predicateSpecs/{id}`.
 """
 
 import os
@@ -9,20 +10,20 @@ import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from policylens._connection import Connection, FilePath, all_pages, upload_parts
-from policylens._jobs import OnProgress, wait
-from policylens._summary import Format, Pictures, Summary, read_summary
+from policylens._jobs import OnProgress, finish
+from policylens._summary import Format, Pictures, Summary, draw_summary, read_summary
+from policylens._tables import Table, is_table, write_table
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summary_pb2
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import PredicateSpec, SpecReport
 from policylens_common.errors import PolicyLensError, invalid
 
-AnyTrace = FilePath | api.Trace
+AnyTrace = FilePath | Table | api.Trace
 AnySpec = FilePath | bytes | PredicateSpec
 AnySummary = FilePath | Summary | summary_pb2.Summary
 Columns = Mapping[str, Any] | api.TraceColumns  # such as {"action": "move", "ignore": ["time"]}
@@ -65,9 +66,29 @@ def summarize(
     request_id: str = "",
     on_progress: OnProgress | None = None,
 ) -> Summary:
-    """Makes the policy graph of `trace`, and waits for it.
+    """Makes the policy graph of a trace. The result is stored.
 
-    `on_progress` is called as the job advances. `start_summary` describes the rest.
+    Args:
+        trace: The steps to summarize. A file, a DataFrame, a dictionary of arrays [steps, ...], or
+            a stored trace.
+        predicates: Your words for states.
+        predicates_only: Makes no cut that the predicates cannot express.
+        part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
+        model: The imported policy that made the trace. No label then rests on a feature that it
+            ignores.
+        holdout: Steps to measure fidelity on, in place of episodes set aside.
+        nodes: At most this many nodes.
+        height: At most this many questions about a state.
+        method: `auto`, `cltree` or `policy-tree`.
+        discount: For returns and the value score; 0.99 by default.
+        columns: Which column is what, for a file.
+        title: The trace's name by default.
+        request_id: Makes a repeated call start only one job.
+        on_progress: Gets the job at each change.
+
+    Example:
+        >>> summary = client.summarize(frame, nodes=6)
+        >>> summary.save("graph.html")
     """
     job = start_summary(
         client,
@@ -85,7 +106,7 @@ def summarize(
         title=title,
         request_id=request_id,
     )
-    return get_summary(client, wait(client, job.name, on_progress))
+    return get_summary(client, finish(client, job.name, on_progress))
 
 
 def start_summary(
@@ -105,23 +126,12 @@ def start_summary(
     title: str = "",
     request_id: str = "",
 ) -> Job:
-    """Stores the traces and starts a job. If it is refused, they are deleted again.
+    """Starts a job with the arguments of `summarize`, and returns it.
 
-    Args:
-        trace: The steps to summarize.
-        predicates: Your words for states.
-        predicates_only: Makes no cut that the predicates cannot express.
-        part: Only this part of the actions, such as `moving`, `firing` or `LEFT,RIGHT`.
-        model: The imported policy that made the trace. No label then rests on a feature that
-            it ignores.
-        holdout: Steps to measure fidelity on, in place of episodes set aside.
-        nodes: At most this many nodes.
-        height: At most this many questions about a state.
-        method: `auto`, `cltree` or `policy-tree`.
-        discount: For returns and the value score; 0.99 by default.
-        columns: Which column is what, for a file.
-        title: The trace's name by default.
-        request_id: Makes a repeated call start only one job.
+    If the job is refused, the traces that were stored for it are deleted again.
+
+    Example:
+        >>> job = client.start_summary(frame, nodes=6)
     """
     if method not in METHODS:
         raise invalid(f"the method must be one of {', '.join(METHODS)}, not {method!r}")
@@ -147,19 +157,37 @@ def start_summary(
 
 
 def get_summary(client: Connection, name: str) -> Summary:
-    """The stored summary `name`, such as `summaries/{id}`."""
+    """A stored summary.
+
+    Args:
+        name: `summaries/{id}`.
+
+    Example:
+        >>> client.get_summary(summary.name)
+    """
     message = client._summarizer.GetSummary(api.GetSummaryRequest(name=name))
-    return Summary(message, partial(render_summary, client, message))
+    return Summary(message, client)
 
 
 def list_summaries(client: Connection) -> list[summary_pb2.Summary]:
-    """The stored summaries, oldest first, and without their graphs."""
+    """The stored summaries, oldest first, and without their graphs.
+
+    Example:
+        >>> [one.display_name for one in client.list_summaries()]
+    """
     found = all_pages(client._summarizer.ListSummaries, api.ListSummariesRequest(), "summaries")
     return sorted(found, key=lambda summary: summary.create_time.ToNanoseconds())
 
 
 def delete_summary(client: Connection, name: str) -> None:
-    """Deletes the stored summary `name`. Its trace stays."""
+    """Deletes a stored summary. Its trace stays.
+
+    Args:
+        name: `summaries/{id}`.
+
+    Example:
+        >>> client.delete_summary(summary.name)
+    """
     client._summarizer.DeleteSummary(api.DeleteSummaryRequest(name=name))
 
 
@@ -169,19 +197,29 @@ def render_summary(
     format: Format = "text",
     pictures: Pictures | None = None,
 ) -> bytes:
-    """The bytes of a file in `format`. `summary` may be a JSON file, or `summaries/{id}`.
+    """A summary, as the bytes of a file.
 
-    `pictures` are PNGs by row of the trace, which `html` shows with each node's typical steps.
+    Args:
+        summary: A summary, its JSON file, or `summaries/{id}`.
+        format: `text`, `json`, `svg`, `png`, `html`, `dot`, `mermaid` or `graphml`.
+        pictures: PNGs by row of the trace, which `html` shows with each node's typical steps.
+
+    Example:
+        >>> print(client.render_summary(summary, "mermaid").decode())
     """
-    kind = api.RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
-    request = api.RenderSummaryRequest(format=kind, pictures=pictures, **_summary_field(summary))
-    return b"".join(reply.chunk for reply in client._summarizer.RenderSummary(request))
+    return draw_summary(client, format, pictures, **_summary_field(summary))
 
 
-def locate(client: Connection, summary: AnySummary, states: FilePath) -> Located:
-    """The node and action, each [rows], of every row of the file `states`.
+def locate(client: Connection, summary: AnySummary, states: FilePath | Table) -> Located:
+    """Each state's node in a policy graph, and that node's action. Both are [rows].
 
-    Its columns are matched to the features of `summary` by name.
+    Args:
+        summary: A summary, its JSON file, or `summaries/{id}`.
+        states: A file, a DataFrame or a dictionary of arrays [rows, ...]. Its columns are matched
+            to the summary's features by name.
+
+    Example:
+        >>> nodes, actions = client.locate(summary, frame)
     """
     located = Located([], [])
     with as_file(states) as (path, filename):
@@ -194,11 +232,21 @@ def locate(client: Connection, summary: AnySummary, states: FilePath) -> Located
 
 
 def upload_trace(
-    client: Connection, path: FilePath, columns: Columns | None = None, *, request_id: str = ""
+    client: Connection,
+    path: FilePath | Table,
+    columns: Columns | None = None,
+    *,
+    request_id: str = "",
 ) -> api.Trace:
-    """Checks and stores the file or data set's folder at `path`, and describes what was read.
+    """Checks and stores a trace, and describes what was read.
 
-    `columns` says which column is what. Calls with the same `request_id` store one trace.
+    Args:
+        path: A file, a data set's folder, a DataFrame or a dictionary of arrays [steps, ...].
+        columns: Which column is what, such as `{"action": "move"}`.
+        request_id: Makes a repeated call store only one trace.
+
+    Example:
+        >>> trace = client.upload_trace(frame)
     """
     if isinstance(columns, Mapping):
         columns = api.TraceColumns(**columns)
@@ -208,25 +256,51 @@ def upload_trace(
 
 
 def get_trace(client: Connection, name: str) -> api.Trace:
-    """The features, actions and size of the stored trace `name`, such as `traces/{id}`."""
+    """The features, actions and size of a stored trace.
+
+    Args:
+        name: `traces/{id}`.
+
+    Example:
+        >>> client.get_trace(summary.trace).step_count
+    """
     return client._summarizer.GetTrace(api.GetTraceRequest(name=name))
 
 
 def list_traces(client: Connection) -> list[api.Trace]:
-    """The stored traces, oldest first."""
+    """The stored traces, oldest first.
+
+    Example:
+        >>> [trace.display_name for trace in client.list_traces()]
+    """
     found = all_pages(client._summarizer.ListTraces, api.ListTracesRequest(), "traces")
     return sorted(found, key=lambda trace: trace.create_time.ToNanoseconds())
 
 
 def delete_trace(client: Connection, name: str) -> None:
-    """Deletes the stored trace `name`."""
+    """Deletes a stored trace.
+
+    Args:
+        name: `traces/{id}`.
+
+    Example:
+        >>> client.delete_trace(trace.name)
+    """
     client._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
 
 
 def suggest_predicates(
     client: Connection, trace: AnyTrace, columns: Columns | None = None
 ) -> api.SuggestPredicateSpecResponse:
-    """A starter spec for `trace`, read with `columns`: a `spec` message, and its `yaml`."""
+    """A predicate spec to start from: a `spec` message, and its `yaml`.
+
+    Args:
+        trace: A file, a DataFrame, a dictionary of arrays [steps, ...], or a stored trace.
+        columns: Which column is what, such as `{"action": "move"}`.
+
+    Example:
+        >>> print(client.suggest_predicates(frame).yaml)
+    """
     with ExitStack() as uploads:
         request = api.SuggestPredicateSpecRequest(trace=trace_name(client, trace, columns, uploads))
         return client._summarizer.SuggestPredicateSpec(request)
@@ -235,7 +309,16 @@ def suggest_predicates(
 def check_predicates(
     client: Connection, trace: AnyTrace, predicates: AnySpec, columns: Columns | None = None
 ) -> SpecReport:
-    """How well `predicates` fit `trace`, read with `columns`. Nothing is stored."""
+    """How well predicates fit a trace. Nothing is stored.
+
+    Args:
+        trace: A file, a DataFrame, a dictionary of arrays [steps, ...], or a stored trace.
+        predicates: A YAML file, its bytes, a message, or `predicateSpecs/{id}`.
+        columns: Which column is what, such as `{"action": "move"}`.
+
+    Example:
+        >>> client.check_predicates(frame, policylens.sample("lunarlander.yaml"))
+    """
     request = api.CheckPredicateSpecRequest(predicates=predicate_source(predicates))
     with ExitStack() as uploads:
         request.trace = trace_name(client, trace, columns, uploads)
@@ -245,7 +328,16 @@ def check_predicates(
 def store_predicates(
     client: Connection, predicates: AnySpec, name: str, *, request_id: str = ""
 ) -> PredicateSpec:
-    """Stores `predicates` as `predicateSpecs/{name}`. A `request_id` makes a retry safe."""
+    """Stores predicates as `predicateSpecs/{name}`.
+
+    Args:
+        predicates: A YAML file, its bytes, a message, or `predicateSpecs/{id}`.
+        name: Its id.
+        request_id: Makes a repeated call store only one spec.
+
+    Example:
+        >>> client.store_predicates(policylens.sample("lunarlander.yaml"), "landing")
+    """
     request = api.CreatePredicateSpecRequest(
         predicate_spec_id=name, predicates=predicate_source(predicates), request_id=request_id
     )
@@ -253,18 +345,36 @@ def store_predicates(
 
 
 def get_predicates(client: Connection, name: str) -> PredicateSpec:
-    """The stored predicate spec `name`."""
+    """A stored predicate spec.
+
+    Args:
+        name: `predicateSpecs/{id}`.
+
+    Example:
+        >>> client.get_predicates("predicateSpecs/landing")
+    """
     return client._summarizer.GetPredicateSpec(api.GetPredicateSpecRequest(name=name))
 
 
 def list_predicates(client: Connection) -> list[PredicateSpec]:
-    """The stored predicate specs."""
+    """The stored predicate specs.
+
+    Example:
+        >>> [spec.name for spec in client.list_predicates()]
+    """
     request = api.ListPredicateSpecsRequest()
     return all_pages(client._summarizer.ListPredicateSpecs, request, "predicate_specs")
 
 
 def delete_predicates(client: Connection, name: str) -> None:
-    """Deletes the stored predicate spec `name`."""
+    """Deletes a stored predicate spec.
+
+    Args:
+        name: `predicateSpecs/{id}`.
+
+    Example:
+        >>> client.delete_predicates("predicateSpecs/landing")
+    """
     client._summarizer.DeletePredicateSpec(api.DeletePredicateSpecRequest(name=name))
 
 
@@ -288,9 +398,11 @@ def _discard(client: Connection, trace: str) -> None:
         delete_trace(client, trace)
 
 
-def stored_name(given: FilePath, collection: str) -> str | None:
+def stored_name(given: Any, collection: str) -> str | None:
     """`traces/run.csv` is a file, and so is anything else that exists."""
-    text = os.fspath(given)
+    if not isinstance(given, str | os.PathLike):
+        return None
+    text: str = os.fspath(given)
     bare = text.removeprefix(collection)
     if bare != text and "." not in bare and "/" not in bare and not Path(text).exists():
         return text
@@ -320,8 +432,16 @@ def _summary_field(summary: AnySummary) -> dict[str, Any]:
 
 
 @contextmanager
-def as_file(given: FilePath) -> Iterator[tuple[Path, str]]:
+def as_file(given: FilePath | Table) -> Iterator[tuple[Path, str]]:
     """The file to upload and its name. A data set's folder travels as a zip of its data files."""
+    if is_table(given):
+        with tempfile.TemporaryDirectory() as folder:
+            path = write_table(given, Path(folder))
+            yield path, path.name
+        return
+    if not isinstance(given, str | os.PathLike):
+        kind = type(given).__name__
+        raise invalid(f"a trace is a path, a DataFrame or a dictionary of arrays, not a {kind}")
     path = Path(given)
     name = (path.name or path.resolve().name).encode(errors="replace").decode()
     if not path.is_dir():

@@ -1,18 +1,19 @@
 """A policy graph, as the client returns it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from google.protobuf import json_format
 
-from policylens._connection import FilePath
+from policylens._connection import Connection, FilePath
+from policylens._report import Report
 from policylens.v1 import summary_pb2
-from policylens_common.errors import invalid
+from policylens.v1.summarizer_pb2 import RenderSummaryRequest
+from policylens_common.errors import PolicyLensError, invalid
 from policylens_common.graphs import action_in_words, to_networkx, typical_rows
 
 Format = Literal["text", "json", "svg", "png", "html", "dot", "mermaid", "graphml"]
-AnyFormat = TypeVar("AnyFormat")
 Pictures = Mapping[int, bytes]  # PNG frames, by row of the trace
 FORMATS: dict[str, Format] = {
     ".json": "json",
@@ -28,21 +29,11 @@ FORMATS: dict[str, Format] = {
 }
 
 
-class Summary:
-    """Has every field of its `message`: `nodes`, `edges`, `fidelity` and the rest.
+class Summary(Report[summary_pb2.Summary]):
+    """A policy graph. It has every field of its `message`: `nodes`, `fidelity` and more."""
 
-    The server draws it, so `render` and `save` need its client to be open still.
-    """
-
-    def __init__(
-        self, message: summary_pb2.Summary, render: Callable[[Format, Pictures | None], bytes]
-    ) -> None:
-        self.message, self._render = message, render
-
-    def __getattr__(self, field: str) -> Any:
-        if field not in summary_pb2.Summary.DESCRIPTOR.fields_by_name:
-            raise AttributeError(f"a summary has no {field!r}")
-        return getattr(self.message, field)
+    _formats = FORMATS
+    _height = 760
 
     @property
     def typical_rows(self) -> list[int]:
@@ -50,15 +41,35 @@ class Summary:
         return typical_rows(self.message)
 
     def render(self, format: Format = "text", pictures: Pictures | None = None) -> bytes:
-        """The bytes of a file. `pictures` are PNGs by row of the trace, for `html` to show."""
-        return self._render(format, pictures)
+        """The bytes of a file.
+
+        Args:
+            format: `text`, `json`, `svg`, `png`, `html`, `dot`, `mermaid` or `graphml`.
+            pictures: PNGs by row of the trace, for `html` to show with each node.
+
+        Example:
+            >>> print(summary.render("mermaid").decode())
+        """
+        return self._rendered(format, pictures)
 
     def save(self, path: FilePath, pictures: Pictures | None = None) -> None:
-        """Writes `render`'s bytes to `path`, whose extension picks the format."""
-        Path(path).write_bytes(self.render(format_of(path, FORMATS), pictures))
+        """Writes a file. A page needs no network and no other file.
+
+        Args:
+            path: Ends in .html, .svg, .png, .json, .txt, .dot, .mmd or .graphml.
+            pictures: As for `render`.
+
+        Example:
+            >>> summary.save("graph.html")
+        """
+        self._save(path, pictures)
 
     def to_networkx(self) -> Any:
-        """The graph as a networkx graph, with its nodes and outcomes. Needs networkx."""
+        """The graph as a networkx graph, with its nodes and outcomes. Needs networkx.
+
+        Example:
+            >>> summary.to_networkx().edges(data="probability")
+        """
         return to_networkx(self.message)
 
     def __repr__(self) -> str:
@@ -67,20 +78,24 @@ class Summary:
         ]
         return "\n".join([f"Summary of {self.message.display_name}", *lines])
 
+    def _render(self, format: Format, pictures: Pictures | None = None) -> bytes:
+        return draw_summary(self._client, format, pictures, summary=self.message)
+
     def _repr_svg_(self) -> str | None:
-        """For notebooks, which fall back on the text if the client has been closed."""
+        """For viewers that show no HTML, such as a notebook's export to PDF."""
         try:
             return self.render("svg").decode()
-        except ValueError:
+        except PolicyLensError:
             return None
 
 
-def format_of(path: FilePath, formats: Mapping[str, AnyFormat]) -> AnyFormat:
-    """The one of `formats` that the extension of `path` names."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in formats:
-        raise invalid(f"{path}: the name must end in one of {', '.join(formats)}")
-    return formats[suffix]
+def draw_summary(
+    client: Connection, format: Format, pictures: Pictures | None, **which: Any
+) -> bytes:
+    """`which` is the `summary` itself, or its `name`."""
+    kind = RenderSummaryRequest.Format.Value(f"FORMAT_{format.upper()}")
+    request = RenderSummaryRequest(format=kind, pictures=pictures, **which)
+    return b"".join(reply.chunk for reply in client._summarizer.RenderSummary(request))
 
 
 def read_summary(path: FilePath) -> summary_pb2.Summary:

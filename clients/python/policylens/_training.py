@@ -6,10 +6,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, Literal
 
+import grpc
+
 from policylens._connection import Connection, FilePath, all_pages, final_report, upload_parts
 from policylens.v1 import training_pb2 as api
 from policylens.v1.jobs_pb2 import Job, Progress
-from policylens_common.errors import invalid
+from policylens_common.errors import PolicyLensError, invalid
 
 CurveFormat = Literal["csv", "svg", "text", "tensorboard"]
 
@@ -26,14 +28,28 @@ def train(
     base_model: str = "",
     request_id: str = "",
 ) -> Job:
-    """Starts training, and returns the job: give its name to `wait`.
+    """Starts training an agent on frames, and returns the job. Needs the `train` extra.
 
-    It trains on a `game`, or on the YAML text in `config`. For a game with no built-in config,
-    or a config with no `concepts`, the job finds them first.
-    `steps` and `seed` replace the config's. The model becomes the next version of `name`.
-    `annotations` names an uploaded set to use in place of colour rules, and `base_model` a
-    model to train further. A retry with the same `request_id` returns the same job.
+    Args:
+        game: A built-in config's name, or an environment, whose concepts the job then finds.
+        config: YAML text, in place of `game`. If it has no `concepts`, the job finds them.
+        name: The model, whose next version the agent becomes.
+        steps: Replaces the config's.
+        seed: Replaces the config's.
+        annotations: An uploaded set, to use in place of colour rules.
+        base_model: A model to train further.
+        request_id: Makes a repeated call start only one job.
+
+    Example:
+        >>> job = client.train("pong", name="my-pong", steps=1_000_000)
+        >>> client.wait(job.name)
     """
+    if client._temporary:
+        raise PolicyLensError(
+            grpc.StatusCode.FAILED_PRECONDITION,
+            "this client's store is temporary, so the agent and its checkpoints would be lost: "
+            'train with policylens.local(store="FOLDER")',
+        )
     request = api.CreateModelRequest(
         **_source(game, config),
         model_id=name,
@@ -56,11 +72,20 @@ def find_concepts(
     seed: int = 0,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> api.ConceptReport:
-    """Finds the concepts of the environment `game`, or checks those of the YAML in `config`.
+    """Finds the kinds of object in a game's frames.
 
-    `edits` rename, merge or drop concepts first. `annotations` names an uploaded set to show
-    in place of colour rules. `seed` is the random play's, and `on_progress` is told of each
-    stage. The report has a `config` for `train`, `warnings`, and a PNG `picture`.
+    The report has a `config` for `train`, `warnings`, and a PNG `picture`.
+
+    Args:
+        game: An environment, such as `Boxing`.
+        config: YAML text, in place of `game`, whose concepts are checked.
+        edits: Rename, merge or drop concepts first.
+        annotations: An uploaded set, to show in place of colour rules.
+        seed: Of the random play.
+        on_progress: Is told of each stage.
+
+    Example:
+        >>> Path("boxing.png").write_bytes(client.find_concepts("Boxing").picture)
     """
     request = api.FindConceptsRequest(
         **_source(game, config), edits=edits, annotation_set=annotations, seed=seed
@@ -70,16 +95,29 @@ def find_concepts(
 
 
 def resume_training(client: Connection, job: str, *, request_id: str = "") -> Job:
-    """Starts a new job from the last checkpoint of `job`, which was cancelled or failed.
+    """Starts a new job from another's last checkpoint.
 
-    A retry with the same `request_id` returns the same job.
+    Args:
+        job: The name of a training job that was cancelled or failed.
+        request_id: Makes a repeated call start only one job.
+
+    Example:
+        >>> client.wait(client.resume_training(job.name).name)
     """
     request = api.ResumeTrainingRequest(job=job, request_id=request_id)
     return client._training.ResumeTraining(request)
 
 
 def curve(client: Connection, name: str, format: CurveFormat = "csv") -> bytes:
-    """The learning curve of the model `name`, or of `jobs/{id}`, as a file in `format`."""
+    """A learning curve, as the bytes of a file.
+
+    Args:
+        name: A model, or `jobs/{id}`.
+        format: `csv`, `svg`, `text` or `tensorboard`.
+
+    Example:
+        >>> Path("curve.svg").write_bytes(client.curve("pong", "svg"))
+    """
     request = api.RenderCurveRequest(name=name)
     request.format = request.Format.Value(f"FORMAT_{format.upper()}")
     return client._training.RenderCurve(request).content
@@ -88,9 +126,14 @@ def curve(client: Connection, name: str, format: CurveFormat = "csv") -> bytes:
 def upload_annotations(
     client: Connection, path: FilePath, *, request_id: str = ""
 ) -> api.AnnotationSet:
-    """Stores the zip or folder at `path`, which holds PNG frames and a COCO file of boxes.
+    """Stores labelled frames, from which an agent can learn its concepts.
 
-    A retry with the same `request_id` stores no second copy.
+    Args:
+        path: A zip or folder that holds PNG frames and a COCO file of boxes.
+        request_id: Makes a repeated call store only one copy.
+
+    Example:
+        >>> boxes = client.upload_annotations("labelled-frames.zip")
     """
     with tempfile.TemporaryDirectory() as scratch:
         if Path(path).is_dir():
@@ -100,18 +143,36 @@ def upload_annotations(
 
 
 def get_annotations(client: Connection, name: str) -> api.AnnotationSet:
-    """The annotation set `name`, which is `annotationSets/{id}` or its id."""
+    """What a stored annotation set holds.
+
+    Args:
+        name: `annotationSets/{id}`, or its id.
+
+    Example:
+        >>> client.get_annotations(boxes.name)
+    """
     return client._training.GetAnnotationSet(api.GetAnnotationSetRequest(name=name))
 
 
 def list_annotations(client: Connection) -> list[api.AnnotationSet]:
-    """Every annotation set."""
+    """Every annotation set.
+
+    Example:
+        >>> [boxes.name for boxes in client.list_annotations()]
+    """
     request = api.ListAnnotationSetsRequest()
     return all_pages(client._training.ListAnnotationSets, request, "annotation_sets")
 
 
 def delete_annotations(client: Connection, name: str) -> None:
-    """Deletes the annotation set `name`. Models that were trained on it stay."""
+    """Deletes an annotation set. Models that were trained on it stay.
+
+    Args:
+        name: `annotationSets/{id}`, or its id.
+
+    Example:
+        >>> client.delete_annotations(boxes.name)
+    """
     client._training.DeleteAnnotationSet(api.DeleteAnnotationSetRequest(name=name))
 
 

@@ -35,7 +35,15 @@ class Step:
 
 
 def in_environment(model: Model, env: str) -> Model:
-    """The model, to `play` in the environment with the id `env` in place of its own, if any."""
+    """The model, to `play` in another environment than its own, if it has one.
+
+    Args:
+        model: What `get_model` gave.
+        env: A Gymnasium id.
+
+    Example:
+        >>> player = in_environment(client.get_model("lander"), "LunarLander-v3")
+    """
     player = copy.copy(model)
     player.environment.id = env
     return player
@@ -50,10 +58,18 @@ def play(
     max_steps: int | None = None,
     **options: Any,
 ) -> Iterator[Step]:
-    """One game through the inference service, truncated after `max_steps` if that is given.
+    """One game through the inference service, a step at a time.
 
-    `alter` changes each uint8 [H, W, 3] frame before the agent is shown it. `options` are
-    those of `Client.stream`.
+    Args:
+        client: A `Client`.
+        model: What `get_model` gave.
+        game_seed: For the environment's reset.
+        alter: Changes each uint8 [H, W, 3] frame before the agent is shown it.
+        max_steps: Truncates the game.
+        options: Those of `Client.stream`.
+
+    Example:
+        >>> sum(step.reward for step in play(client, client.get_model("pong"), 0))
     """
     if not model.environment.id:
         raise invalid(

@@ -6,7 +6,7 @@ import tempfile
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby, pairwise
@@ -19,6 +19,7 @@ from policylens._frames import DeltaEncoder
 from policylens._inference import Stream, explain_options
 from policylens._models import pinned
 from policylens._play_trace import frame_row
+from policylens._progress import Advance, given_or_shown, progress_bar
 from policylens._summary import Summary
 from policylens.environments import make_environment, play
 from policylens.v1.inference_pb2 import EpisodeHeader, EpisodeStep
@@ -28,7 +29,6 @@ from policylens_common.constants import MAX_HISTORY
 from policylens_common.errors import invalid
 from policylens_common.patches import Pixels
 
-OnStage = Callable[[str, int, int, str], None]  # the stage, done, total (0 if unknown), a detail
 FILES = {"video": "episode.mp4", "report": "report.html", "graph": "graph.html"}
 
 
@@ -73,19 +73,32 @@ def record_episodes(
     episodes: int = 1,
     max_steps: int | None = None,
     seed: int = 0,
-    on_progress: OnStage | None = None,
+    on_progress: Advance | None = None,
 ) -> Recording:
-    """Plays `episodes` games, and writes a CSV row to `trace` for each step.
+    """Plays games, and writes a row for each step.
 
     The features are what the agent's concepts showed it, and the `lives` that it had then.
-    Game n starts from `seed + n`, and is truncated after `max_steps`. The model and seed go in
-    a file beside the trace, for `frames_at`.
+
+    Args:
+        client: A `Client`.
+        model: A model on frames, as `get_model` gave it.
+        trace: The CSV file to write. The model and seed go in a file beside it, for `frames_at`.
+        episodes: How many games to play.
+        max_steps: Truncates each.
+        seed: Game n starts from `seed + n`.
+        on_progress: Gets a stage, how much is done, the total and a detail.
+
+    Example:
+        >>> recording = record_episodes(client, client.get_model("pong"), "trace.csv")
     """
     if episodes < 1 or (max_steps is not None and max_steps < 1):
         raise invalid("episodes and max_steps must be at least 1")
     recording, frames = Recording(model, Path(trace)), DeltaEncoder()
     _origin_file(trace).write_text(json.dumps({"model": pinned(model), "seed": seed}) + "\n")
-    with recording.trace.open("w", newline="", encoding="utf-8") as file:
+    with (
+        recording.trace.open("w", newline="", encoding="utf-8") as file,
+        given_or_shown(on_progress, progress_bar) as tell,
+    ):
         writer = csv.writer(file)
         for episode in range(episodes):
             score, filmed = 0.0, episode == 0
@@ -97,9 +110,9 @@ def record_episodes(
                 if episode == index == 0:
                     writer.writerow(row)
                 writer.writerow(row.values())
-                if on_progress and index % 50 == 0:
+                if tell and index % 50 == 0:
                     done = (episode, episodes) if episodes > 1 else (0, 0)
-                    on_progress("playing", *done, f"step {index:,}, score {score:,g}")
+                    tell("playing", *done, f"step {index:,}, score {score:,g}")
                 if filmed:
                     message, frame = step.explanation.message, frames.encode(step.frame)
                     message.ClearField("features")
@@ -118,11 +131,21 @@ def write_report(
     out: FilePath,
     *,
     other_summaries: Sequence[Summary] = (),
-    on_progress: OnStage | None = None,
+    on_progress: Advance | None = None,
 ) -> Path:
-    """Writes the graph of all the episodes, and the video of the first, into the folder `out`.
+    """Writes the graph of all the episodes, and the video of the first.
 
-    Returns the path of `report.html`, which holds both, with `other_summaries` below them.
+    Returns the path of `report.html`, which holds both.
+
+    Args:
+        client: A `Client`.
+        recording: What `record_episodes` gave.
+        out: A folder that exists.
+        other_summaries: More graphs, to show below the episode.
+        on_progress: Gets a stage, how much is done, the total and a detail.
+
+    Example:
+        >>> page = write_report(client, recording, ".")
     """
     out, model, steps = Path(out), recording.model, recording.first_episode
     name, games = model.name.removeprefix("models/"), len(recording.returns)
@@ -163,7 +186,14 @@ def write_report(
 
 
 def played_by(trace: FilePath) -> str | None:
-    """The model, as `models/pong@2`, if `record_episodes` wrote this trace; else None."""
+    """The model, as `models/pong@2`, if `record_episodes` wrote this trace; else None.
+
+    Args:
+        trace: A file.
+
+    Example:
+        >>> played_by("trace.csv")
+    """
     return _origin(trace)[0] if _origin_file(trace).is_file() else None
 
 
@@ -175,6 +205,15 @@ def frames_at(
     The frames are uint8 [H, W, 3], oldest first, and end with the one that the agent acted on.
     There are 16, or all since the episode began. No frame is stored. The emulator replays the
     trace's actions, and a trace that no longer fits them is refused.
+
+    Args:
+        client: A `Client`.
+        trace: The file that `record_episodes` wrote.
+        rows: Of that trace, from 0.
+
+    Example:
+        >>> for row, screens in frames_at(client, "trace.csv", [100]):
+        ...     print(client.explain("pong", screens))
     """
     wanted, recent = set(rows), deque[Pixels](maxlen=MAX_HISTORY)
     for row, first, frame in _replay(client, trace, wanted):
@@ -193,9 +232,18 @@ def explain_rows(
     model: str = "",
     overlay: bool = False,
 ) -> Iterator[tuple[int, Explanation, Stream]]:
-    """Each of `rows` of such a trace, with its decision and reasons, and the stream that made it.
+    """Each row, with its decision and reasons, and the stream that made it.
 
-    `model` is by default the one that played. A recurrent one is taken through the whole episode.
+    Args:
+        client: A `Client`.
+        trace: The file that `record_episodes` wrote.
+        rows: Of that trace, from 0.
+        model: By default the one that played. A recurrent one is taken through the whole episode.
+        overlay: Adds each decision's picture.
+
+    Example:
+        >>> for row, e, stream in explain_rows(client, "trace.csv", [100, 200]):
+        ...     print(e.sentence)
     """
     found, wanted = client.get_model(model or _origin(trace)[0]), set(rows)
     read = {row - age for row in wanted for age in range(found.history)}

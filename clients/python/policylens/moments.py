@@ -11,7 +11,13 @@ from policylens_common.errors import invalid
 def views_of_frames(client: Client, diagnosis: Diagnosis, trace: FilePath) -> dict[int, StepView]:
     """By row: the frame, sentence and votes. Needs the `atari` extra.
 
-    `trace` is the file that `policylens play` wrote, and that `diagnosis` was made from.
+    Args:
+        client: A `Client`.
+        diagnosis: Of that trace.
+        trace: The file that `policylens play` wrote.
+
+    Example:
+        >>> diagnosis.save("why.html", views_of_frames(client, diagnosis, "pong-play/trace.csv"))
     """
     from policylens.episodes import explain_rows, played_by
 
@@ -23,7 +29,16 @@ def views_of_frames(client: Client, diagnosis: Diagnosis, trace: FilePath) -> di
 
 
 def views_of_states(client: Client, diagnosis: Diagnosis, model: str) -> dict[int, StepView]:
-    """By row: the sentence and votes of `model`, an imported policy on the trace's features."""
+    """By row: a model's sentence and votes.
+
+    Args:
+        client: A `Client`.
+        diagnosis: Whose trace is still stored.
+        model: An imported policy on the trace's features.
+
+    Example:
+        >>> diagnosis.save("why.html", views_of_states(client, diagnosis, "lander"))
+    """
     trace = diagnosis.message.trace
     return {
         row: _view(client.explain_row(model, trace, row, reasons=True))

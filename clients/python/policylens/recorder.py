@@ -22,9 +22,6 @@ else:  # it is not generic before Gymnasium 1.4
 class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs):
     """Wraps an environment, and writes each step to `path` as it is taken.
 
-        with policylens.Recorder(gymnasium.make("CartPole-v1"), "trace.csv") as env:
-            ...  # reset and step as usual, or env.step(action, value=v, probabilities=p)
-
     Args:
         env: A Gymnasium environment, single or vector, or a Stable-Baselines3 `VecEnv`.
         path: Ends in .csv, .tsv or .npz. The recorders of one program share the file, with its
@@ -35,6 +32,11 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         action_names: A name for each action of a Discrete space, or each amount of a Box. Any
             name may end in its unit: `power (kW)`.
         append: Keeps the steps that an earlier program wrote to the file.
+
+    Example:
+        >>> with policylens.Recorder(gymnasium.make("CartPole-v1"), "trace.csv") as env:
+        ...     env.reset()
+        ...     env.step(0)
     """
 
     def __new__(cls, env: Any = None, *args: Any, **options: Any) -> Any:
@@ -78,7 +80,15 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
-        """As the environment's. An episode that was under way counts as truncated."""
+        """As the environment's. An episode that was under way counts as truncated.
+
+        Args:
+            seed: As for the environment.
+            options: As for the environment.
+
+        Example:
+            >>> observation, info = env.reset(seed=0)
+        """
         observation, info = self.env.reset(seed=seed, options=options)
         self._log.begin(0, observation)
         return observation, info
@@ -98,6 +108,9 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
             value: A number: the value of the state in which it chose.
             probabilities: [actions], in that state.
             q_values: [actions], in that state. A forbidden action's may be −inf.
+
+        Example:
+            >>> env.step(1, value=20.5, probabilities=[0.1, 0.9])
         """
         (decision,) = self._log.decisions([action], value, probabilities, q_values)
         observation, reward, terminated, truncated, info = self.env.step(action)
@@ -105,7 +118,11 @@ class Recorder(gym.Wrapper[Any, Any, Any, Any], gym.utils.RecordConstructorArgs)
         return observation, reward, terminated, truncated, info
 
     def close(self) -> None:
-        """Finishes the file, and closes the environment."""
+        """Finishes the file, and closes the environment.
+
+        Example:
+            >>> env.close()
+        """
         self._log.close()
         super().close()
 

@@ -55,6 +55,9 @@ def replay(
         episodes: How many to replay.
         most_played: Gives up after playing this many.
         seed: Episode n starts from `seed + n`.
+
+    Example:
+        >>> print(replay(diagnosis, env, policy, episodes=10))
     """
     if not 0 <= finding < len(diagnosis.findings):
         raise invalid(f"the diagnosis has no finding {finding}; they count from 0")

@@ -17,10 +17,16 @@ from policylens_common.patches import Grid, Pixels
 
 
 def make_environment(environment: Environment) -> gymnasium.Env[Pixels, Any]:
-    """The game as a model was trained on it: `make_environment(model.environment)`.
+    """The game as a model was trained on it.
 
     Its observations are the uint8 [H, W, 3] frames that the model takes. Import the package that
     registers it first, or name that in POLICYLENS_ENV_PACKAGES.
+
+    Args:
+        environment: A model's `environment`.
+
+    Example:
+        >>> env = make_environment(client.get_model("pong").environment)
     """
     check_registered(environment.id)
     if not is_atari(environment.id):
