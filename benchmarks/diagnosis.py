@@ -1,9 +1,10 @@
 """Plants flaws in sound agents, and asks `diagnose` and two baselines to find them.
 
-    python benchmarks/diagnosis.py [flaws] [chance] [speed] [seaquest] [--cases N] [--only WORD]
+    python benchmarks/diagnosis.py [flaws] [chance] [shoves] [speed] [seaquest]
+        [--cases N] [--only WORD] [--baselines]
 
-It needs `pip install scikit-learn pysubgroup 'gymnasium[box2d]'`, and then NumPy 2 again, which
-pysubgroup runs on though it asks for less. Times are CPU seconds.
+It needs `pip install 'gymnasium[box2d]'`. The baselines need pysubgroup, and then NumPy 2 again,
+which it runs on though it asks for less. Times are CPU seconds.
 """
 
 import argparse
@@ -14,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pysubgroup
-from planted_flaws import TUNED, UNSEEN, by_chance, on_pong, planted, record
+from planted_flaws import SHOVED, WORLDS, by_chance, on_pong, planted, record
 from sklearn.tree import DecisionTreeClassifier
 
 from policylens.episodes import record_episodes
+from policylens.v1.diagnosis_pb2 import Finding
 from policylens_cli.connect import connect
 from policylens_server.analysis.arrays import firsts
 from policylens_server.analysis.diagnosis.diagnose import diagnose
@@ -26,7 +27,8 @@ from policylens_server.analysis.diagnosis.segments import segments_of
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import find_failures
 
-SEED = 100  # the constants were chosen on seeds 1 to 3
+SEED = 200  # the constants were chosen on seeds below this
+SHOVED_TRACES = 20
 
 
 def ours(trace):
@@ -42,6 +44,8 @@ def labelled_steps(trace):
 
 def subgroups(trace):
     """Beam search to depth 4, by the binomial score, over deciles and every action."""
+    import pysubgroup
+
     segments, table = labelled_steps(trace)
     steps = table.iloc[segments.rows].assign(failed=segments.failed[segments.of_step])
     selectors = pysubgroup.create_selectors(steps, nbins=10, ignore=["failed"])
@@ -84,20 +88,20 @@ def is_the_flaw(case, rows):
     return 2 * len(inside) >= len(rows) and 2 * met[episodes.of_row[inside]].sum() >= met.sum()
 
 
-def places(cases):
+def places(cases, methods):
     """[cases, methods, 2]: whether the flaw came first, and whether in the first three."""
     hits = [
-        [
-            [is_the_flaw(case, rows) for rows in method(case.trace)]
-            for method in (ours, subgroups, tree)
-        ]
+        [[is_the_flaw(case, rows) for rows in method(case.trace)] for method in methods]
         for case in cases
     ]
     return np.array([[(any(each[:1]), any(each[:3])) for each in case] for case in hits])
 
 
-def flaws(worlds, count):
-    print("| World | Cases | `diagnose` | pysubgroup | Decision tree |\n|---|--:|--:|--:|--:|")
+def flaws(worlds, given):
+    methods = {"`diagnose`": ours}
+    if given.baselines:
+        methods |= {"pysubgroup": subgroups, "Decision tree": tree}
+    print(f"| World | Cases | {' | '.join(methods)} |\n|---|--:|{'--:|' * len(methods)}")
 
     def show(name, found):
         cells = "".join(f" {first}, {three} |" for first, three in found.sum(0))
@@ -105,28 +109,42 @@ def flaws(worlds, count):
         return found
 
     found = [
-        show(name, places(itertools.islice(planted(world, SEED + len(name)), count)))
+        show(
+            name,
+            places(
+                itertools.islice(planted(world, SEED + len(name)), given.cases), methods.values()
+            ),
+        )
         for name, world in worlds.items()
         if world
     ]
     if "Pong, from pixels" in worlds:
         with connect(None, "inference") as client:
-            found.append(show("Pong, from pixels", places(on_pong(client))))
+            found.append(show("Pong, from pixels", places(on_pong(client), methods.values())))
     show("All", np.concatenate(found))
 
 
-def chance(worlds, count):
+def chance(worlds, given):
     silent = [
         not ours(case.trace)
         for world in filter(None, worlds.values())
-        for case in itertools.islice(by_chance(world, SEED), count)
+        for case in itertools.islice(by_chance(world, SEED), given.cases)
     ]
     print(f"Failures by pure chance: no finding in {sum(silent)} of {len(silent)} cases")
 
 
-def speed(worlds, count):
+def shoves(worlds, given):
+    """Only a shove makes this agent fall, so any cause is false."""
+    cases = (record(SHOVED, SHOVED.agent(), None, SEED + n) for n in range(SHOVED_TRACES))
+    found = [diagnose(case.trace).findings for case in cases]
+    blamed = sum(any(f.role == Finding.ROLE_LIKELY_CAUSE for f in each) for each in found)
+    sudden = sum("sudden change of angular velocity" in each[0].label for each in found if each)
+    print(f"Of {len(found)} shoved traces, {blamed} have a cause, and {sudden} lead with the shove")
+
+
+def speed(worlds, given):
     for name in ("CartPole, 8 irrelevant features", "Taxi, stuck"):
-        world = TUNED[name]
+        world = WORLDS[name]
         small = next(planted(world, SEED))
         for steps in (100_000, 1_000_000):
             episodes = world.episodes * steps // len(small.flawed)
@@ -137,7 +155,7 @@ def speed(worlds, count):
             print(f"{name}: {len(case.flawed):,} steps in {seconds:.1f} s; flaw first: {found}")
 
 
-def seaquest(worlds, count):
+def seaquest(worlds, given):
     with connect(None, "inference", "summarizer") as client, tempfile.TemporaryDirectory() as out:
         trace = Path(out) / "trace.csv"
         record_episodes(client, client.get_model("seaquest@2"), trace, episodes=8)
@@ -145,12 +163,13 @@ def seaquest(worlds, count):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (flaws, chance, speed, seaquest)}
+    parts = {part.__name__: part for part in (flaws, chance, shoves, speed, seaquest)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--cases", type=int, default=3, help="for each world")
     parser.add_argument("--only", default="", help="the worlds with this in their name")
+    parser.add_argument("--baselines", action="store_true", help="score two other methods too")
     given = parser.parse_args()
-    every = TUNED | UNSEEN | {"Pong, from pixels": None}
+    every = WORLDS | {"Pong, from pixels": None}
     for part in given.parts:
-        parts[part]({name: every[name] for name in every if given.only in name}, given.cases)
+        parts[part]({name: every[name] for name in every if given.only in name}, given)

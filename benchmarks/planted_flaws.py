@@ -10,6 +10,8 @@ import numpy as np
 
 from policylens._models import pinned
 from policylens.environments import make_environment
+from policylens_server.analysis.episodes import Episodes
+from policylens_server.traces import ranges
 from policylens_server.traces.trace import Action, Ending, Feature, Trace
 
 
@@ -121,6 +123,80 @@ def glide():
     return lambda s: np.argmax(25 * s[2] * np.array([-1, 0, 1]) + [0, 2, 0] + rng.gumbel(size=3))
 
 
+class ColdStore(gymnasium.Env):
+    """A day of cooling. Its bill is mostly the weather's and the tariff's, and warm goods spoil."""
+
+    action_space = gymnasium.spaces.Box(0, 20, (1,))  # kW
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        draw = self.np_random.uniform
+        self.hour, self.inside = 0.0, draw(3, 5)
+        self.weather, self.tariff, self.stock = draw(10, 30), draw(0.1, 0.3), draw(20, 100)
+        return self.seen(), {}
+
+    def seen(self):
+        noise, wave = self.np_random.normal, np.sin((self.hour - 9) * np.pi / 12)
+        self.outside = self.weather + 4 * wave + noise(0, 0.5)
+        self.price = self.tariff * (1 + 0.3 * wave) + noise(0, 0.005)
+        self.other_load = 30 + self.stock / 4 + noise(0, 2)
+        return self.hour, self.inside, self.outside, self.price, self.other_load, self.stock
+
+    def step(self, action):
+        power = min(20, max(0, action[0]))
+        self.inside += 0.1 * (self.outside - self.inside) - 0.25 * power
+        cost = self.price * (power + self.other_load) / 2 + 2 * max(0, self.inside - 5.5)
+        self.hour += 0.5
+        return self.seen(), -cost, False, False, {}
+
+
+class Pumps(gymnasium.Env):
+    """Two pumps keep two tanks full for a town. Power is dear, and so is a tank that runs low."""
+
+    action_space = gymnasium.spaces.Box(0, 10, (2,))
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.levels = self.np_random.uniform(9, 11, 2)
+        self.usual = self.np_random.uniform([2, 2, 1], [5, 5, 3])
+        self.market = self.usual.copy()
+        return self.seen(), {}
+
+    def seen(self):
+        return *self.levels, *self.market
+
+    def step(self, action):
+        flows, demands, price = np.clip(action, 0, 10), self.market[:2], self.market[2]
+        self.levels = np.clip(self.levels + flows - demands, 0, 20)
+        cost = price * flows.sum() + 8 * np.maximum(7 - self.levels, 0).sum()
+        self.market = (
+            self.market + 0.3 * (self.usual - self.market) + self.np_random.normal(0, 0.2, 3)
+        )
+        return self.seen(), -cost, False, False, {}
+
+
+class PushedPole(gymnasium.Env):
+    """CartPole with a force of any size. Its pole may be shoved once, at a random step."""
+
+    action_space = gymnasium.spaces.Box(-10, 10, (1,))
+
+    def __init__(self, hardest_shove=0.0):
+        self.pole, self.hardest_shove = gymnasium.make("CartPole-v1").unwrapped, hardest_shove
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wait = self.np_random.integers(20, 60)
+        return self.pole.reset(seed=seed, options={"low": -0.08, "high": 0.08})
+
+    def step(self, action):
+        self.pole.force_mag = min(10, max(-10, action[0])) + self.np_random.normal(0, 1)
+        if self.wait == 0:
+            shove = self.np_random.uniform(-1, 1) * self.hardest_shove
+            self.pole.state = np.add(self.pole.state, [0, 0, 0, shove])
+        self.wait -= 1
+        return self.pole.step(1)
+
+
 class ServedGame(gymnasium.Env):
     """An Atari game as a served agent sees it: its concept features, and then its own choice."""
 
@@ -173,6 +249,7 @@ class World:
     cells: bool = False  # flaws lie in cells of a grid, not in bands of numbers
     slips: float = 0.0  # the share of actions that are random
     noise: int = 0  # features that have no bearing on anything
+    dear: float = 0.0  # if set, an episode fails if a flaw makes it earn this much less
 
 
 def gym(name, **options):
@@ -335,17 +412,66 @@ UNSEEN = {
         failed=lambda total, terminated: total < 11,
     ),
 }
+POLE = replace(
+    CARTPOLE,
+    make=PushedPole,
+    agent=lambda: lambda s: [s[0] + 2.5 * s[1] + 45 * s[2] + 8 * s[3]],
+    limit=150,
+)
+COLD_STORE = World(
+    ColdStore,
+    lambda: lambda s: [0.4 * (s[2] - 4) + 1.5 * (s[1] - 4)],
+    ("hour", "inside", "outside", "price", "other_load", "stock"),
+    episodes=200,
+    limit=48,
+    failed=lambda total, terminated: False,
+    noise=4,
+    dear=5,
+)
+# These have continuous actions. In the last two, most of a return is the world's.
+AMOUNTS = {
+    "CartPole, amounts, 4 irrelevant features": replace(POLE, noise=4),
+    "MountainCar, amounts": replace(
+        TUNED["MountainCar"],
+        make=gym("MountainCarContinuous-v0"),
+        agent=lambda: lambda s: [np.tanh(400 * s[1] + 0.5)],
+        episodes=100,
+        limit=150,
+    ),
+    "Cold store, costs": COLD_STORE,
+    "Pumps, costs, two amounts": replace(
+        COLD_STORE,
+        make=Pumps,
+        agent=lambda: lambda s: [s[2] + 0.4 * (10 - s[0]), s[3] + 0.4 * (10 - s[1])],
+        features=("north_level", "south_level", "north_demand", "south_demand", "price"),
+        limit=40,
+        noise=0,
+        dear=25,
+    ),
+}
+# A sound agent, whose few falls all come from the hardest shoves.
+SHOVED = replace(POLE, make=lambda: PushedPole(hardest_shove=2.1), limit=100, noise=44)
+WORLDS = TUNED | UNSEEN | AMOUNTS
 
 
 @dataclass(frozen=True)
 class Flaw:
-    """In a box of states, the agent takes one action or, with none, the one after its own."""
+    """In a box of states, the agent takes one action or, with none, the one after its own.
+
+    For amounts, `action` is a part and the amount that it is stuck at.
+    """
 
     box: dict[int, tuple[float, float]]
-    action: int | None
+    action: int | tuple[int, float] | None
 
     def holds(self, state):
         return all(low <= state[index] <= high for index, (low, high) in self.box.items())
+
+    def instead_of(self, action, space):
+        if isinstance(self.action, tuple):
+            part, amount = self.action
+            return [amount if index == part else own for index, own in enumerate(action)]
+        return (action + 1) % space.n if self.action is None else self.action
 
 
 @dataclass(frozen=True)
@@ -358,27 +484,28 @@ class Case:
 
 def record(world, policy, flaw, seed, episodes=None):
     env, rng = world.make(), np.random.default_rng(seed)
-    choices = int(env.action_space.n)
-    steps, failed = [], []
+    choices = int(getattr(env.action_space, "n", 0))
+    steps, actions, failed = [], [], []
     env.reset(seed=seed)
     for _ in range(episodes or world.episodes):
         observation, total = env.reset()[0], 0.0
         for age in range(world.limit):
-            state, action = world.describe(observation), int(policy(observation))
+            state, action = world.describe(observation), policy(observation)
             if flawed := bool(flaw and flaw.holds(state)):
-                action = (action + 1) % choices if flaw.action is None else flaw.action
+                action = flaw.instead_of(action, env.action_space)
             if world.slips and rng.random() < world.slips:
                 action = int(rng.integers(choices))
-            observation, reward, terminated, _, _ = env.step(action)
+            observation, reward, terminated, _, _ = env.step(int(action) if choices else action)
             total += reward
             ending = (
                 Ending.TERMINATED if terminated else Ending.TRUNCATED * (age == world.limit - 1)
             )
-            steps.append((*state, action, reward, ending, flawed))
+            steps.append((*state, reward, ending, flawed))
+            actions.append(action)
             if terminated:
                 break
         failed.append(world.failed(total, terminated))
-    *states, actions, rewards, endings, flawed = np.array(steps, float).T
+    *states, rewards, endings, flawed = np.array(steps, float).T
     endings = endings.astype(np.int8)
     # Irrelevant features change at every step, drift, or stay the same for a whole episode.
     episode = np.r_[0, np.cumsum(endings[:-1] > 0)]
@@ -394,10 +521,17 @@ def record(world, policy, flaw, seed, episodes=None):
         features=tuple(map(Feature, names)),
         states=np.column_stack(states),
         action_table=tuple(Action(number, str(number)) for number in range(choices)),
-        actions=actions.astype(np.intp),
+        actions=np.array(actions if choices else [], np.intp),
         endings=endings,
         rewards=rewards,
     )
+    if not choices:
+        amounts = np.clip(actions, env.action_space.low, env.action_space.high, dtype=float)
+        parts = [f"action_{part}" for part in range(amounts.shape[1])]
+        trace = ranges.with_amounts(trace, ranges.choose_ranges(parts, amounts, 3), amounts)
+    if flaw and world.dear:  # the same seed gives the sound agent the same days
+        sound = record(world, policy, None, seed, episodes).trace
+        failed = np.bincount(episode, sound.rewards - rewards) > world.dear
     return Case(trace, np.array(failed), flawed > 0, flaw)
 
 
@@ -423,6 +557,10 @@ def draw_flaw(world, sound, rng):
             middle = rng.uniform(*np.quantile(values, [0.001, 0.999]))
         half = values.std() * rng.uniform(0.05, 0.3) * count
         box[index] = (middle - half, middle + half)
+    if sound.trace.action_ranges:
+        space = world.make().action_space
+        part = int(rng.integers(space.shape[0]))
+        return Flaw(box, (part, float(rng.uniform(space.low[part], space.high[part]))))
     choices = len(sound.trace.action_table)
     return Flaw(box, None if rng.random() < 0.4 else int(rng.integers(choices)))
 
@@ -505,12 +643,7 @@ def by_chance(world, seed):
             before = np.cumsum(struck) - struck
             kept &= before == before[np.cumsum(lengths) - lengths][episode]
             endings[struck] = Ending.TERMINATED
-        changed = replace(
-            trace,
-            states=trace.states[kept],
-            actions=trace.actions[kept],
-            endings=endings[kept],
-            rewards=(trace.rewards + blow * struck)[kept],
-        )
+        changed = replace(trace, endings=endings, rewards=trace.rewards + blow * struck)
+        changed = Episodes(changed).excerpt(np.flatnonzero(kept))
         failed = np.bincount(episode, struck & kept)[~sound.failed] > 0
         yield Case(changed, failed, np.zeros(kept.sum(), bool), None)

@@ -36,6 +36,13 @@ def diagnose(
             "'return < 0'; or which steps, by their reward and lost_life. Picked by default.",
         ),
     ] = "",
+    baseline: Annotated[
+        str,
+        typer.Option(
+            metavar="COLUMN",
+            help="What a baseline earned on each step. Episodes are judged against it.",
+        ),
+    ] = "",
     predicates: Predicates = None,
     model: Annotated[
         str, typer.Option(help="An imported policy, whose votes the page then shows.")
@@ -63,7 +70,12 @@ def diagnose(
         if model:
             client.get_model(model)  # so that a wrong name is refused before any work
         job = client.start_diagnosis(
-            trace, failed=failed, predicates=predicates, columns=columns, title=title
+            trace,
+            failed=failed,
+            baseline=baseline,
+            predicates=predicates,
+            columns=columns,
+            title=title,
         )
         diagnosis = client.get_diagnosis(wait_or_cancel(client, job))
         views: StepViews = {}

@@ -61,7 +61,10 @@ class Diagnosis(Report[diagnosis_pb2.Diagnosis]):
         return render_diagnosis(self._client, self.message.name, format, steps)
 
     def __repr__(self) -> str:
-        lines = [f"  {n}. {finding.account}" for n, finding in enumerate(self.message.findings, 1)]
+        lines = [
+            f"  {number}. {finding.account} {finding.cost_account}".rstrip()
+            for number, finding in enumerate(self.message.findings, 1)
+        ]
         return "\n".join([self.message.verdict, *lines])
 
 
@@ -70,6 +73,7 @@ def diagnose(
     trace: AnyTrace,
     *,
     failed: str = "",
+    baseline: str = "",
     predicates: AnySpec | None = None,
     columns: Columns | None = None,
     title: str = "",
@@ -84,6 +88,8 @@ def diagnose(
         failed: A predicate over an episode's `return`, `length`, `terminated` and `truncated`, or
             over a step's `reward` and `lost_life`. By default the failures are picked, and the
             diagnosis says how.
+        baseline: A feature that holds what a baseline earned on each step, or in the step's
+            episode. Episodes are then judged by what they earn above it.
         predicates: Your words for states.
         columns: Which column is what, for a file.
         title: The trace's name by default.
@@ -98,6 +104,7 @@ def diagnose(
         client,
         trace,
         failed=failed,
+        baseline=baseline,
         predicates=predicates,
         columns=columns,
         title=title,
@@ -111,6 +118,7 @@ def start_diagnosis(
     trace: AnyTrace,
     *,
     failed: str = "",
+    baseline: str = "",
     predicates: AnySpec | None = None,
     columns: Columns | None = None,
     title: str = "",
@@ -125,6 +133,7 @@ def start_diagnosis(
     """
     request = api.CreateDiagnosisRequest(
         failed=failed,
+        baseline=baseline,
         predicates=predicate_source(predicates),
         display_name=title,
         request_id=request_id,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from policylens._diagnosis import Diagnosis
-from policylens.v1.diagnosis_pb2 import StateBound
+from policylens.v1.diagnosis_pb2 import Finding, StateBound
 from policylens_common.errors import invalid
 
 
@@ -34,7 +34,7 @@ class Replay:
 def replay(
     diagnosis: Diagnosis,
     env: Any,
-    policy: Callable[[Any], int],
+    policy: Callable[[Any], Any],
     *,
     finding: int = 0,
     describe: Callable[[Any], Any] = np.ravel,
@@ -46,8 +46,8 @@ def replay(
 
     Args:
         diagnosis: Of a trace of this agent, whose actions are numbered as the environment's are.
-        env: A Gymnasium environment with Discrete actions and a time limit, which a seed and the
-            same actions bring to the same state.
+        env: A Gymnasium environment with Discrete or Box actions and a time limit, which a seed
+            and the same actions bring to the same state.
         policy: From an observation to an action. For an imported policy, that is
             `lambda state: client.explain("lander", state).action`.
         finding: Which of `diagnosis.findings`.
@@ -64,35 +64,39 @@ def replay(
     found, names = diagnosis.message.findings[finding], [f.name for f in diagnosis.features]
     if any(bound.predicate for bound in found.bounds):
         raise invalid("only the server can read predicates, so diagnose without them to replay")
-    if not hasattr(env.action_space, "n"):
-        raise invalid(f"a replay needs Discrete actions, not {env.action_space}")
-    first = int(getattr(env.action_space, "start", 0))
-    # Good episodes' choices, commonest first, and then any.
-    choices = [
-        *(share.action for share in found.good_action_shares),
-        *range(first, first + env.action_space.n),
-    ]
+    if any(bound.changed_features for bound in found.bounds):
+        raise invalid("a sudden change is no choice of the agent's, so there is none to replay")
+    instead = _overruling(found, env.action_space)
+    as_action = np.array if found.good_amounts else int
 
-    def holds(observation: Any, action: int) -> bool:
+    def holds(observation: Any, action: Any) -> bool:
         state = list(describe(observation))
         if len(state) != len(names):
             raise invalid(f"`describe` gave {len(state)} features; the trace has {len(names)}")
         within = all(_meets(state[names.index(bound.feature)], bound) for bound in found.bounds)
+        if found.good_amounts:  # the agent may act well in part of the situation
+            own, good = (
+                np.linalg.norm(np.ravel(action) - list(a))
+                for a in (found.amounts, found.good_amounts)
+            )
+            return within and bool(own <= good)
         return within and (not found.actions or action in found.actions)
 
-    def play(seed: int, opening: Sequence[int] | None = None) -> tuple[float, list[int] | None]:
+    def play(seed: int, opening: Sequence[Any] | None = None) -> tuple[float, list[Any] | None]:
         """The return, and the actions up to the finding if it was met. After an `opening` of such
         actions, the agent is overruled."""
         observation, _ = env.reset(seed=seed)
         total, done, met = 0.0, False, None
-        actions: list[int] = []
+        actions: list[Any] = []
         while not done:
             scripted = opening is not None and len(actions) < len(opening)
-            action = opening[len(actions)] if opening and scripted else int(policy(observation))
+            action = (
+                opening[len(actions)] if opening and scripted else as_action(policy(observation))
+            )
             if holds(observation, action):
                 met = met or [*actions, action]
                 if opening is not None:
-                    action = next((other for other in choices if other != action), action)
+                    action = instead(action)
             actions.append(action)
             observation, reward, terminated, truncated, _ = env.step(action)
             total, done = total + float(reward), terminated or truncated
@@ -107,6 +111,21 @@ def replay(
             changed.append(play(seed + played, opening)[0])
         played += 1
     return Replay(played, returns, changed)
+
+
+def _overruling(found: Finding, space: Any) -> Callable[[Any], Any]:
+    """From the agent's action to what good episodes did."""
+    if found.good_amounts:
+        shape = getattr(space, "shape", None)
+        if not shape or np.prod(shape) != len(found.good_amounts):
+            raise invalid(f"the trace has {len(found.good_amounts)} amount(s), unlike {space}")
+        return lambda _: np.array(found.good_amounts, space.dtype).reshape(shape)
+    if not hasattr(space, "n"):
+        raise invalid(f"the finding is of Discrete actions, not {space}; diagnose the trace again")
+    first = int(getattr(space, "start", 0))
+    # Good episodes' choices, commonest first, and then any.
+    choices = [*(s.action for s in found.good_action_shares), *range(first, first + space.n)]
+    return lambda action: next((other for other in choices if other != action), action)
 
 
 def _meets(value: Any, bound: StateBound) -> bool:

@@ -17,6 +17,8 @@ OF_EPISODE = ("return", "length", "terminated", "truncated")
 OF_STEP = ("reward", "lost_life")
 FEW_EPISODES = 20
 WORST_SHARE = 0.2
+FAR_BELOW = 3  # standard deviations
+FEWEST_OUTLIERS = 4
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,19 @@ class FailedSteps:
     definition: str
 
 
-def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedSteps:
+@dataclass(frozen=True)
+class Expected:
+    """What each episode should earn."""
+
+    returns: Floats  # [episodes]
+    name: str  # it follows "less than"
+    note: str  # where they come from, for the user
+    levers: tuple[int, ...] = ()  # the features that set the reward, and that the agent influences
+
+
+def find_failures(
+    trace: Trace, source: str = "", expected: Expected | None = None
+) -> FailedEpisodes | FailedSteps:
     """`source` is a predicate over OF_EPISODE, or over OF_STEP."""
     episodes, rewards = Episodes(trace), _rewards(trace)
     if source:
@@ -42,32 +56,73 @@ def find_failures(trace: Trace, source: str = "") -> FailedEpisodes | FailedStep
     lost_lives = _lost_lives(trace)
     if lost_lives.any():
         return FailedSteps(lost_lives, "A failure is a lost life.")
+    if expected:
+        return _short_of(episodes, expected)
     # A penalty is a negative reward that is not just the cost of a step.
     penalties = rewards < min(0, 3 * np.quantile(rewards, 0.25))
     counts = episodes.totals(penalties)
     sparse = np.mean(rewards == np.median(rewards)) > 0.5
     bad = _failed_episodes(episodes)
-    # Whole episodes are compared if there are enough, and good ones seldom meet a penalty.
-    unclear = len(counts) < FEW_EPISODES or np.mean((counts > 0) & ~bad.failed) > 0.2
+    # Whole episodes are compared if there are enough, and good ones seldom meet a penalty or bad
+    # ones lose far more than their penalties.
+    common = np.mean((counts > 0) & ~bad.failed) > 0.2
+    lost, penalised = (
+        _gap_to_good(episodes.totals(r), bad) for r in (rewards, rewards * penalties)
+    )
+    unclear = len(counts) < FEW_EPISODES or (common and 3 * penalised >= lost)
     if sparse and counts.max() > 1 and unclear:
         bound = roundest(rewards[penalties].max(), rewards[~penalties].min())[0]
         return FailedSteps(penalties, f"A failure is a reward below {bound:g}.")
     return bad
 
 
+def _gap_to_good(totals: Floats, bad: FailedEpisodes) -> float:
+    good = bad.judged & ~bad.failed
+    return totals[good].mean() - totals[bad.failed].mean() if good.any() and bad.failed.any() else 0
+
+
 def _failed_episodes(episodes: Episodes) -> FailedEpisodes:
     """The bad episodes, picked by their endings and returns."""
-    returns, terminated = episodes.totals(_rewards(episodes.trace)), episodes.terminated
-    # An episode truncated before the time limit was cut off by the recording, unless many are.
-    cut_off = ~terminated & (episodes.lengths < episodes.lengths.max())
-    if (
-        cut_off.sum() > max(1, 0.25 * len(returns))
-        or cut_off[:-1].sum() > 0.5 * (~terminated).sum()
-    ):
-        cut_off[:-1] = False
+    returns, judged = episodes.totals(_rewards(episodes.trace)), _judged(episodes)
     failed = np.zeros(len(returns), bool)
-    failed[~cut_off], definition = _bad(returns[~cut_off], terminated[~cut_off])
-    return FailedEpisodes(failed, ~cut_off, definition)
+    failed[judged], definition = _bad(returns[judged], episodes.terminated[judged])
+    return FailedEpisodes(failed, judged, definition)
+
+
+def _short_of(episodes: Episodes, expected: Expected) -> FailedEpisodes:
+    """The episodes that fall far shorter than the rest or, if hardly any do, the worst."""
+    returns, judged = episodes.totals(_rewards(episodes.trace)), _judged(episodes)
+    surplus = returns - expected.returns
+    among = surplus[judged]
+    if np.ptp(among) <= 1e-6 * np.abs(returns).max():
+        definition = f"No episode falls shorter than another of {expected.name}, so none failed."
+        return FailedEpisodes(np.zeros_like(judged), judged, definition)
+    low = low_outliers(among)
+    if low.sum() >= FEWEST_OUTLIERS:
+        bound, opening = roundest(among[low].max(), among[~low].min())[0], "An episode failed if it"
+    else:
+        bound, opening = _worst_bound(among), "The worst episodes count as failed: those that"
+    if bound > 0:
+        shortfall = f"beat {expected.name} by less than {bound:g}"
+    else:
+        shortfall = f"earned {f'over {-bound:g} ' * bool(bound)}less than {expected.name}"
+    return FailedEpisodes(judged & (surplus < bound), judged, f"{opening} {shortfall}.")
+
+
+def low_outliers(values: Floats) -> Mask:
+    """Those far below the median, by a standard deviation that they themselves do not widen."""
+    middle = np.median(values)
+    deviation = 1.4826 * np.median(np.abs(values - middle))
+    return values < middle - FAR_BELOW * deviation - 1e-3 * np.ptp(values)
+
+
+def _judged(episodes: Episodes) -> Mask:
+    """An episode truncated before the time limit was cut off by the recording, unless many are."""
+    truncated = ~episodes.terminated
+    cut_off = truncated & (episodes.lengths < episodes.lengths.max())
+    if cut_off.sum() > max(1, 0.25 * len(cut_off)) or cut_off[:-1].sum() > 0.5 * truncated.sum():
+        cut_off[:-1] = False
+    return ~cut_off
 
 
 def parse_failed(source: str, features: Sequence[Feature], has_rewards: bool) -> Condition:
@@ -141,13 +196,18 @@ def _bad(returns: Floats, terminated: Mask) -> tuple[Mask, str]:
         return failed, f"An episode failed if {', or if '.join(reasons)}."
     if np.ptp(returns) == 0:
         return failed, "The episodes all end alike and earn the same, so none counts as failed."
-    levels = np.unique(returns)
-    above = np.clip(np.searchsorted(levels, np.quantile(returns, WORST_SHARE)), 1, len(levels) - 1)
-    bound = roundest(levels[above - 1], levels[above])[0]
+    bound = _worst_bound(returns)
     return (
         returns < bound,
         f"The worst episodes count as failed: those with a return below {bound:g}.",
     )
+
+
+def _worst_bound(values: Floats) -> float:
+    """A round number that the worst of the values are below."""
+    levels = np.unique(values)
+    above = np.clip(np.searchsorted(levels, np.quantile(values, WORST_SHARE)), 1, len(levels) - 1)
+    return roundest(levels[above - 1], levels[above])[0]
 
 
 def _gap(returns: Floats) -> float | None:

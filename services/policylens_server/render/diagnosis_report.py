@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding, Moment, StepView
 from policylens.v1.summary_pb2 import TraceStep
 from policylens_common.display import percent
+from policylens_server.analysis.amounts import amount_in_words
 from policylens_server.render.graph_picture import inline_svg
 from policylens_server.render.graph_view import png_in_base64, printable, state_in_words
 from policylens_server.render.pages import render_template
@@ -17,7 +18,7 @@ ROLES = {
     Finding.ROLE_EARLY_SIGN: "early sign",
     Finding.ROLE_SYMPTOM: "symptom",
 }
-FEATURES_SHOWN, VOTES_SHOWN = 10, 6
+FEATURES_SHOWN, VOTES_SHOWN, PARTS_SHOWN = 10, 6, 3
 
 
 class DiagnosisView:
@@ -47,6 +48,7 @@ class DiagnosisView:
         features = self.diagnosis.features
         words = set(re.findall(r"\w+", " ".join(bound.predicate for bound in finding.bounds)))
         own = words | {bound.feature for bound in finding.bounds}
+        own |= {name for bound in finding.bounds for name in bound.changed_features}
         order = sorted(range(len(features)), key=lambda index: features[index].name not in own)
         shown = len(order) if len(order) <= FEATURES_SHOWN else min(len(own), FEATURES_SHOWN)
         failed, good = (state_in_words(features, s) for s in (moment.step, moment.good_step))
@@ -59,6 +61,18 @@ class DiagnosisView:
             )
             for index in order[:shown]
             if len(order) <= FEATURES_SHOWN or features[index].name in own
+        ]
+
+    def choices(self, moment: Moment) -> list[tuple[str, ...]]:
+        """The action of both steps or, for amounts, the parts in which they differ most."""
+        steps, parts = (moment.step, moment.good_step), self.diagnosis.parts
+        if not parts:
+            return [("action", *(self.actions[step.action] for step in steps))]
+        rows = list(zip(parts, *(step.amounts for step in steps), strict=True))
+        rows.sort(key=lambda row: -abs(row[1] - row[2]) / (row[0].spread or 1))
+        return [
+            (printable(part.name), *(printable(amount_in_words(x, part)) for x in amounts))
+            for part, *amounts in rows[:PARTS_SHOWN]
         ]
 
     def picture(self, step: TraceStep) -> str:
@@ -101,7 +115,8 @@ def diagnosis_text(diagnosis: Diagnosis) -> str:
             f"row {m.step.row:,} (episode {m.step.episode:,}, step {m.step.step:,})"
             for m in finding.examples[:2]
         )
-        lines = [finding.account, finding.contrast, f"For example: {examples}."]
+        sentences = finding.account, finding.contrast, finding.cost_account
+        lines = [*filter(None, sentences), f"For example: {examples}."]
         heading = wrapped(
             f"{view.role(finding).capitalize()}: {finding.label}", f"{number}. ", "   "
         )

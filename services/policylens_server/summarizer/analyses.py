@@ -62,7 +62,7 @@ def options_of(request: api.CreateSummaryRequest) -> SummaryOptions:
 def diagnosis_of(
     request: api.CreateDiagnosisRequest, traces: list[Trace], progress: ProgressCallback
 ) -> Diagnosis:
-    return diagnose(traces[0], request.predicates.spec, request.failed, progress)
+    return diagnose(traces[0], request.predicates.spec, request.failed, progress, request.baseline)
 
 
 def check_holdout(_: Empty, traces: list[Trace], progress: ProgressCallback) -> Empty:

@@ -38,7 +38,7 @@ def submit_summary(jobs: Jobs, analyzer: Analyzer, request: api.CreateSummaryReq
 def submit_diagnosis(jobs: Jobs, library: Library, request: api.CreateDiagnosisRequest) -> Job:
     trace, spec = library.trace(request.trace), library.spec(request.predicates)
     features, rewarded = features_of(trace.features), "rewards" in trace.signals
-    check_diagnosis(features, trace.step_count, rewarded, spec, request.failed)
+    check_diagnosis(features, trace.step_count, rewarded, spec, request.failed, request.baseline)
     asked = library.fingerprint(request, "trace")
     description = f"diagnose {_fill_in(request, trace, spec)}"
     return jobs.submit(Job.KIND_DIAGNOSIS, description, request, request.request_id, asked)

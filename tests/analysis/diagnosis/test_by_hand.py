@@ -5,12 +5,15 @@ import math
 import numpy as np
 import pytest
 
+from policylens_server.analysis.diagnosis.costs import cost_of
+from policylens_server.analysis.diagnosis.expected_returns import from_baseline
 from policylens_server.analysis.diagnosis.loops import Loops
 from policylens_server.analysis.diagnosis.rules import RuleSpace, Span
 from policylens_server.analysis.diagnosis.scores import SIGNS
 from policylens_server.analysis.diagnosis.search import BeamSearch
 from policylens_server.analysis.diagnosis.segments import Segments, segments_of
 from policylens_server.analysis.diagnosis.significance import Chance, separation
+from policylens_server.analysis.diagnosis.sparse_fit import SparseFit, standardized
 from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.failures import FailedSteps, find_failures
 from policylens_server.errors import InvalidInputError
@@ -122,8 +125,54 @@ def test_separation():
 
 def test_a_loop_is_blamed_and_the_way_to_it_is_not():
     states = np.array([[0, 1, 2, 3, 0, 1, *[5, 6] * 5]], float).T
-    loops = Loops(segments_with([4, 12], [0, 1]), states)
-    assert loops.blame(np.zeros(16)).tolist() == [0] * 6 + [0.75] * 10
+    loops = Loops(segments_with([4, 12], [0, 1]), states, np.zeros(16, int))
+    assert loops.blame(np.zeros(16)).tolist() == [0] * 6 + [0.75, 0.95] * 5  # 6 turns back
+
+
+def test_an_unknown_action_that_leads_off_to_a_loop_takes_the_blame():
+    states, actions = np.array([[0, 1, 2, 3, 0, 1, *[5] * 10]], float).T, np.arange(16) == 5
+    blame = Loops(segments_with([4, 12], [0, 1]), states, actions.astype(int)).blame(np.zeros(16))
+    assert blame.tolist() == [0] * 5 + [1] + [0.475] * 10
+
+
+def test_a_cost_is_against_the_segments_that_got_as_far():
+    segments, earned = segments_with([1, 3, 3, 3], [0, 0, 0, 1]), np.array([100.0, 10, 14, 5])
+    assert cost_of(np.array([9]), segments, earned) == 12 - 5
+    assert cost_of(np.array([7]), segments, earned) == pytest.approx(124 / 3 - 5)
+    assert cost_of(np.array([0, 1, 4, 7]), segments, earned) is None
+
+
+def test_a_failure_soon_after_a_rare_step_is_evidence():
+    # Of ten segments that reach the age of 6, two had the step just before, and one of them fails.
+    segments = segments_with([7] + [20] * 9, [1] + [0] * 9)
+    assert Chance(segments).evidence_soon_after(np.array([5, 13, 42])) == pytest.approx(math.log(5))
+
+
+def test_a_sparse_fit_finds_the_product():
+    inputs = standardized(np.random.default_rng(0).normal(size=(300, 8)))
+    target = inputs[:, 1] * inputs[:, 4] - 2 * inputs[:, 6]
+    assert sorted(SparseFit(inputs).terms(target, 0.01)) == [(1, 4), (6,)]
+
+
+def test_penalties_that_all_episodes_meet_do_not_hide_the_stuck_ones():
+    good, stuck = ([-1, -1, -10, -1, -10, -1, -1, -1, 50], ENDS), ([-1] * 30, CUT)
+    assert find_failures(trace_of([good] * 18 + [stuck] * 3)).failed.sum() == 3
+
+
+@pytest.mark.parametrize("column", [lambda day: [day, 0], lambda day: [day, day]])
+def test_a_baseline_is_by_step_or_by_episode(column):
+    days = range(-100, -500, -20)
+    episodes = [([day, -3 if day % 80 == 0 else 5], CUT) for day in days]
+    trace = trace_of(episodes, states=np.ravel([column(day) for day in days]))
+    found = find_failures(trace, expected=from_baseline(Episodes(trace), 0))
+    assert found.failed.tolist() == [day % 80 == 0 for day in days]
+    assert found.definition == "An episode failed if it earned less than its baseline."
+
+
+def test_a_baseline_with_the_sign_of_a_cost_is_refused():
+    trace = trace_of([([-day], CUT) for day in range(9)], states=range(9))
+    with pytest.raises(InvalidInputError, match="looks like a cost"):
+        from_baseline(Episodes(trace), 0)
 
 
 def test_the_search_scores_every_span_as_it_would_be_scored_alone():

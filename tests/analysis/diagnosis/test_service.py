@@ -61,6 +61,7 @@ def test_the_cause_comes_first_and_its_words_are_true(diagnosis, walked):
         "the agent chose walk"
     )
     assert cause.account.endswith("Failure came about 6 steps later.")
+    assert cause.cost == 1 and cause.cost_account.endswith(f": {len(missed)} in all.")
     assert "good episodes chose jump (100%)" in cause.contrast
     holds = parse(cause.rule, features_of(diagnosis.features))
     states = np.array([[m.step.state, m.good_step.state] for m in cause.examples])
@@ -80,6 +81,26 @@ def test_the_graph_marks_where_the_cause_lies(diagnosis):
     risk = diagnosis.node_risks[cause.node]
     assert risk.failure_likely and (risk.failed_count, risk.good_count) == (cause.failed_count, 0)
     assert sum(risk.failure_likely for risk in diagnosis.node_risks) < len(diagnosis.node_risks) / 2
+
+
+def test_no_label_has_a_double_negative(client, walked, tmp_path):
+    (tmp_path / "words.yaml").write_text(
+        "groups: [{predicates: [{text: not at the gap or in the air, when: x != 4}]}]"
+    )
+    found = client.diagnose(walked[0], predicates=tmp_path / "words.yaml")
+    assert found.findings[0].first_rows == walked[1]
+    labels = [each.label for each in (*found.findings, *found.graph.nodes)]
+    assert not [label for label in labels if re.search(r"not \([^)]*\bnot\b", label)]
+    assert found.graph.nodes[found.findings[0].node].label == found.findings[0].situation
+
+
+def test_episodes_are_judged_against_a_baseline(client, tmp_path):
+    rows = [f"{day % 5},{-10 * day},0,{-10 * day - 4 * (day % 5 == 3)},1\n" for day in range(50)]
+    (tmp_path / "days.csv").write_text("shift,idle,action,reward,truncated\n" + "".join(rows))
+    first = client.diagnose(tmp_path / "days.csv", baseline="idle").findings[0]
+    assert (first.label, first.cost) == ("shift is 3", 4)
+    with refused("INVALID_ARGUMENT", "the baseline must be among the features"):
+        client.start_diagnosis(tmp_path / "days.csv", baseline="idel")
 
 
 def test_the_page_shows_votes_and_keeps_the_users_text_as_text(diagnosis):

@@ -48,6 +48,7 @@ class Diagnosis(_message.Message):
     GRAPH_FIELD_NUMBER: _builtins.int
     NODE_RISKS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`diagnoses/{id}`."""
     display_name: _builtins.str
@@ -91,6 +92,10 @@ class Diagnosis(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What was assumed or could not be done, in sentences for the user."""
 
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedCompositeFieldContainer[_summary_pb2.ActionPart]:
+        """The parts of a continuous action; none for a discrete one."""
+
     def __init__(
         self,
         *,
@@ -111,10 +116,11 @@ class Diagnosis(_message.Message):
         graph: _summary_pb2.Summary | None = ...,
         node_risks: _abc.Iterable[Global___NodeRisk] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        parts: _abc.Iterable[_summary_pb2.ActionPart] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "graph", b"graph"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "definition", b"definition", "display_name", b"display_name", "episode_count", b"episode_count", "failed_count", b"failed_count", "features", b"features", "findings", b"findings", "good_count", b"good_count", "graph", b"graph", "name", b"name", "node_risks", b"node_risks", "notes", b"notes", "step_count", b"step_count", "stretch_steps", b"stretch_steps", "trace", b"trace", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "definition", b"definition", "display_name", b"display_name", "episode_count", b"episode_count", "failed_count", b"failed_count", "features", b"features", "findings", b"findings", "good_count", b"good_count", "graph", b"graph", "name", b"name", "node_risks", b"node_risks", "notes", b"notes", "parts", b"parts", "step_count", b"step_count", "stretch_steps", b"stretch_steps", "trace", b"trace", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -167,6 +173,10 @@ class Finding(_message.Message):
     EXAMPLES_FIELD_NUMBER: _builtins.int
     NODE_FIELD_NUMBER: _builtins.int
     SITUATION_FIELD_NUMBER: _builtins.int
+    COST_FIELD_NUMBER: _builtins.int
+    COST_ACCOUNT_FIELD_NUMBER: _builtins.int
+    AMOUNTS_FIELD_NUMBER: _builtins.int
+    GOOD_AMOUNTS_FIELD_NUMBER: _builtins.int
     label: _builtins.str
     """The situation in words and, if it is part of the finding, the action."""
     role: Global___Finding.Role.ValueType
@@ -175,7 +185,7 @@ class Finding(_message.Message):
     contrast: _builtins.str
     """What good episodes did in the same or the nearest states, in a sentence."""
     rule: _builtins.str
-    """Exactly which states, in the grammar of predicates."""
+    """Exactly which states, in the grammar of predicates. Empty for a sudden change."""
     failed_count: _builtins.int
     """How many of the failed and of the good episodes or stretches it occurs in."""
     good_count: _builtins.int
@@ -191,6 +201,13 @@ class Finding(_message.Message):
     """The node of the graph in which failed episodes most often first meet it."""
     situation: _builtins.str
     """The label without its action."""
+    cost: _builtins.float
+    """How much less an episode or stretch earns if it meets the finding, than others that got as
+    far, in the reward's units and net of what it was expected to earn. Unset without rewards, or
+    if all meet it. Findings share episodes, so their costs do not add up.
+    """
+    cost_account: _builtins.str
+    """The cost, in a sentence."""
     @_builtins.property
     def first_rows(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For each episode in which it occurs, the trace's row (from 0) where it first does."""
@@ -213,6 +230,14 @@ class Finding(_message.Message):
 
     @_builtins.property
     def examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Moment]: ...
+    @_builtins.property
+    def amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """For each of the diagnosis's `parts`, the median on first meeting it in failed episodes."""
+
+    @_builtins.property
+    def good_amounts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """The same, of good episodes in the same or the nearest states."""
+
     def __init__(
         self,
         *,
@@ -234,12 +259,18 @@ class Finding(_message.Message):
         examples: _abc.Iterable[Global___Moment] | None = ...,
         node: _builtins.int = ...,
         situation: _builtins.str = ...,
+        cost: _builtins.float | None = ...,
+        cost_account: _builtins.str = ...,
+        amounts: _abc.Iterable[_builtins.float] | None = ...,
+        good_amounts: _abc.Iterable[_builtins.float] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "cost", b"cost"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["account", b"account", "action_shares", b"action_shares", "actions", b"actions", "bounds", b"bounds", "contrast", b"contrast", "evidence", b"evidence", "examples", b"examples", "expected_failed_count", b"expected_failed_count", "failed_count", b"failed_count", "first_rows", b"first_rows", "good_action_shares", b"good_action_shares", "good_count", b"good_count", "label", b"label", "node", b"node", "role", b"role", "rule", b"rule", "situation", b"situation", "steps_to_failure", b"steps_to_failure"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_cost", b"_cost", "account", b"account", "action_shares", b"action_shares", "actions", b"actions", "amounts", b"amounts", "bounds", b"bounds", "contrast", b"contrast", "cost", b"cost", "cost_account", b"cost_account", "evidence", b"evidence", "examples", b"examples", "expected_failed_count", b"expected_failed_count", "failed_count", b"failed_count", "first_rows", b"first_rows", "good_action_shares", b"good_action_shares", "good_amounts", b"good_amounts", "good_count", b"good_count", "label", b"label", "node", b"node", "role", b"role", "rule", b"rule", "situation", b"situation", "steps_to_failure", b"steps_to_failure"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__cost: _TypeAlias = _typing.Literal["cost"]  # noqa: Y015
+    _WhichOneofArgType__cost: _TypeAlias = _typing.Literal["_cost", b"_cost"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__cost) -> _WhichOneofReturnType__cost | None: ...
 
 Global___Finding: _TypeAlias = Finding  # noqa: Y015
 
@@ -254,8 +285,9 @@ class StateBound(_message.Message):
     BELOW_FIELD_NUMBER: _builtins.int
     CATEGORIES_FIELD_NUMBER: _builtins.int
     PREDICATE_FIELD_NUMBER: _builtins.int
+    CHANGED_FEATURES_FIELD_NUMBER: _builtins.int
     feature: _builtins.str
-    """Empty for a predicate."""
+    """Empty for a predicate, and for a sudden change."""
     at_least: _builtins.float
     """For a number."""
     below: _builtins.float
@@ -265,6 +297,10 @@ class StateBound(_message.Message):
     def categories(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """For a category: those that are allowed."""
 
+    @_builtins.property
+    def changed_features(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For a sudden change: one of these features differs by `at_least` from the step before."""
+
     def __init__(
         self,
         *,
@@ -273,10 +309,11 @@ class StateBound(_message.Message):
         below: _builtins.float | None = ...,
         categories: _abc.Iterable[_builtins.str] | None = ...,
         predicate: _builtins.str = ...,
+        changed_features: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_at_least", b"_at_least", "_below", b"_below", "at_least", b"at_least", "below", b"below"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_at_least", b"_at_least", "_below", b"_below", "at_least", b"at_least", "below", b"below", "categories", b"categories", "feature", b"feature", "predicate", b"predicate"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_at_least", b"_at_least", "_below", b"_below", "at_least", b"at_least", "below", b"below", "categories", b"categories", "changed_features", b"changed_features", "feature", b"feature", "predicate", b"predicate"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__at_least: _TypeAlias = _typing.Literal["at_least"]  # noqa: Y015
     _WhichOneofArgType__at_least: _TypeAlias = _typing.Literal["_at_least", b"_at_least"]  # noqa: Y015

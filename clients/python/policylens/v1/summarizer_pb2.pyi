@@ -684,6 +684,7 @@ class CreateDiagnosisRequest(_message.Message):
     PREDICATES_FIELD_NUMBER: _builtins.int
     DISPLAY_NAME_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    BASELINE_FIELD_NUMBER: _builtins.int
     trace: _builtins.str
     """A stored trace."""
     failed: _builtins.str
@@ -694,6 +695,10 @@ class CreateDiagnosisRequest(_message.Message):
     """By default the trace's."""
     request_id: _builtins.str
     """A retry with the same id returns the same job."""
+    baseline: _builtins.str
+    """A feature of the trace that holds what a baseline earned on each step, or in the step's
+    episode. Episodes are then judged by what they earn above it.
+    """
     @_builtins.property
     def predicates(self) -> Global___PredicateSource:
         """Without predicates, labels state thresholds."""
@@ -706,10 +711,11 @@ class CreateDiagnosisRequest(_message.Message):
         predicates: Global___PredicateSource | None = ...,
         display_name: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        baseline: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["predicates", b"predicates"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["display_name", b"display_name", "failed", b"failed", "predicates", b"predicates", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["baseline", b"baseline", "display_name", b"display_name", "failed", b"failed", "predicates", b"predicates", "request_id", b"request_id", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,27 +1,32 @@
 """From a trace's segments to the rules that beat chance, likeliest cause first."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
 from policylens_server.analysis.arrays import Floats, Mask, Rows
+from policylens_server.analysis.correlates import echoes
 from policylens_server.analysis.diagnosis.loops import Loops
 from policylens_server.analysis.diagnosis.rules import Rule, RuleSpace
 from policylens_server.analysis.diagnosis.scores import CAUSES, SIGNS, SYMPTOMS, RuleStats, Scorer
 from policylens_server.analysis.diagnosis.search import DEPTH, MOST_CONDITIONS, ODD, BeamSearch
 from policylens_server.analysis.diagnosis.segments import Segments
 from policylens_server.analysis.diagnosis.significance import Chance
+from policylens_server.analysis.diagnosis.sudden_changes import sudden_change
 from policylens_server.analysis.diagnosis.usual_actions import UsualActions
 from policylens_server.analysis.failures import lives_column
 from policylens_server.analysis.predicates import Group
 from policylens_server.traces.trace import Trace
 
 MIN_EVIDENCE = math.log(20)  # beyond a rule's price, which is what luck may bring
+JUMP_PRICE = math.log(8)  # its size and its delay are picked, each from a few nested options
 ROUNDS = 3
 MOST_FINDINGS, MOST_RIVALS = 6, 3  # in all, and for the same failures
 CLEARLY_ODD = 0.55
+NEARLY = 0.7  # of the evidence
 # The most segments and steps that a search looks at, of the failed ones and of the good ones.
 FAILED_SAMPLE, GOOD_SAMPLE = (200, 40_000), (800, 60_000)
 
@@ -36,19 +41,25 @@ class Candidate:
     stats: RuleStats
     evidence: float  # against chance, less the rule's price
     score: float
+    jump: bool = False  # the rule is the least size of a sudden change
 
 
 class CandidateFinder:
-    def __init__(self, trace: Trace, segments: Segments, groups: Sequence[Group]) -> None:
-        self.segments, self.rng = segments, np.random.default_rng(0)
+    def __init__(
+        self, trace: Trace, segments: Segments, groups: Sequence[Group], ignored: Collection[int]
+    ) -> None:
+        """No rule has a bound on the features `ignored`."""
+        self.trace, self.segments, self.rng = trace, segments, np.random.default_rng(0)
         lives = lives_column(trace.features) if segments.stretch else None
-        features = [index for index in range(len(trace.features)) if index != lives]
+        self.ignored = {*ignored, *echoes(trace)}
+        features = [i for i in range(len(trace.features)) if i != lives and i not in self.ignored]
         self.space = RuleSpace(trace, segments, groups, features)
         self.chance = Chance(segments)
         good = ~segments.failed[segments.of_step]
         self.good_rows = segments.rows[good]
         self.usual = UsualActions(trace, self.good_rows, self.rng)
-        self.loops = Loops(segments, trace.states[:, self.usual.relevant][segments.rows])
+        acted_on = trace.states[:, self.usual.relevant][segments.rows]
+        self.loops = Loops(segments, acted_on, trace.actions[segments.rows])
         if self.loops.stuck.any():  # a good segment may have been stuck too, for a while
             self.good_rows = segments.rows[good & self.loops.is_last_visit]
             self.usual = UsualActions(trace, self.good_rows, self.rng)
@@ -57,12 +68,17 @@ class CandidateFinder:
         self.oddness = np.zeros(len(good))
         self.oddness[wanted] = self.usual.oddness(segments.rows[wanted])
         self.blame = self.loops.blame(self.oddness)
-        self.scorer = Scorer(self.space, self.chance, self.blame, np.ones(len(segments.lengths)))
+        self.scorer = self._scorer()
 
-    def find(self, progress: Callable[[float], None]) -> list[Candidate]:
-        """Each round searches the failures not yet explained or, if few are left, for a rival."""
+    def find(self, levers: Collection[int], progress: Callable[[float], None]) -> list[Candidate]:
+        """`levers` are features that set the reward, and that the agent influences."""
         if not self.space.axes:
             return []
+        ranked = self._with_levers(self._search(progress), levers)
+        return self._with_sudden_change(ranked)[:MOST_FINDINGS]
+
+    def _search(self, progress: Callable[[float], None]) -> list[Candidate]:
+        """Each round searches the failures not yet explained or, if few are left, for a rival."""
         segments, blame = self.segments, self.blame.copy()
         found: dict[Rule, Candidate] = {}
         unexplained = segments.failed.copy()
@@ -84,6 +100,48 @@ class CandidateFinder:
             if unexplained.sum() < max(3, 0.15 * self.chance.failures):
                 unexplained = segments.failed.copy()
         return self._distinct(_significant(list(found.values())))
+
+    def _with_levers(self, ranked: list[Candidate], levers: Collection[int]) -> list[Candidate]:
+        """Puts a bound on a lever above a sign that is hardly better, as it says what to change.
+
+        Hot days and hot cells may mark the same episodes, but it is the cells that cost.
+        """
+        axes = [index for index, axis in enumerate(self.space.axes) if axis.feature in levers]
+        if not axes or not ranked or ranked[0].stats.oddness > ODD:
+            return ranked
+        weights = self.good_sample + self._sample(self.segments.failed, *FAILED_SAMPLE)
+        search = BeamSearch(self.space, self.chance, self.blame, weights)
+        for axis in axes:
+            for lever in map(self.measure, search.best_on(axis, SYMPTOMS)):
+                enough = max(MIN_EVIDENCE, NEARLY * ranked[0].evidence)
+                if lever.evidence >= enough and self.same_failures(lever, ranked[0]):
+                    return [lever, *(other for other in ranked if not other.rule >= lever.rule)]
+        return ranked
+
+    def _with_sudden_change(self, ranked: list[Candidate]) -> list[Candidate]:
+        """Puts the jump that failures follow, if there is one, above the rules that follow it."""
+        if not (change := sudden_change(self.trace, self.segments)):
+            return ranked
+        rules = self.space.add_change(change)
+        self.scorer = self._scorer()
+        evidence = {
+            rule: self.chance.evidence_soon_after(self.scorer.entries(rule)) - JUMP_PRICE
+            for rule in rules
+        }
+        best = max(evidence, key=evidence.__getitem__, default=None)
+        if best is None or evidence[best] < MIN_EVIDENCE:
+            return ranked
+        jump = replace(self.measure(best), evidence=evidence[best], jump=True)
+        if ranked and self.follows_odd_action(jump):
+            return ranked  # it is the agent's own doing
+        sooner = len(list(takewhile(lambda other: self.comes_after(jump, other), ranked)))
+        return [*ranked[:sooner], jump, *ranked[sooner:]]
+
+    def follows_odd_action(self, jump: Candidate) -> bool:
+        return bool(self.oddness[jump.failing - 1].mean() > ODD)
+
+    def _scorer(self) -> Scorer:
+        return Scorer(self.space, self.chance, self.blame, np.ones(len(self.segments.lengths)))
 
     def measure(self, rule: Rule) -> Candidate:
         segments = self.segments

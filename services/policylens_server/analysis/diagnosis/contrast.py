@@ -17,6 +17,10 @@ class Contrast:
     good_rows: Rows  # [moments, neighbours], nearest first
     same_states: bool  # else the good steps lie outside the finding
 
+    @property
+    def where(self) -> str:
+        return "the same situation" if self.same_states else "the nearest states outside it"
+
 
 def contrast(finder: CandidateFinder, candidate: Candidate) -> Contrast:
     segments, space, rng = finder.segments, finder.space, np.random.default_rng(0)

@@ -7,16 +7,20 @@ import numpy as np
 
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.summary_pb2 import PredicateSpec
+from policylens_server.analysis.amounts import amounts_of, notes_but_ranges, part_messages
 from policylens_server.analysis.concept_features import UNITS, concept_features
 from policylens_server.analysis.diagnosis.candidates import CandidateFinder
+from policylens_server.analysis.diagnosis.expected_returns import from_baseline, from_world
 from policylens_server.analysis.diagnosis.findings import FindingWriter
 from policylens_server.analysis.diagnosis.risk_graph import add_graph
 from policylens_server.analysis.diagnosis.segments import Segments, segments_of
 from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.expressions import column_of
 from policylens_server.analysis.failures import find_failures, parse_failed
 from policylens_server.analysis.messages import action_messages, feature_messages
 from policylens_server.analysis.predicates import Group, compile_groups, spec_notes, with_names
 from policylens_server.child import ProgressCallback
+from policylens_server.errors import InvalidInputError
 from policylens_server.traces.trace import Feature, Trace
 
 FEW_FAILURES = 10
@@ -27,12 +31,31 @@ ASSOCIATION = (
 
 
 def check_diagnosis(
-    features: Sequence[Feature], steps: int, has_rewards: bool, spec: PredicateSpec, failed: str
+    features: Sequence[Feature],
+    steps: int,
+    has_rewards: bool,
+    spec: PredicateSpec,
+    failed: str,
+    baseline: str,
 ) -> tuple[Group, ...]:
     """Refuses what can be refused before reading the steps. Gives the spec's groups."""
     if failed:
         parse_failed(failed, features, has_rewards)
+    if baseline:
+        _baseline_column(baseline, features, has_rewards)
     return compile_groups(spec, features, steps)
+
+
+def _baseline_column(name: str, features: Sequence[Feature], has_rewards: bool) -> int:
+    try:
+        column = column_of(name, features)
+    except InvalidInputError as error:
+        raise InvalidInputError(f"the baseline must be among the features: {error}") from None
+    if features[column].categories:
+        raise InvalidInputError(f"the baseline {name!r} must hold numbers, not categories")
+    if not has_rewards:
+        raise InvalidInputError("the trace has no rewards to set against the baseline")
+    return column
 
 
 def diagnose(
@@ -40,14 +63,20 @@ def diagnose(
     spec: PredicateSpec | None = None,
     failed: str = "",
     progress: ProgressCallback = lambda done, stage: None,
+    baseline: str = "",
 ) -> Diagnosis:
     spec = spec or PredicateSpec()
     rewarded = trace.rewards is not None
-    groups = check_diagnosis(trace.features, len(trace.actions), rewarded, spec, failed)
+    groups = check_diagnosis(trace.features, len(trace.actions), rewarded, spec, failed, baseline)
     notes = spec_notes(spec, trace)
     named = with_names(replace(trace, states=np.asfortranarray(trace.states)), spec)
-    episodes, failures = Episodes(named), find_failures(named, failed)
+    episodes = Episodes(named)
+    ignored = [_baseline_column(baseline, trace.features, rewarded)] if baseline else []
+    expected = from_baseline(episodes, ignored[0]) if baseline else from_world(episodes)
+    failures = find_failures(named, failed, expected)
     segments = segments_of(episodes, failures)
+    if expected and not segments.stretch:
+        notes.append(expected.note)
     diagnosis = Diagnosis(
         step_count=len(trace.actions),
         episode_count=len(episodes.lengths),
@@ -57,16 +86,21 @@ def diagnose(
         good_count=int((~segments.failed).sum()),
         features=feature_messages(named.features),
         actions=action_messages(named.action_table),
-        notes=[*named.notes, *notes],
+        parts=part_messages(named, amounts_of(named)),
+        notes=[*notes_but_ranges(named), *notes],
     )
     if diagnosis.failed_count and diagnosis.good_count:
         progress(0, "learning the agent's usual actions")
-        finder = CandidateFinder(named, segments, groups)
-        candidates = finder.find(lambda done: progress(0.1 + 0.8 * done, "searching"))
-        diagnosis.findings.extend(FindingWriter(episodes, finder, groups).findings(candidates))
-        if candidates:
+        finder = CandidateFinder(named, segments, groups, ignored)
+        candidates = finder.find(
+            expected.levers if expected else (),
+            lambda done: progress(0.1 + 0.8 * done, "searching"),
+        )
+        found = FindingWriter(episodes, finder, groups, expected).findings(candidates)
+        diagnosis.findings.extend(finding for finding, _ in found)
+        if found:
             progress(0.9, "making the policy graph")
-            add_graph(diagnosis, named, groups, finder, candidates)
+            add_graph(diagnosis, named, groups, finder, [candidate for _, candidate in found])
     diagnosis.verdict = _verdict(diagnosis)
     diagnosis.notes.extend(_notes(diagnosis, trace, segments))
     return diagnosis
@@ -88,10 +122,11 @@ def _verdict(diagnosis: Diagnosis) -> str:
                 else "The failures may be luck, or their cause may not be in the trace."
             )
         )
-    first = diagnosis.findings[0]
+    first = diagnosis.findings[0]  # likely causes come first
     if first.role == Finding.ROLE_LIKELY_CAUSE:
         return f"The likeliest cause: {first.label}."
-    return f"No one choice stands out as the cause. The best sign of failure: {first.label}."
+    sign = "The first sign" if first.role == Finding.ROLE_EARLY_SIGN else "The clearest symptom"
+    return f"No one choice stands out as the cause. {sign} of failure: {first.label}."
 
 
 def _notes(diagnosis: Diagnosis, trace: Trace, segments: Segments) -> list[str]:

@@ -1,4 +1,4 @@
-"""A candidate as a finding: its role, its counts and its words."""
+"""A candidate as a finding: its counts, its cost and its words."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,69 +6,50 @@ from dataclasses import replace
 import numpy as np
 
 from policylens.v1.diagnosis_pb2 import Finding, StateBound
+from policylens_server.analysis.amounts import amount_in_words, amounts_of, part_messages, spreads
 from policylens_server.analysis.arrays import firsts
 from policylens_server.analysis.clauses import Vocabulary
 from policylens_server.analysis.diagnosis.candidates import Candidate, CandidateFinder
 from policylens_server.analysis.diagnosis.contrast import Contrast, contrast
+from policylens_server.analysis.diagnosis.costs import cost_of, earnings
+from policylens_server.analysis.diagnosis.roles import Role, is_stuck, ranked_with_roles
 from policylens_server.analysis.diagnosis.rules import Span
 from policylens_server.analysis.episodes import Episodes
+from policylens_server.analysis.failures import Expected
 from policylens_server.analysis.messages import action_shares
 from policylens_server.analysis.predicates import Group
 from policylens_server.analysis.tree import Among, Below, Holds, Path
-from policylens_server.analysis.wording import EXCEPT, negate
+from policylens_server.analysis.wording import EXCEPT, either, negate, spoken
 
 EXAMPLES = 3
 FEW_FEATURES = 8
-# How odd an action must be to count as a cause: well before the failure, and just before it.
-ODD_EARLY, ODD_LATE = 0.4, 0.7
-LAST_STEPS = 8
+APART = 0.4  # of a part's spread; amounts that are nearer count as alike
 
 
 class FindingWriter:
     def __init__(
-        self, episodes: Episodes, finder: CandidateFinder, groups: Sequence[Group]
+        self,
+        episodes: Episodes,
+        finder: CandidateFinder,
+        groups: Sequence[Group],
+        expected: Expected | None,
     ) -> None:
         self.episodes, self.trace, self.finder = episodes, episodes.trace, finder
         self.segments, self.space = finder.segments, finder.space
         self.vocabulary = Vocabulary(self.trace.features, self.trace.states, groups)
         self.unit = "stretches" if self.segments.stretch else "episodes"
+        self.amounts = amounts_of(self.trace)
+        self.parts, self.spreads = part_messages(self.trace, self.amounts), spreads(self.amounts)
+        self.expected = None if self.segments.stretch else expected
+        self.earned = earnings(episodes, self.segments, expected)
 
-    def findings(self, candidates: Sequence[Candidate]) -> list[Finding]:
+    def findings(self, candidates: Sequence[Candidate]) -> list[tuple[Finding, Candidate]]:
         findings = []
-        for rank, candidate in enumerate(candidates):
-            role = self._role(candidate, candidates[:rank])
+        for candidate, role in ranked_with_roles(self.finder, candidates):
             if role == Finding.ROLE_LIKELY_CAUSE:
                 candidate = self._with_implied_conditions(candidate)
-            findings.append(self._finding(candidate, role))
+            findings.append((self._finding(candidate, role), candidate))
         return findings
-
-    def _role(self, candidate: Candidate, above: Sequence[Candidate]) -> Finding.Role.ValueType:
-        segments, steps = self.segments, candidate.failing
-        follows = any(self.finder.comes_after(candidate, other) for other in above)
-        last_steps = min(LAST_STEPS, np.median(segments.ages[steps]) / 3)
-        late = follows or np.median(segments.leads[steps]) < last_steps
-        # A loop proves that one of its steps is wrong, so only the best rule gains from that.
-        rivalled = any(self.finder.same_failures(candidate, other) for other in above)
-        oddness = self.finder.oddness if rivalled else self.finder.blame
-        if oddness[steps].mean() > (ODD_LATE if late else ODD_EARLY):
-            return Finding.ROLE_LIKELY_CAUSE
-        if late or self._is_stuck(candidate):
-            return Finding.ROLE_SYMPTOM
-        if not rivalled and self._choice_matters(candidate):
-            return Finding.ROLE_LIKELY_CAUSE
-        return Finding.ROLE_EARLY_SIGN
-
-    def _is_stuck(self, candidate: Candidate) -> bool:
-        return bool(self.finder.loops.circling[candidate.failing].mean() > 0.5)
-
-    def _choice_matters(self, candidate: Candidate) -> bool:
-        """Whether segments that met the same states, and chose otherwise, failed far less."""
-        states_only = self.space.without_action(candidate.rule)
-        segment = self.segments.of_step
-        met = segment[self.finder.scorer.entries(states_only)]
-        others = np.setdiff1d(met, segment[candidate.entries])
-        rate = len(candidate.failing) / len(candidate.entries)
-        return bool(len(others) >= 5 and self.segments.failed[others].mean() < rate / 4)
 
     def _with_implied_conditions(self, candidate: Candidate) -> Candidate:
         """Adds what is always true where the rule is: the action, and the exact cell of a grid."""
@@ -91,7 +72,7 @@ class FindingWriter:
         # These conditions were not searched for, so they cost no evidence.
         return replace(finder.measure(frozenset(spans.values())), evidence=candidate.evidence)
 
-    def _finding(self, candidate: Candidate, role: Finding.Role.ValueType) -> Finding:
+    def _finding(self, candidate: Candidate, role: Role) -> Finding:
         segments, axes, trace = self.segments, self.space.axes, self.trace
         spans = sorted(candidate.rule)
         path = tuple(asked for span in spans for asked in axes[span.axis].path(span))
@@ -124,10 +105,16 @@ class FindingWriter:
             good_action_shares=action_shares(good_actions, trace.action_table),
         )
         event = f"chose {chosen} in this situation" if actions else "got into this situation"
-        finding.account = self._account(finding, f"{event}: {situation}")
-        if self._is_stuck(candidate):
+        finding.account = self._account(finding, f"the agent {event}: {situation}")
+        if is_stuck(self.finder, candidate):
             finding.account += " Until then it was stuck, and came back here again and again."
-        finding.contrast = self._contrast(finding, near)
+        if self.parts:
+            self._add_amounts(finding, near)
+        else:
+            finding.contrast = self._contrast(finding, near)
+        if candidate.jump:
+            self._word_as_jump(finding, candidate)
+        self._add_cost(finding, candidate)
         for moment in range(min(EXAMPLES, len(near.rows))):
             row = int(near.rows[moment])
             finding.examples.add(
@@ -136,6 +123,57 @@ class FindingWriter:
                 good_step=self.episodes.step(int(near.good_rows[moment, 0])),
             )
         return finding
+
+    def _add_amounts(self, finding: Finding, near: Contrast) -> None:
+        """Contrasts the part that departs most from what good segments gave it."""
+        own, good = self.amounts[near.rows], np.median(self.amounts[near.good_rows], axis=1)
+        finding.amounts[:], finding.good_amounts[:] = np.median(own, 0), np.median(good, 0)
+        gaps = np.median(np.abs(own - good), axis=0)
+        index = int(np.argmax(gaps / self.spreads))
+        part = self.parts[index]
+        apart = max(APART, self.finder.usual.odd_miss / 2) * self.spreads[index]
+        amount, good_amount = finding.amounts[index], finding.good_amounts[index]
+        opening = f"In {near.where}, good {self.unit}"
+        if gaps[index] < apart:
+            finding.contrast = f"{opening} acted much as the agent did here."
+        elif abs(amount - good_amount) < apart:
+            gap = amount_in_words(gaps[index], part)
+            finding.contrast = f"{opening} set {part.name} about {gap} higher or lower."
+        else:
+            chosen = f"about {amount_in_words(amount, part)}"
+            finding.contrast = (
+                f"{opening} set {part.name} to about {amount_in_words(good_amount, part)}, where "
+                f"the agent set it to {chosen} here."
+            )
+            if finding.role == Finding.ROLE_LIKELY_CAUSE:
+                finding.label += f" → {part.name} {chosen}"
+
+    def _word_as_jump(self, finding: Finding, candidate: Candidate) -> None:
+        (span,) = candidate.rule
+        axis = self.space.axes[span.axis]
+        assert axis.change
+        features = [self.trace.features[index] for index in axis.change.features]
+        size = axis.cuts[span.low - 1]
+        names = either([spoken(feature) for feature in features])
+        finding.label = finding.situation = f"a sudden change of {names}, by {size:g} or more"
+        finding.rule = ""
+        finding.bounds.add(changed_features=[feature.name for feature in features], at_least=size)
+        finding.account = self._account(finding, f"{names} changed by {size:g} or more in one step")
+        odd = self.finder.follows_odd_action(candidate)
+        finding.contrast = f"On the step before, the agent acted {'oddly' if odd else 'as usual'}."
+
+    def _add_cost(self, finding: Finding, candidate: Candidate) -> None:
+        if self.earned is None:
+            return
+        if (cost := cost_of(candidate.entries, self.segments, self.earned)) is None:
+            return
+        finding.cost, count = cost, len(candidate.entries)
+        less = f"{_figure(cost)} less" if cost > 0 else "no less"
+        total = f": {_figure(cost * count)} in all" if cost > 0 else ""
+        finding.cost_account = (
+            f"The {count:,} {self.unit} that met it earned {less} on average than comparable "
+            f"ones{total}."
+        )
 
     def _words(self, path: Path) -> str:
         vocabulary = self.vocabulary
@@ -153,13 +191,11 @@ class FindingWriter:
         wait = {0: "at once", 1: "about a step later"}.get(lead, f"about {lead:,} steps later")
         return (
             f"In {finding.failed_count:,} of {failed:,} failed {self.unit}, and "
-            f"{finding.good_count:,} of {len(self.segments.failed) - failed:,} others, the agent "
-            f"{event}. Failure came {wait}."
-        )
+            f"{finding.good_count:,} of {len(self.segments.failed) - failed:,} others, {event}."
+        ) + ("" if self.expected else f" Failure came {wait}.")  # a shortfall has no one moment
 
     def _contrast(self, finding: Finding, near: Contrast) -> str:
-        where = "the same situation" if near.same_states else "the nearest states outside it"
-        actions = self.trace.actions
+        where, actions = near.where, self.trace.actions
         otherwise = np.mean(actions[near.good_rows] != actions[near.rows, None])
         if otherwise < 0.3:
             return f"In {where}, good {self.unit} mostly chose as the agent did here."
@@ -187,3 +223,7 @@ class FindingWriter:
             else:
                 bounds.append(StateBound(predicate=self.vocabulary.rule(((question, answer),))))
         return bounds
+
+
+def _figure(value: float) -> str:
+    return f"{value:,.0f}" if 100 <= value < 1e12 else f"{value:.3g}"

@@ -13,8 +13,8 @@ from policylens_server.analysis.caps.fitting import make_sample
 from policylens_server.analysis.caps.graph import GraphMaker
 from policylens_server.analysis.caps.locate import locate
 from policylens_server.analysis.caps.summarize import SummaryOptions
-from policylens_server.analysis.correlates import echoes
 from policylens_server.analysis.diagnosis.candidates import MIN_EVIDENCE, Candidate, CandidateFinder
+from policylens_server.analysis.diagnosis.rules import has_plain_opposite
 from policylens_server.analysis.diagnosis.significance import FAR_MORE
 from policylens_server.analysis.expressions import MAX_LENGTH, parse
 from policylens_server.analysis.predicates import Group
@@ -36,9 +36,12 @@ def add_graph(
     segments = finder.segments
     failed = segments.failed[segments.of_step]
     trace = replace(trace, values=None, q_values=None, probabilities=None)
-    tree = _tree(trace, groups, diagnosis.findings)
+    plain = [Group(g.name, tuple(filter(has_plain_opposite, g.predicates))) for g in groups]
+    groups = [group for group in plain if group.predicates]
+    tree = _tree(trace, groups, diagnosis.findings, finder.ignored)
     maker = GraphMaker(trace, groups, SummaryOptions.discount)
     diagnosis.graph.CopyFrom(maker.summary(maker.graph(tree), SUMMARY_METHOD_POLICY_TREE))
+    _spell_out(diagnosis)
     nodes = locate(diagnosis.graph, trace.states)[0][segments.rows]
     for node in diagnosis.graph.nodes:
         entries = segments.entries(nodes == node.id)
@@ -53,17 +56,32 @@ def add_graph(
         finding.node = int(np.bincount(nodes[candidate.failing]).argmax())
 
 
-def _tree(trace: Trace, groups: Sequence[Group], findings: Sequence[Finding]) -> Tree:
+def _within(number: int) -> str:
+    return f"in finding {number}"
+
+
+def _spell_out(diagnosis: Diagnosis) -> None:
+    """A finding's own node says what the finding is."""
+    words = {_within(n): finding.situation for n, finding in enumerate(diagnosis.findings, 1)}
+    for node in diagnosis.graph.nodes:
+        node.clauses[:] = [words.get(clause, clause) for clause in node.clauses]
+        node.label = ", ".join(node.clauses)
+
+
+def _tree(
+    trace: Trace, groups: Sequence[Group], findings: Sequence[Finding], ignored: set[int]
+) -> Tree:
     """The first finding and the last are too rare to earn nodes, so they are given one each."""
     rest, questions = np.ones(len(trace.actions), bool), []
-    for finding in (findings[0], findings[-1]):
-        if len(finding.rule) <= MAX_LENGTH:
-            question = Holds(finding.situation, parse(finding.rule, trace.features))
+    for number, finding in ((1, findings[0]), (len(findings), findings[-1])):
+        if 0 < len(finding.rule) <= MAX_LENGTH:
+            # Other nodes are labelled by its opposite, which its own words would make a riddle.
+            question = Holds(_within(number), parse(finding.rule, trace.features))
             holds = question(trace.states)
             if (rest & holds).any() and (rest & ~holds).any():
                 questions.append(question)
                 rest &= ~holds
-    sample = make_sample(trace, subsample(np.flatnonzero(rest), STEPS), groups, echoes(trace))
+    sample = make_sample(trace, subsample(np.flatnonzero(rest), STEPS), groups, ignored)
     nodes = NODES - len(questions)
     tree = sample.grow(SUMMARY_METHOD_POLICY_TREE, nodes, nodes)[-1]
     for question in reversed(questions):

@@ -13,8 +13,10 @@ from policylens_server.analysis.arrays import Floats, Mask, Rows, is_whole
 from policylens_server.analysis.binning import round_cuts
 from policylens_server.analysis.concept_features import ConceptFeature, concept_features
 from policylens_server.analysis.diagnosis.segments import Segments
+from policylens_server.analysis.diagnosis.sudden_changes import SuddenChange
 from policylens_server.analysis.predicates import Group
 from policylens_server.analysis.tree import Among, Below, Holds, Path
+from policylens_server.analysis.wording import is_negative, negate
 from policylens_server.traces.trace import Trace
 
 COARSE_BINS = 24
@@ -41,18 +43,20 @@ class Axis:
 
     bins: NDArray[np.signedinteger]  # [rows of the trace]
     size: int
-    feature: int | None = None  # with no predicate either, the axis is the action
+    feature: int | None = None
     predicate: Holds | None = None
+    change: SuddenChange | None = None  # with none of these three, the axis is the action
     cuts: tuple[float, ...] = ()  # between the bins of a number
     digits: tuple[int, ...] = ()  # that each cut takes to state
     codes: tuple[int, ...] = ()  # the category or action of each bin
     singles: tuple[int, ...] = ()  # bins that are worth trying alone
     ordered: bool = True  # else a span may name only a few codes
     wordiness: int = 1
+    lowest: int = 0  # the first bin that a span may hold
 
     @property
     def is_action(self) -> bool:
-        return self.feature is None and self.predicate is None
+        return self.feature is None and self.predicate is None and self.change is None
 
     @cached_property
     def edges(self) -> Rows:
@@ -109,12 +113,17 @@ class Axis:
     def _allowed(self, spans: set[tuple[int, int]]) -> Rows:
         lows, highs = np.array(sorted(spans), np.intp).reshape(-1, 2).T
         widths = highs - lows + 1
-        allowed = (lows >= 0) & (highs < self.size) & (widths > 0) & (widths < self.size)
+        allowed = (lows >= self.lowest) & (highs < self.size) & (widths > 0) & (widths < self.size)
         if not self.ordered:
             allowed &= np.minimum(widths, self.size - widths) <= MOST_NAMED
         if self.is_action:
             allowed &= widths <= MOST_ACTIONS
         return np.array([lows[allowed], highs[allowed]])
+
+
+def has_plain_opposite(predicate: Holds) -> bool:
+    """False if that takes a double negative. Bounds on its features can say the same."""
+    return not (is_negative(predicate.text) and predicate.text in negate(predicate.text))
 
 
 class RuleSpace:
@@ -123,7 +132,8 @@ class RuleSpace:
     ) -> None:
         self.segments = segments
         measures = concept_features(trace.features)
-        axes = [self._coded(trace.actions, None)]
+        # A range of amounts is mostly a range of states in other words, and blames no choice.
+        axes = [] if trace.action_ranges else [self._coded(trace.actions, None)]
         for index in features:
             values, feature = trace.states[:, index], trace.features[index]
             if feature.categories:
@@ -133,9 +143,21 @@ class RuleSpace:
             indirect = index in measures and measures[index].is_indirect(trace.states)
             axes.append(replace(axis, wordiness=1 + bool(groups) + 2 * indirect))
         for predicate in (predicate for group in groups for predicate in group.predicates):
-            axes.append(Axis(predicate(trace.states).astype(np.int16), 2, predicate=predicate))
+            truths = predicate(trace.states).astype(np.int16)
+            lowest = 0 if has_plain_opposite(predicate) else 1
+            axes.append(Axis(truths, 2, predicate=predicate, lowest=lowest))
         self.axes = [axis for axis in axes if np.ptp(axis.bins)]
         self.action = 0 if self.axes and self.axes[0].is_action else None
+
+    def add_change(self, change: SuddenChange) -> list[Rule]:
+        """Adds an axis, and gives a rule for each least size of the jump."""
+        digits = dict(round_cuts(np.r_[0, change.sizes[change.sizes > change.least]], COARSE_BINS))
+        cuts = tuple(sorted(cut for cut in digits if cut > change.least / 2))
+        bins = np.searchsorted(cuts, change.sizes, side="right").astype(np.int16)
+        stated = tuple(digits[cut] for cut in cuts)
+        self.axes.append(Axis(bins, len(cuts) + 1, change=change, cuts=cuts, digits=stated))
+        index, last = len(self.axes) - 1, len(cuts)
+        return [frozenset({Span(index, low, last)}) for low in range(1, last + 1)]
 
     def holds(self, rule: Rule, rows: Rows) -> Mask:
         """Of each of these rows of the trace, whether the rule is true."""

@@ -58,6 +58,11 @@ class BeamSearch(Scorer):
             beam = self._varied(level, start, BEAM)
         return self._varied(found, start, SEEDS)
 
+    def best_on(self, axis: int, objective: Objective) -> list[Rule]:
+        """The best rule with one condition, on this axis, if failed segments meet any."""
+        offers = self._additions(ANYWHERE, self.everywhere, [axis], objective, 1)
+        return [self.polish(rule, objective, most=1) for _, rule in offers]
+
     def polish(self, rule: Rule, objective: Objective, most: int = MOST_CONDITIONS) -> Rule:
         """Moves, drops and adds conditions for as long as that helps."""
         best = float(objective.score(self.stats(rule)))

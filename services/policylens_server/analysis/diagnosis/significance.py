@@ -49,6 +49,29 @@ class Chance:
             found.append(_divergence(failed, expected, self.failures) * (failed > expected))
         return float(min(found))
 
+    def evidence_soon_after(self, entries: Rows) -> float:
+        """That failures come soon after these steps, beside segments that got as far without.
+
+        A rare event and a failure may each be in many segments, and still seldom be this close.
+        """
+        segments = self.segments
+        segment = segments.of_step[entries]
+        leads = segments.leads[entries[segments.failed[segment]]]
+        if not len(leads):
+            return 0
+        soon, ages = np.quantile(leads, 0.9, method="higher"), segments.ages[entries]
+        # For each age, how many segments are still going, soon after their entry.
+        longest = segments.lengths.max()
+        over = np.minimum(ages + soon + 1, segments.lengths[segment])
+        changes = np.bincount(ages, minlength=longest + 1) - np.bincount(
+            over, minlength=longest + 1
+        )
+        shares = np.cumsum(changes)[:-1] / _reached(segments.lengths, longest)
+        expected = shares[segments.lengths[segments.failed] - 1].sum()
+        observed = np.sum(leads <= soon, dtype=np.float64)
+        far_more = observed > _raised(expected, self.failures)
+        return float(_divergence(observed, expected, self.failures) * far_more)
+
 
 def separation(count: Floats, failed: Floats, expected: Floats, failures: float) -> Floats:
     """The evidence in `failed` of `count` segments failing, and in few `failures` being left.
