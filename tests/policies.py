@@ -22,7 +22,8 @@ def write_policy(path, text, **weights):
 
 def linear(path, weights, batch="n"):
     features, actions = np.shape(weights)
-    text = f"(float[{batch},{features}] x) => (float[{batch},{actions}] y) {{y = MatMul(x, w)}}"
+    text = f"""(float[{batch},{features}] x) => (float[{batch},{actions}] logits) {{
+        logits = MatMul(x, w)}}"""
     return write_policy(path, text, w=np.array(weights, float))
 
 
@@ -31,8 +32,8 @@ def network(path, features, actions, seed=0, blind=()):
     rng = np.random.default_rng(seed)
     first = rng.normal(size=(features, 16)) / features**0.5
     first[list(blind)] = 0
-    text = f"""(float[n,{features}] x) => (float[n,{actions}] y, float[n,1] value) {{
-        a = MatMul(x, w1) h = Tanh(a) y = MatMul(h, w2) value = MatMul(h, w3)}}"""
+    text = f"""(float[n,{features}] x) => (float[n,{actions}] logits, float[n,1] value) {{
+        a = MatMul(x, w1) h = Tanh(a) logits = MatMul(h, w2) value = MatMul(h, w3)}}"""
     last = {"w2": rng.normal(size=(16, actions)), "w3": rng.normal(size=(16, 1))}
     return write_policy(path, text, w1=first, **last)
 

@@ -24,12 +24,12 @@ STATES = [[0.5, 1], [1.5, 3], [2.5, 8]]
 def imported(tmp_path, monkeypatch):
     monkeypatch.setattr(describe, "run_trial", lambda name, data: pkgutil.resolve_name(name)(data))
 
-    def describe_text(text, on_frames=False, actions=None, settings=(), **weights):
+    def describe_text(text, on_frames=False, settings=(), **weights):
         graph = write_policy(tmp_path / "policy.onnx", text, **weights).read_bytes()
-        settings = ImportSettings(**dict(settings))
+        settings = ImportSettings(**{"outputs": "logits"} | dict(settings))
         if on_frames:
             return describe.describe_frame_policy(graph, settings, BUNDLE.get("pong@2"))
-        trace = read_trace(write_trace(tmp_path / "t.csv", STATES, actions=actions), "t.csv")
+        trace = read_trace(write_trace(tmp_path / "t.csv", STATES), "t.csv")
         return describe.describe_feature_policy(graph, settings, trace)
 
     return describe_text
@@ -46,14 +46,15 @@ SAME = "(float[n,2] x) => (float[n,2] y) {y = Identity(x)}"
             {},
             r"\[n, 2\], since the trace has 2 features \(f0, f1\); found 'x', float32 \[n, 3\]",
         ),
-        ("(float[n,2] x) => (int64[n,1] y) {y = ArgMax<axis=1>(x)}", {}, "not the chosen action"),
+        ("(float[n,2] x) => (int64[n,2] y) {y = Cast<to=7>(x)}", {}, "not the chosen action"),
+        ("(float[n,2] x) => (float[n,2] y) {y = RandomNormalLike(x)}", {}, "depends on its input"),
         (
             "(float[n,2] x, float[n,2] h) => (float[n,2] y) {y = Add(x, h)}",
             {},
-            "output `next_h`; found 'h'",
+            "and 'h', .* name its output `next_h`",
         ),
         (
-            "(float[n,2] x) => (float[n,2] y) {y = RandomNormalLike(x)}",
+            "(float[n,2] x) => (float[n,2] y) {y = Dropout(x, half, yes)}",
             {},
             "without sampling or dropout",
         ),
@@ -77,7 +78,7 @@ def test_a_file_that_does_not_fit_is_refused_with_what_was_expected(
     imported, text, settings, cause
 ):
     with pytest.raises(InvalidInputError, match=cause):
-        imported(text, settings=settings, one=[1])
+        imported(text, settings=settings, one=[1], half=0.5, yes=True)
 
 
 @pytest.mark.parametrize(
@@ -88,7 +89,11 @@ def test_a_file_that_does_not_fit_is_refused_with_what_was_expected(
             6,
             r"\[n, 210, 160, 3\], .* or \[n, 4, 84, 84\]; found 'x', uint8 \[n, 3, 210",
         ),
-        ("n,4,84,84", 18, r"expected 6 scores, for the actions of ALE/Pong-v5 .*; found 18"),
+        (
+            "n,4,84,84",
+            18,
+            r"expected 6 scores, for the actions of ALE/Pong-v5 .*; found a choice among 18",
+        ),
     ],
 )
 def test_a_policy_on_other_frames_or_actions_is_refused(imported, shape, count, cause):
@@ -116,11 +121,6 @@ def test_a_fixed_or_leaky_batch_still_gives_the_right_votes(imported, batch, bod
     games = Games(open_policy(model, files.get, Runtime()))
     decision = games.show(np.array([[2.0, 5]])).step().decision()
     assert decision.concept_votes == approx(np.diag([2.0, 5] - decision.bias))
-
-
-def test_a_policy_that_acts_unlike_its_trace_is_noted(imported):
-    assert not imported(SAME, actions=[1, 1, 0])[0].imported.notes
-    assert "on only 33% of its steps" in imported(SAME, actions=[0, 0, 1])[0].imported.notes[0]
 
 
 def test_refusals_reach_the_caller_and_leave_nothing(client, tmp_path):

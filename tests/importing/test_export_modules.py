@@ -53,7 +53,9 @@ def test_a_recurrent_module_takes_an_example(client):
             return state[:, :2], state[:, 3], state
 
     agent, states, state = Agent(), torch.rand(6, 3), torch.zeros(1, 4)
-    client.import_policy(agent, "gru", states=states.numpy(), example=(states, state))
+    client.import_policy(
+        agent, "gru", states=states.numpy(), example=(states, state), outputs="logits"
+    )
     for observation in states:
         logits, value, state = agent(observation[None], state)
     e = client.explain("gru", states.numpy())

@@ -119,7 +119,10 @@ def test_a_hidden_feature_is_hidden_as_it_is_for_votes(client, folder, trace):
     # The size of the angle is 1.5 in every state of the trace, but 0 at its mean.
     text = "(float[n,4] x) => (float[n,3] y) {size = Abs(x) y = MatMul(size, w)}"
     client.import_policy(
-        write_policy(folder / "abs.onnx", text, w=np.eye(4, 3)), "abs", states=trace
+        write_policy(folder / "abs.onnx", text, w=np.eye(4, 3)),
+        "abs",
+        states=trace,
+        other_agent=True,
     )
     actual, imagined = client.what_if("abs", [4.0, 10, 1, 2], hide=["angle"], reasons=True)
     assert imagined.logits == approx([1.5, 10, 1]) == actual.logits - actual.concept_votes[0]
@@ -222,7 +225,7 @@ def test_each_subset_of_a_recurrent_policy_remembers_only_what_it_was_shown(clie
         step = MatMul(x, w) next_sum = Add(sum, step) y = Squeeze(next_sum, first)}"""
     policy = write_policy(folder / "adder.onnx", text, w=[[1.0, -1], [0, 0]], first=[0])
     trace = write_trace(folder / "adder.csv", [[1.5, 0.5], [0.5, 3], [-2, 1], [0, 0.1]], length=2)
-    assert client.import_policy(policy, "adder", states=trace).imported.recurrent
+    assert client.import_policy(policy, "adder", states=trace, outputs="logits").imported.recurrent
     states = np.array([[4.0, 1]] + [[0, 1]] * 299)
     last = client.explain_episode("adder", states)[-1]
     assert last.concept_votes == approx(np.array([[4, -4], [0, 0]])) and last.logits == approx(
@@ -242,7 +245,11 @@ def test_each_subset_of_a_recurrent_policy_remembers_only_what_it_was_shown(clie
 
 
 def test_amounts_have_votes_and_a_sentence_for_each_part(client, folder, trace):
-    settings = {"outputs": "amounts", "action_names": ["steer", "brake", "lift"]}
+    settings = {
+        "outputs": "amounts",
+        "action_names": ["steer", "brake", "lift"],
+        "other_agent": True,
+    }
     client.import_policy(linear(folder / "a.onnx", WEIGHTS), "amounts", states=trace, **settings)
     e = client.explain("amounts", [-1.5, 10, 0.5, 1], reasons=True)
     assert e.action == approx([-3, 3.5, 1])
@@ -260,7 +267,7 @@ def test_a_graph_that_masks_with_minus_infinity_and_one_callers_failure(client, 
     policy = write_policy(
         folder / "t.onnx", text, table=[[0.0, 2], [4, 2]], second=[1], never=-np.inf
     )
-    client.import_policy(policy, "table", states=np.array([[0], [1]]))
+    client.import_policy(policy, "table", states=np.array([[0], [1]]), outputs="logits")
     e = client.explain("table", 1, action_mask=[True, False], reasons=True)
     assert e.logits.tolist() == (e.bias + e.concept_votes.sum(0)).tolist() == [4, -np.inf]
     assert e.sentence == "action 0 rather than action 1, which is not allowed" and not e.warnings

@@ -186,7 +186,7 @@ def test_it_serves_a_policy_on_states_with_masks_and_failures_by_game(client, tm
     text = "(float[n,2] x) => (float[n,2] y) {y = Sqrt(x)}"
     trace = write_trace(tmp_path / "trace.csv", [[1, 2], [3, 1], [2, 4]], ["a", "b"])
     policy = write_policy(tmp_path / "root.onnx", text)
-    client.import_policy(policy, "root", states=trace)
+    client.import_policy(policy, "root", states=trace, outputs="logits")
     states = np.array([[4, 1], [4, 1], [np.nan, 1], [-1, -1], [4, 1], [90, 1]])
     masks = [[1, 1], [0, 1], [1, 1], [1, 1], [0, 0], [1, 1]]
     (reply,) = assert_as_streams(client, "root", [states], masks=masks, reasons=True)

@@ -7,12 +7,12 @@ import typer
 
 from policylens_cli.connect import EnvPackages, Server, connect
 from policylens_cli.failures import CommandError
-from policylens_cli.output import job_progress, note
+from policylens_cli.output import job_progress
 from policylens_cli.trace_options import Column, parse_columns
 from policylens_cli.train import Annotations, uploaded
 
 Names = Annotated[str, typer.Option(metavar="A,B,...", help="A name for each of its outputs.")]
-OutputKind = Literal["logits", "probabilities", "q-values", "amounts"]
+OutputKind = Literal["logits", "probabilities", "q-values", "amounts", "gaussian"]
 
 
 def import_policy(
@@ -27,7 +27,25 @@ def import_policy(
             metavar="MODEL|CONFIG", help="For a policy on frames: what finds its concepts."
         ),
     ] = None,
-    outputs: Annotated[OutputKind, typer.Option(help="Its first output.")] = "logits",
+    terms: Annotated[
+        Path | None, typer.Option(metavar="DEPLOY.yaml", help="Names its terms and joints.")
+    ] = None,
+    open_groups: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--open", metavar="GROUP", help="Its features vote one by one. May be repeated, or *."
+        ),
+    ] = None,
+    other_agent: Annotated[
+        bool, typer.Option("--other-agent", help="The trace's actions are not this policy's.")
+    ] = False,
+    outputs: Annotated[
+        OutputKind | None, typer.Option(help="What its output is, if nothing else tells.")
+    ] = None,
+    clip: Annotated[
+        float | None,
+        typer.Option(help="Its amounts are clipped to ± this. By default, as the trace's."),
+    ] = None,
     predicates: Annotated[
         Path | None, typer.Option(metavar="SPEC.yaml", help="Your words for states and actions.")
     ] = None,
@@ -59,7 +77,7 @@ def import_policy(
     env_package: EnvPackages = None,
     server: Server = None,
 ) -> None:
-    """Register an ONNX policy that was trained elsewhere, and print its name."""
+    """Register an ONNX policy from elsewhere, say how it was read, and print its name."""
     if (states is None) == (concepts is None):
         raise CommandError(
             "give --states for a policy on feature vectors, or --concepts for frames"
@@ -79,7 +97,11 @@ def import_policy(
             name or path.stem.lower(),
             states=states,
             concepts=concepts,
-            outputs=outputs,
+            terms=terms,
+            open_groups=open_groups or (),
+            other_agent=other_agent,
+            outputs=outputs or "",
+            clip=clip,
             predicates=predicates,
             action_names=_listed(actions),
             action_parts=list(map(int, _listed(action_parts))),
@@ -94,8 +116,6 @@ def import_policy(
             unit_pixels=unit_pixels,
             on_progress=show,
         )
-    for remark in model.imported.notes:
-        note(f"note: {remark}")
     print(f"{model.name.removeprefix('models/')}@{model.version}")
 
 

@@ -89,6 +89,8 @@ class Sb3Policy(nn.Module):
         if settings.outputs not in ("", self.outputs):
             raise invalid(f"this model gives {self.outputs}, not {settings.outputs}")
         settings.outputs = self.outputs
+        if "Maskable" in type(self.policy).__name__:
+            settings.other_agent = True  # its trace has no masks, without which it acts otherwise
         settings.observation_keys[:] = filter(None, self.inputs)
         settings.action_parts[:] = self.action_parts or settings.action_parts
 

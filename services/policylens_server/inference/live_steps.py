@@ -41,7 +41,7 @@ class LiveSteps:
             self._rows[ENDING] = Ending.TRUNCATED
             self._unexplained_ends += 1
         scores = decision.logits.astype(np.float64)
-        if self.actions.has_odds:
+        if self.actions.has_odds and not self.actions.amounts:
             scores[:] = self.actions.probabilities(decision.logits, allowed)
         else:
             scores[~allowed] = MASKED_Q

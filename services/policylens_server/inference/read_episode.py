@@ -22,7 +22,7 @@ def read_episode(host: Host, request: ReadEpisodeRequest, upload: Path) -> ReadE
     model, row = host.models.get(request.model), request.row
     if reads_frames(model):
         raise InvalidInputError(f"{model.name} reads frames, which a trace does not hold")
-    trace = read_trace_input(host.store, request.trace, upload)
+    trace = read_trace_input(host.store, request.trace, upload, len(model.imported.features))
     if not 0 <= row < len(trace.states):
         raise InvalidInputError(
             f"the trace has rows 0 to {len(trace.states) - 1:,}, and no {row:,}"
@@ -42,15 +42,13 @@ def read_episode(host: Host, request: ReadEpisodeRequest, upload: Path) -> ReadE
     for index, values in zip(rows, states_at(model, trace, rows).values, strict=True):
         step = reply.steps.add(reward=0 if trace.rewards is None else trace.rewards[index])
         step.frame.features.values.extend(values.tolist())
+        if not (one_choice and trace.action_table):
+            continue
         action = trace.action_table[trace.actions[index]]
         # An action that the trace only names has a number of the reader's choosing.
-        if one_choice and action.name in model.actions:
+        if action.name in model.actions:
             step.recorded_action = list(model.actions).index(action.name)
-        elif (
-            one_choice
-            and action.name == str(action.number)
-            and action.number in range(len(model.actions))
-        ):
+        elif action.name == str(action.number) and action.number in range(len(model.actions)):
             step.recorded_action = action.number
     if request.HasField("summary"):
         check_summary(request.summary)

@@ -54,7 +54,9 @@ def run_reliance(
         kept = npz.unpack(host.models.read(model, STATES))
         states = States(kept["values"], kept["starts"])
         if request.HasField("trace"):
-            trace = read_trace_input(host.store, request.trace, upload)
+            trace = read_trace_input(
+                host.store, request.trace, upload, len(model.imported.features)
+            )
             states = states_at(model, trace, pick_rows(trace, count, policy.recurrent))
         count = min(count, len(states.values))
         report = yield from _examine(policy, decide_on(policy, states), count)

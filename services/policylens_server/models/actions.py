@@ -17,14 +17,15 @@ class ActionSpace:
     def __init__(self, model: Model) -> None:
         self.names = list(model.actions)
         self.outputs = model.imported.outputs  # what the scores are; empty for an SCT's logits
-        self.amounts = len(self.names) if self.outputs == "amounts" else 0
-        sizes = [] if self.amounts else model.imported.action_parts or [len(self.names)]
+        sizes = list(model.imported.action_parts)
+        self.amounts = len(self.names) - sum(sizes) if self.outputs == "amounts" else 0
+        sizes = sizes if sizes or self.amounts else [len(self.names)]
         self.choices = [slice(*ends) for ends in pairwise(accumulate(sizes, initial=self.amounts))]
         # The scores that belong to each part.
         self.parts = [range(amount, amount + 1) for amount in range(self.amounts)]
         self.parts += [range(choice.start, choice.stop) for choice in self.choices]
         self.is_array = bool(self.amounts or model.imported.action_parts)
-        self.has_odds = self.outputs not in ("q-values", "amounts")
+        self.has_odds = bool(self.choices) and self.outputs != "q-values"
         self.takes_masks = bool(self.outputs and self.choices)
 
     def choose(self, scores: Floats, allowed: Flags | bool = True) -> Indices:
@@ -51,7 +52,7 @@ class ActionSpace:
         return values
 
     def probabilities(self, scores: Floats, allowed: Flags | bool = True) -> Floats:
-        """Of each name within its choice. Q-values are taken to be greedy."""
+        """Of each name within its choice, and 0 for an amount. Q-values are taken to be greedy."""
         odds = np.zeros_like(scores)
         if not self.has_odds:
             np.put_along_axis(odds, self.choose(scores, allowed), 1, -1)

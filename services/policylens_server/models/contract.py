@@ -25,6 +25,7 @@ Array = TypeVar("Array", default=NDArray[Any])
 # A model's files. An uploaded one has only its graph.
 GRAPH, WEIGHTS, CONFIG, CURVE = "model.onnx", "weights.safetensors", "config.yaml", "curve.csv"
 STATES, CONCEPT_GRAPH = "states.npz", "concepts.onnx"  # an imported policy has one of these
+PLAIN_GRAPH = "plain.onnx"  # an imported policy's GRAPH, rewritten as it is served
 MAX_CONCEPTS = 12  # of a model that sees patches
 SPLITTING = ("sparse", "unguided")  # architectures whose graphs split at `tokens`
 OUTPUTS = (  # of an exported graph, in order

@@ -7,6 +7,8 @@ from google.protobuf.message import DecodeError, Message
 
 from policylens_server.errors import InvalidInputError
 
+SUBGRAPHS = ("If", "Scan")  # an imported policy may have these, which always end
+
 
 def parse_graph(graph: bytes, allowed: Collection[str] = ()) -> onnx.ModelProto:
     """Refuses weights in other files, and operators that hold graphs, unless they are `allowed`."""

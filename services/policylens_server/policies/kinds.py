@@ -4,7 +4,14 @@ from collections.abc import Callable
 
 from policylens.v1.models_pb2 import Model
 from policylens_server import npz
-from policylens_server.models.contract import CONCEPT_GRAPH, GRAPH, SPLITTING, STATES, reads_frames
+from policylens_server.models.contract import (
+    CONCEPT_GRAPH,
+    GRAPH,
+    PLAIN_GRAPH,
+    SPLITTING,
+    STATES,
+    reads_frames,
+)
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.network import Network
 from policylens_server.policies.pixels import PixelPolicy
@@ -18,7 +25,9 @@ def open_policy(model: Model, read: Callable[[str], bytes], runtime: Runtime) ->
     """`read` gives one of the model's files."""
     if not model.HasField("imported"):
         return open_sct(model, read(GRAPH), runtime)
-    network = Network(read(GRAPH), model.imported, runtime)
+    network = Network(
+        read(PLAIN_GRAPH if model.imported.rewritten else GRAPH), model.imported, runtime
+    )
     if reads_frames(model):
         finder = open_sct(model.imported.concept_model, read(CONCEPT_GRAPH), runtime)
         return PixelPolicy(model, network, finder, runtime)

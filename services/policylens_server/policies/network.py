@@ -1,4 +1,4 @@
-"""Runs an imported policy's ONNX file, which docs/importing.md describes, on any number of rows."""
+"""Runs an imported policy's file, as `importing/rewrite.py` makes it, on any number of rows."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -56,7 +56,6 @@ class Network:
         self.has_value = "value" in names
         self.states = [port for port in others if f"next_{port.name}" in names]
         self.mask = next((port for port in others if port.name in MASK_NAMES), None)
-        self.unexplained = [port for port in others if port not in (*self.states, self.mask)]
         self._wanted = [self.scores.name, *["value"] * self.has_value]
         self._wanted += [f"next_{port.name}" for port in self.states]
 

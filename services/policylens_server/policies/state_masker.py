@@ -42,7 +42,8 @@ class StateMasker:
             raise InvalidInputError("name a feature to set or to hide; a state has no region")
         features = self.model.imported.features
         state = self.hide(observation, change.hidden_concepts)
-        columns = {feature.name.casefold(): column for column, feature in enumerate(features)}
+        columns = {one.label: column for column, one in enumerate(features) if one.label}
+        columns |= {feature.name.casefold(): column for column, feature in enumerate(features)}
         columns |= {feature.name: column for column, feature in enumerate(features)}
         for name, value in change.set_features.items():
             if (column := columns.get(name, columns.get(name.casefold()))) is None:

@@ -23,6 +23,8 @@ from policylens_server.policies.state_reader import StateReader
 
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
 EXACT_CONCEPTS, SAMPLED_ROWS = 10, 8192
+SAMPLED_VALUES = 2**24  # in all those rows, which makes them fewer for a camera
+SEARCHED_FEATURES = 2000  # the most among which a smallest change is looked for
 # States of the trace that stand in for a hidden feature. Recurrent and wide policies get fewer.
 BACKGROUNDS, FEW_BACKGROUNDS, WIDE = 32, 8, 128
 # Pooling halves the rows for a little accuracy, which pays only where a row is dear.
@@ -42,12 +44,15 @@ class VectorPolicy(Policy):
         self.masker = StateMasker(model, np.resize(sample, (count, features)))
         self._sample = sample
         self.unsupported = {"overlay": "reads feature vectors, so it has no frame to overlay"}
+        if features > SEARCHED_FEATURES:
+            self.unsupported["smallest_change"] = "has too many features to try each one"
 
         self.estimator: Estimator
         if concepts <= EXACT_CONCEPTS:
             self.estimator = AllSubsets(concepts, count)
         else:
             rows = SAMPLED_ROWS // 4 if self.recurrent else SAMPLED_ROWS
+            rows = min(rows, SAMPLED_VALUES // features)
             self.estimator = SampledOrders(concepts, count, rows, CELLS_AT_ONCE // self._width)
         # Pooling chooses subsets by the state, so a subset could have no memory of its own.
         suits = concepts == features == self._width and not self.recurrent

@@ -32,12 +32,15 @@ def import_policy(models: ModelRegistry, request: ImportPolicyRequest, upload: P
         with needing_room("keep the upload"), upload.open("rb") as both, states.open("wb") as file:
             both.seek(len(graph))
             shutil.copyfileobj(both, file)
-        trace = read_trace_input(models.store, settings.states, states)
+        trace = read_trace_input(
+            models.store, settings.states, states, describe.values_taken(graph)
+        )
         model, files = describe.describe_feature_policy(graph, settings, trace)
     elif settings.HasField("concept_model"):
         concepts, files = _concepts_of(models, settings.concept_model)
         models.check_name(request.model_id, concepts.environment.id)
-        model, files[GRAPH] = describe.describe_frame_policy(graph, settings, concepts), graph
+        model, graphs = describe.describe_frame_policy(graph, settings, concepts)
+        files |= graphs
         describe.attach_concepts(model, concepts)
     else:
         raise InvalidInputError(

@@ -1,5 +1,6 @@
 """Reads the trace that a call names, or brings with it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from policylens.v1.models_pb2 import TraceInput
@@ -10,17 +11,24 @@ from policylens_server.rpc.scopes import SUMMARIZE
 from policylens_server.storage.store import Store
 from policylens_server.storage.traces import STEPS, trace_collection
 from policylens_server.traces import stored
+from policylens_server.traces.limits import MAX_POLICY_VALUES
 from policylens_server.traces.read import Columns, convert_trace
 from policylens_server.traces.trace import Trace
 
 MAX_TRACE_BYTES = 256 * 2**20  # at 8 bytes a value; it is held in the server's own memory
 
 
-def read_trace_input(store: Store, given: TraceInput, upload: Path) -> Trace:
-    """`upload` holds the file that came with the call, if one did, in a scratch folder."""
+def read_trace_input(
+    store: Store, given: TraceInput, upload: Path, policy_values: int = MAX_POLICY_VALUES
+) -> Trace:
+    """The states of a policy that takes up to so many values, with their actions if it has any.
+
+    `upload` holds the file that came with the call, if one did, in a scratch folder.
+    """
     parsed = upload.with_name(STEPS)
     if given.HasField("filename"):
-        convert_trace(upload, given.filename, columns_of(given.columns), parsed)
+        columns = replace(columns_of(given.columns), policy_values=policy_values)
+        convert_trace(upload, given.filename, columns, parsed)
     elif given.name:
         CALLER.get().require(SUMMARIZE)
         traces = trace_collection(store)

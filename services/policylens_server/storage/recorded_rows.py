@@ -54,8 +54,10 @@ def _with_actions(model: Model, trace: Trace, chosen: NDArray[np.intp], scores: 
     """As the reader of files would give them."""
     actions = ActionSpace(model)
     if actions.amounts:
-        cut = ranges.choose_ranges(model.actions, scores, ranges.DEFAULT_RANGES)
-        return ranges.with_amounts(trace, cut, scores)
+        names = [model.actions[part.start].removesuffix(" choice 0") for part in actions.parts]
+        values = actions.values(scores.astype(np.float32), chosen).astype(np.float64)
+        cut = ranges.choose_ranges(names, values, ranges.DEFAULT_RANGES)
+        return ranges.with_amounts(trace, cut, values)
     if chosen.shape[1] > 1:
         starts = [part.start for part in actions.parts]
         seen, taken = np.unique(chosen - starts, axis=0, return_inverse=True)

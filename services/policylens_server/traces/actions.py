@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces import cells, ranges
-from policylens_server.traces.columns import PER_ACTION, STACKED, Layout, split
+from policylens_server.traces.columns import PER_ACTION, STACKED, Columns, Layout, split
 from policylens_server.traces.limits import MAX_ACTIONS
 from policylens_server.traces.table import Column, Table, listing, plain, quote
 from policylens_server.traces.trace import Action, ActionRanges, masked
@@ -30,7 +30,12 @@ class Choices:
     q_values: NDArray[np.float64] | None = None
 
 
-def read_actions(table: Table, layout: Layout, range_count: int) -> Choices:
+def read_actions(table: Table, layout: Layout, mapping: Columns) -> Choices:
+    if "action" not in layout.roles:
+        return Choices((), np.zeros(table.steps, np.intp))
+    range_count = mapping.action_ranges
+    if mapping.policy_values and len(layout.roles["action"]) > 1:
+        range_count = range_count or ranges.DEFAULT_RANGES  # a policy is compared part by part
     choices = _choices(table, layout, range_count)
     scored = [role for role in PER_ACTION if role in layout.roles]
     if scored and (choices.ranges or len(layout.roles["action"]) > 1):

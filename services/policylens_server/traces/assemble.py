@@ -51,7 +51,7 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
     if words := [feature.name for feature in features if feature.categories]:
         layout.notes.append(f"Read as categories: {listing(words)}.")
 
-    choices = read_actions(table, layout, mapping.action_ranges)
+    choices = read_actions(table, layout, mapping)
     check_names((action.name for action in choices.table), "actions")
     rewards, state_values = (
         cells.numbers(table, found) if (found := layout.one(role)) else None

@@ -32,6 +32,8 @@ class Columns:
     q_values: str = ""  # likewise
     action_ranges: int = 0  # group the action as a continuous one, into this many ranges
     feature_names: tuple[str, ...] = ()  # new names for the features, in order
+    # If it is read for a policy, the most values that that takes. It then needs no actions.
+    policy_values: int = 0
 
 
 # The first name of each role is ours, and wins over the others.
@@ -156,7 +158,7 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
         if role not in layout.roles and (found := _guess(free, role, layout)):
             layout.roles[role] = found
             free = _without(free, found)
-    if "action" not in layout.roles:
+    if "action" not in layout.roles and not mapping.policy_values:
         raise InvalidInputError(
             f"there is no action column; {_present(table)}. Name it with the `action` option"
         )

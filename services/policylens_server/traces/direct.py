@@ -19,7 +19,7 @@ from policylens_server.errors import InvalidInputError, RefusedError, Unavailabl
 from policylens_server.traces.assemble import assemble_states, assemble_trace
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, Columns, name_observations, split
 from policylens_server.traces.formats.packed import unpacked
-from policylens_server.traces.limits import MAX_NAME_LENGTH, check_lengths, check_size
+from policylens_server.traces.limits import MAX_NAME_LENGTH, check_lengths, check_size, room_for
 from policylens_server.traces.spaces import apply_spaces
 from policylens_server.traces.table import Table, plain, with_composed_text
 from policylens_server.traces.trace import Feature, Trace
@@ -61,10 +61,11 @@ def format_of(filename: str) -> Format:
 
 
 def read_trace(path: Path, filename: str, columns: Columns) -> Trace:
-    table = _read_table(path, filename, [columns.action] if columns.action else ROLES["action"])
-    if not table.steps:
-        raise InvalidInputError("it has no steps")
-    return assemble_trace(table, columns)
+    with room_for(columns.policy_values):
+        table = _read_table(path, filename, [columns.action] if columns.action else ROLES["action"])
+        if not table.steps:
+            raise InvalidInputError("it has no steps")
+        return assemble_trace(table, columns)
 
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:

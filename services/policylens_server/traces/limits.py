@@ -1,6 +1,8 @@
 """How much a trace file may hold. docs/traces.md states these figures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 from policylens_server.errors import LimitError
 
@@ -17,6 +19,26 @@ MAX_CATEGORIES = 256
 MAX_NAME_LENGTH = 200
 MAX_MINARI_EPISODES = 100_000
 MAX_READER_BYTES = 6 * 1024**3
+MAX_POLICY_VALUES = 32_768  # in one state of an imported policy: a camera of 104 × 104 × 3
+_policy_values = ContextVar("policy_values", default=0)
+
+
+@contextmanager
+def room_for(policy_values: int) -> Iterator[None]:
+    """Lets a trace hold a policy's whole state, such as a camera's picture, beside the rest."""
+    token = _policy_values.set(min(policy_values, MAX_POLICY_VALUES))
+    try:
+        yield
+    finally:
+        _policy_values.reset(token)
+
+
+def most_columns() -> int:
+    return MAX_COLUMNS + _policy_values.get()
+
+
+def is_for_policy() -> bool:
+    return _policy_values.get() > 0
 
 
 def cpu_seconds(file_bytes: int) -> int:
@@ -28,7 +50,7 @@ def check_size(steps: int = 0, columns: int = 0, cells: int = 0, unpacked_bytes:
     """Call before unpacking, with what the file declares, or as it grows."""
     for amount, limit, unit in (
         (steps, MAX_STEPS, "steps"),
-        (columns, MAX_COLUMNS, "columns"),
+        (columns, most_columns(), "columns"),
         (cells or steps * columns, MAX_CELLS, "cells (steps × columns)"),
         (unpacked_bytes, MAX_UNPACKED_BYTES, "bytes once unpacked"),
     ):

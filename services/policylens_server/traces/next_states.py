@@ -52,7 +52,7 @@ def leave_out(table: Table, layout: Layout, found: list[NextValue]) -> None:
     successor, so the columns' places and names tell the two apart.
     """
     place = {id(column): index for index, column in enumerate(table.columns)}
-    action = place[id(layout.roles["action"][0])]
+    action = place[id(layout.roles["action"][0])] if "action" in layout.roles else len(place)
     # One flag may well follow another, as the cells of a one-hot do along a corridor.
     only_flags = all(_is_flag(feature) for feature, _ in found)
     sure, doubtful = set(), set()

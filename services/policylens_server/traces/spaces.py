@@ -10,7 +10,7 @@ from pydantic_core import from_json
 
 from policylens_common.recordings import SPACES
 from policylens_server.errors import InvalidInputError
-from policylens_server.traces.limits import MAX_CATEGORIES, MAX_COLUMNS, check_lengths
+from policylens_server.traces.limits import MAX_CATEGORIES, check_lengths, most_columns
 from policylens_server.traces.table import Column, Table, Text, quote
 
 
@@ -50,7 +50,7 @@ def _describe(
         discrete = range(start, start + n) if 0 < n <= MAX_CATEGORIES else None
         columns[first] = replace(columns[first], label=str(label), discrete=discrete)
         return
-    if not 0 < math.prod(shape) <= MAX_COLUMNS:
+    if not 0 < math.prod(shape) <= most_columns():
         raise ValueError("no observation has this shape")
     stem, number, _ = re.split(r"(\d+)$", first)
     for position, index in zip(itertools.count(int(number)), np.ndindex(*shape)):

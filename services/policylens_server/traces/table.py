@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError
+from policylens_server.traces.limits import is_for_policy
 
 _PUNCTUATION = re.compile(r"[\s_.\-\[\]]+")
 
@@ -89,7 +90,13 @@ def spread(name: str, array: NDArray[Any]) -> list[Column]:
         return [named(name, _cells(array))]
     parts = array.reshape(len(array), np.prod(array.shape[1:])).T
     source = name.partition(".")[0]
-    return [Column(f"{name}_{i}", _cells(part), source) for i, part in enumerate(parts)]
+    columns = [Column(f"{name}_{i}", _cells(part), source) for i, part in enumerate(parts)]
+    if array.ndim == 2 or not is_for_policy():
+        return columns
+    # The labels keep a grid's shape, which the policy's input must match.
+    cells = (",".join(map(str, index)) for index in np.ndindex(array.shape[1:]))
+    stem = name.rpartition(".")[2]
+    return [replace(c, label=f"{stem}[{cell}]") for c, cell in zip(columns, cells, strict=True)]
 
 
 def named(name: str, cells: Cells) -> Column:
@@ -144,7 +151,7 @@ def with_composed_text(table: Table) -> Table:
         if isinstance(cells, Text) and not all(map(str.isascii, cells.labels)):
             merged = text_of(map(composed, cells.labels))
             cells = Text(merged.labels, merged.codes[cells.codes])
-        return Column(composed(column.name), cells, composed(column.source))
+        return Column(composed(column.name), cells, composed(column.source), column.label)
 
     return replace(
         table,

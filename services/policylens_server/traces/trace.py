@@ -56,7 +56,7 @@ class Trace:
 
     features: tuple[Feature, ...]
     states: NDArray[np.float64]  # [steps, features]
-    action_table: tuple[Action, ...]
+    action_table: tuple[Action, ...]  # empty only for a policy's states, if they have no actions
     actions: NDArray[np.intp]  # [steps], an index into action_table
     endings: NDArray[np.int8]  # [steps], an Ending
     rewards: NDArray[np.float64] | None = None  # [steps]

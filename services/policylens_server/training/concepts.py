@@ -7,7 +7,7 @@ from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_server.child import ProgressCallback, call_in_child
 from policylens_server.configs.library import config_text
 from policylens_server.errors import InvalidInputError
-from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH
+from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH, PLAIN_GRAPH
 from policylens_server.models.upload import MAX_MEMORY_BYTES
 from policylens_server.policies.importing.describe import attach_concepts, describe_frame_policy
 from policylens_server.rpc.host import Host
@@ -40,8 +40,9 @@ def plan_concepts(host: Host, request: ImportPolicyRequest, upload: Path) -> Tra
     config = config.model_copy(update={"processes": 1})
     check_memory(host.settings, config, plan.model)
     plan.config = config_text(config)
-    plan.imported_model.CopyFrom(describe_frame_policy(graph, settings, plan.model))
-    plan.imported_graph = graph
+    model, files = describe_frame_policy(graph, settings, plan.model)
+    plan.imported_model.CopyFrom(model)
+    plan.imported_graph, plan.imported_plain_graph = graph, files[PLAIN_GRAPH]
     return plan
 
 
@@ -62,4 +63,7 @@ def with_concepts(
     """The imported model and its files, from those of the SCT that the job made."""
     model = Model.FromString(plan.imported_model.SerializeToString())
     attach_concepts(model, concepts)
-    return model, {GRAPH: plan.imported_graph, CONCEPT_GRAPH: files[GRAPH], CONFIG: files[CONFIG]}
+    own = {GRAPH: plan.imported_graph, CONCEPT_GRAPH: files[GRAPH], CONFIG: files[CONFIG]}
+    if model.imported.rewritten:  # a job that 0.2.0 stored has only the user's file
+        own[PLAIN_GRAPH] = plan.imported_plain_graph
+    return model, own

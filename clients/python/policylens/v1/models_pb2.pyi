@@ -257,14 +257,19 @@ class ImportedPolicy(_message.Message):
     OBSERVATION_KEYS_FIELD_NUMBER: _builtins.int
     SAMPLES_ACTIONS_FIELD_NUMBER: _builtins.int
     UNIT_PIXELS_FIELD_NUMBER: _builtins.int
+    UNDERSTOOD_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
+    REWRITTEN_FIELD_NUMBER: _builtins.int
     outputs: _builtins.str
-    """What its first output is: `logits`, `probabilities`, `q-values` or `amounts`."""
+    """What its scores are: `logits`, `probabilities`, `q-values` or `amounts`. With `action_parts`,
+    `amounts` means some amounts and then the logits of those choices.
+    """
     observation: _builtins.str
     """What its first input is: `features`, `frame`, `frames` or `grey-stack`."""
     recurrent: _builtins.bool
     """It carries state from one step to the next."""
     has_value: _builtins.bool
-    """It has an output named `value`."""
+    """It has a critic."""
     exact: _builtins.bool
     """Whether every subset of its concepts is run. If not, votes have standard errors."""
     batch_lifted: _builtins.bool
@@ -273,6 +278,8 @@ class ImportedPolicy(_message.Message):
     """The only batch size at which it runs rightly; 0 if any will do."""
     samples_actions: _builtins.bool
     unit_pixels: _builtins.bool
+    rewritten: _builtins.bool
+    """What runs is its file `plain.onnx`, which was rewritten from the user's `model.onnx`."""
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyFeature]:
         """For `features`, in the order in which it takes them."""
@@ -291,6 +298,14 @@ class ImportedPolicy(_message.Message):
 
     @_builtins.property
     def observation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def understood(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """How the import read the file, and how well it agrees with the trace, in a few sentences."""
+
+    @_builtins.property
+    def inputs(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyInput]:
+        """For `features`: the arrays that make up a state, in order. Empty if imported before 0.3.0."""
+
     def __init__(
         self,
         *,
@@ -308,14 +323,42 @@ class ImportedPolicy(_message.Message):
         observation_keys: _abc.Iterable[_builtins.str] | None = ...,
         samples_actions: _builtins.bool = ...,
         unit_pixels: _builtins.bool = ...,
+        understood: _abc.Iterable[_builtins.str] | None = ...,
+        inputs: _abc.Iterable[Global___PolicyInput] | None = ...,
+        rewritten: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["concept_model", b"concept_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_parts", b"action_parts", "batch_lifted", b"batch_lifted", "batch_size", b"batch_size", "concept_model", b"concept_model", "exact", b"exact", "features", b"features", "has_value", b"has_value", "notes", b"notes", "observation", b"observation", "observation_keys", b"observation_keys", "outputs", b"outputs", "recurrent", b"recurrent", "samples_actions", b"samples_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_parts", b"action_parts", "batch_lifted", b"batch_lifted", "batch_size", b"batch_size", "concept_model", b"concept_model", "exact", b"exact", "features", b"features", "has_value", b"has_value", "inputs", b"inputs", "notes", b"notes", "observation", b"observation", "observation_keys", b"observation_keys", "outputs", b"outputs", "recurrent", b"recurrent", "rewritten", b"rewritten", "samples_actions", b"samples_actions", "understood", b"understood", "unit_pixels", b"unit_pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ImportedPolicy: _TypeAlias = ImportedPolicy  # noqa: Y015
+
+@_typing.final
+class PolicyInput(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    SHAPE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def shape(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Without the batch."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        shape: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "shape", b"shape"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PolicyInput: _TypeAlias = PolicyInput  # noqa: Y015
 
 @_typing.final
 class PolicyFeature(_message.Message):
@@ -633,9 +676,15 @@ class ImportSettings(_message.Message):
     POOL_FRAMES_FIELD_NUMBER: _builtins.int
     SAMPLES_ACTIONS_FIELD_NUMBER: _builtins.int
     UNIT_PIXELS_FIELD_NUMBER: _builtins.int
+    OTHER_AGENT_FIELD_NUMBER: _builtins.int
+    TERMS_FIELD_NUMBER: _builtins.int
+    OPEN_GROUPS_FIELD_NUMBER: _builtins.int
+    CLIP_FIELD_NUMBER: _builtins.int
     ATARI_WRAPPER_FIELD_NUMBER: _builtins.int
     outputs: _builtins.str
-    """What the first output is: `logits` (the default), `probabilities`, `q-values` or `amounts`."""
+    """What its output is: `logits`, `probabilities`, `q-values`, `amounts`, or `gaussian` for means
+    and then their deviations. By default the graph, its names and the trace's actions tell.
+    """
     concept_model: _builtins.str
     """For a policy on frames: a model of the same game, whose encoder finds the concepts."""
     concept_game: _builtins.str
@@ -653,6 +702,12 @@ class ImportSettings(_message.Message):
     """`play`, `evaluate`, `audit` and `reliance` draw its actions, instead of taking the best."""
     unit_pixels: _builtins.bool
     """Its input is float, with pixels from 0 to 1 instead of 0 to 255."""
+    other_agent: _builtins.bool
+    """The trace's actions are another agent's, so the policy need not agree with them."""
+    terms: _builtins.bytes
+    """A `deploy.yaml`, which names the terms of the observation and the joints."""
+    clip: _builtins.float
+    """Amounts are clipped to ± this. By default they are clipped as the trace's are."""
     atari_wrapper: _builtins.bool
     """As in Environment. It changes the defaults to pooled frames, 4 a step, and no sticky actions."""
     @_builtins.property
@@ -668,7 +723,7 @@ class ImportSettings(_message.Message):
     @_builtins.property
     def action_parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """For an action of several discrete parts, the number of choices in each. Their scores follow
-        one another in the first output.
+        one another in the output, after any amounts.
         """
 
     @_builtins.property
@@ -678,6 +733,10 @@ class ImportSettings(_message.Message):
     @_builtins.property
     def observation_keys(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """If observations are dictionaries, the order in which their values make the input."""
+
+    @_builtins.property
+    def open_groups(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Terms, inputs or grids whose features vote one by one, where by default they vote together."""
 
     def __init__(
         self,
@@ -698,12 +757,18 @@ class ImportSettings(_message.Message):
         pool_frames: _builtins.bool | None = ...,
         samples_actions: _builtins.bool = ...,
         unit_pixels: _builtins.bool = ...,
+        other_agent: _builtins.bool = ...,
+        terms: _builtins.bytes = ...,
+        open_groups: _abc.Iterable[_builtins.str] | None = ...,
+        clip: _builtins.float | None = ...,
         atari_wrapper: _builtins.bool = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "pool_frames", b"pool_frames", "states", b"states", "sticky_actions", b"sticky_actions"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "basis", b"basis", "clip", b"clip", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "pool_frames", b"pool_frames", "states", b"states", "sticky_actions", b"sticky_actions"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "action_names", b"action_names", "action_parts", b"action_parts", "annotation_set", b"annotation_set", "atari_wrapper", b"atari_wrapper", "basis", b"basis", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "groups", b"groups", "observation_keys", b"observation_keys", "outputs", b"outputs", "pool_frames", b"pool_frames", "predicates", b"predicates", "samples_actions", b"samples_actions", "states", b"states", "sticky_actions", b"sticky_actions", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_clip", b"_clip", "_frame_skip", b"_frame_skip", "_pool_frames", b"_pool_frames", "_sticky_actions", b"_sticky_actions", "action_names", b"action_names", "action_parts", b"action_parts", "annotation_set", b"annotation_set", "atari_wrapper", b"atari_wrapper", "basis", b"basis", "clip", b"clip", "concept_config", b"concept_config", "concept_game", b"concept_game", "concept_model", b"concept_model", "frame_skip", b"frame_skip", "groups", b"groups", "observation_keys", b"observation_keys", "open_groups", b"open_groups", "other_agent", b"other_agent", "outputs", b"outputs", "pool_frames", b"pool_frames", "predicates", b"predicates", "samples_actions", b"samples_actions", "states", b"states", "sticky_actions", b"sticky_actions", "terms", b"terms", "unit_pixels", b"unit_pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__clip: _TypeAlias = _typing.Literal["clip"]  # noqa: Y015
+    _WhichOneofArgType__clip: _TypeAlias = _typing.Literal["_clip", b"_clip"]  # noqa: Y015
     _WhichOneofReturnType__frame_skip: _TypeAlias = _typing.Literal["frame_skip"]  # noqa: Y015
     _WhichOneofArgType__frame_skip: _TypeAlias = _typing.Literal["_frame_skip", b"_frame_skip"]  # noqa: Y015
     _WhichOneofReturnType__pool_frames: _TypeAlias = _typing.Literal["pool_frames"]  # noqa: Y015
@@ -712,6 +777,8 @@ class ImportSettings(_message.Message):
     _WhichOneofArgType__sticky_actions: _TypeAlias = _typing.Literal["_sticky_actions", b"_sticky_actions"]  # noqa: Y015
     _WhichOneofReturnType_basis: _TypeAlias = _typing.Literal["states", "concept_model", "concept_game", "concept_config"]  # noqa: Y015
     _WhichOneofArgType_basis: _TypeAlias = _typing.Literal["basis", b"basis"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__clip) -> _WhichOneofReturnType__clip | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__frame_skip) -> _WhichOneofReturnType__frame_skip | None: ...
     @_typing.overload

@@ -579,6 +579,7 @@ class TrainingPlan(_message.Message):
     IMPORTED_MODEL_FIELD_NUMBER: _builtins.int
     IMPORTED_GRAPH_FIELD_NUMBER: _builtins.int
     FINDS_CONCEPTS_FIELD_NUMBER: _builtins.int
+    IMPORTED_PLAIN_GRAPH_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """YAML, with every setting spelled out."""
     model_id: _builtins.str
@@ -588,6 +589,8 @@ class TrainingPlan(_message.Message):
     imported_graph: _builtins.bytes
     finds_concepts: _builtins.bool
     """`config` has only the user's settings, and the job finds the concepts. `model` is a stand-in."""
+    imported_plain_graph: _builtins.bytes
+    """`imported_graph`, rewritten as it is served."""
     @_builtins.property
     def resumed_jobs(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The jobs whose checkpoints this one may start from, the latest first."""
@@ -612,10 +615,11 @@ class TrainingPlan(_message.Message):
         imported_model: _models_pb2.Model | None = ...,
         imported_graph: _builtins.bytes = ...,
         finds_concepts: _builtins.bool = ...,
+        imported_plain_graph: _builtins.bytes = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["imported_model", b"imported_model", "model", b"model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "finds_concepts", b"finds_concepts", "imported_graph", b"imported_graph", "imported_model", b"imported_model", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "finds_concepts", b"finds_concepts", "imported_graph", b"imported_graph", "imported_model", b"imported_model", "imported_plain_graph", b"imported_plain_graph", "model", b"model", "model_id", b"model_id", "resumed_jobs", b"resumed_jobs"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,12 +1,13 @@
 """The models: their list and details, importing one, and what one relies on."""
 
+import shutil
 import tempfile
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from flask import Blueprint, Response, render_template
+from flask import Blueprint, Response, render_template, request
 
 from policylens import PolicyLensError
 from policylens._models import pinned
@@ -117,6 +118,10 @@ def import_policy() -> Go:
     client, states, concepts = console.client, None, None
     with ExitStack() as files:
         policy = files.enter_context(uploaded("policy"))
+        if request.files.get("weights"):
+            weights = files.enter_context(uploaded("weights"))
+            shutil.copyfile(weights, policy.with_name(weights.name))
+        terms = files.enter_context(uploaded("terms")) if request.files.get("terms") else None
         if text("reads") == "frames":
             with blaming("concepts"):
                 concepts = pinned(client.get_model(text("concepts")))
@@ -128,6 +133,9 @@ def import_policy() -> Go:
             states=states,
             concepts=concepts,
             outputs=text("outputs"),
+            other_agent=bool(text("other_agent")),
+            terms=terms,
+            quiet=True,
             predicates=text_file("predicates").encode() or None,
             sample=bool(text("sample")),
             unit_pixels=bool(text("unit_pixels")),

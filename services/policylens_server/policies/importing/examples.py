@@ -33,9 +33,8 @@ def annotate(request: bytes) -> bytes:
     config, model = parse_config(plan.config), plan.imported_model
     half, grid = max(config.guidance.frames, MIN_FRAMES) // 2, grid_of(model)
     model.imported.samples_actions = True  # its best action alone may never start the game
-    policy = PixelPolicy(
-        model, Network(plan.imported_graph, model.imported, runtime), None, runtime
-    )
+    graph = plan.imported_plain_graph if model.imported.rewritten else plan.imported_graph
+    policy = PixelPolicy(model, Network(graph, model.imported, runtime), None, runtime)
     played = []
     for step in islice(play_games(policy, SEED), 0, half * GAP, GAP):
         played.append(step.frame)

@@ -1,112 +1,155 @@
-"""Tries an imported graph, and records how it must be run. It runs in a child process."""
+"""Reads an imported file, rewrites it and proves the rewrite. It runs in a child process."""
 
-import math
-from contextlib import suppress
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens.v1.models_pb2 import ImportedPolicy, Model
+from policylens.v1.models_pb2 import ImportSettings, Model
 from policylens_common.constants import MAX_HISTORY
 from policylens_server import npz
+from policylens_server.analysis.spec import read_spec
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.models.actions import ActionSpace
-from policylens_server.models.contract import reads_frames
-from policylens_server.models.graph_checks import parse_graph
+from policylens_server.models.contract import Flags, reads_frames
+from policylens_server.models.graph_checks import SUBGRAPHS, parse_graph
 from policylens_server.policies.frame_input import GREY_STACK, FrameInput
-from policylens_server.policies.network import NUMBERS, Network, Port
+from policylens_server.policies.importing import terms
+from policylens_server.policies.importing.agreement import Taken, taken_in
+from policylens_server.policies.importing.batching import settle_batching
+from policylens_server.policies.importing.exported import ExportedFile
+from policylens_server.policies.importing.features import columns_in, inputs_of
+from policylens_server.policies.importing.graph import Graph
+from policylens_server.policies.importing.groups import check_names, group
+from policylens_server.policies.importing.proof import head_scores, play_plain, prove
+from policylens_server.policies.importing.readings import Reading
+from policylens_server.policies.importing.rewrite import rewrite
+from policylens_server.policies.importing.understand import in_sentences, settle
+from policylens_server.policies.network import Network
 from policylens_server.policies.pixels import frame_estimator
 from policylens_server.policies.sessions import Runtime
-from policylens_server.policies.shapley import AllSubsets
+from policylens_server.policies.shapley import AllSubsets, Estimator
+from policylens_server.policies.trace_states import states_at
 from policylens_server.policies.vector import VectorPolicy
+from policylens_server.traces import stored
+from policylens_server.traces.trace import Trace
 
-MAX_ACTIONS = 1024
 MAX_STATE_BYTES = 32 * 2**20  # of one stream's recurrent state, over all its subsets
 PROBES = 5
 
 
-def try_policy(request: bytes) -> bytes:
-    """The completed Model, and its best action on each of the states that came with it."""
-    given = npz.unpack(request)
-    graph, model = given["graph"].tobytes(), Model.FromString(given["model"].tobytes())
-    about = model.imported
-    parse_graph(graph, allowed=("If", "Scan"))
-    network = _open(graph, about)
-    _check_ports(network, model)
-    about.recurrent, about.has_value = bool(network.states), network.has_value
-    if reads_frames(model):
-        frame_input = FrameInput(model, network)
-        model.history, shape = frame_input.history, (model.frame_height, model.frame_width, 3)
-        noise = np.random.default_rng(0).integers(256, size=(PROBES, *shape), dtype=np.uint8)
-        probes = frame_input.of([frame_input.reduce(noise)] * model.history)
-    else:
-        probes = np.resize(given["backgrounds"], (PROBES, len(about.features)))
-    network = _settle_batching(graph, about, network, probes)
-    _check_scores(_scores(network, probes), model)
+class Plain(NamedTuple):
+    graph: bytes
+    network: Network
+    reading: Reading
 
-    estimator = frame_estimator(len(model.concepts))
-    if not reads_frames(model):
-        estimator = VectorPolicy(model, network, given["backgrounds"], Runtime()).estimator
-    about.exact = isinstance(estimator, AllSubsets)
-    state_bytes = sum(part.nbytes for part in network.initial_state(1))
+
+def try_policy(request: bytes) -> bytes:
+    """The completed Model, and the plain file."""
+    given = npz.unpack(request)
+    model = Model.FromString(given["model"].tobytes())
+    settings = ImportSettings.FromString(given["settings"].tobytes())
+    graph = Graph(parse_graph(given["graph"].tobytes(), allowed=SUBGRAPHS))
+    file = ExportedFile(graph, len(model.imported.features))
+    if reads_frames(model):
+        plain = _try_on_frames(file, model, settings)
+        estimator = frame_estimator(len(model.concepts))
+    else:
+        trace = stored.from_bytes(given["trace"].tobytes())
+        plain, estimator = _try_on_states(file, model, settings, trace)
+    model.imported.exact = isinstance(estimator, AllSubsets)
+    state_bytes = sum(part.nbytes for part in plain.network.initial_state(1))
     if (size := estimator.subsets * estimator.backgrounds * state_bytes) > MAX_STATE_BYTES:
         raise LimitError(
             f"a stream's recurrent state would take {size:,} bytes, and the limit is "
             f"{MAX_STATE_BYTES:,}: group some features"
         )
-    chosen, actions = [], ActionSpace(model)
-    if not reads_frames(model):
-        for values, starts in zip(given["values"], given["starts"], strict=True):
-            if starts:
-                state = network.initial_state(1)
-            scores, _, state = network.run(values[None], state, _all_allowed(network, 1))
-            chosen.append(actions.choose(scores[0])[0])
-    return npz.pack({"model": model.SerializeToString(), "chosen": chosen})
+    return npz.pack({"model": model.SerializeToString(), "graph": plain.graph})
 
 
-def _open(graph: bytes, about: ImportedPolicy) -> Network:
-    try:
-        return Network(graph, about, Runtime())
-    except Exception as error:  # ONNX Runtime's errors share no other base
-        raise InvalidInputError(f"the model does not load: {error}") from None
-
-
-def _check_ports(network: Network, model: Model) -> None:
-    if network.unexplained:
-        extra = network.unexplained[0]
+def _try_on_frames(file: ExportedFile, model: Model, settings: ImportSettings) -> Plain:
+    model.imported.observation = _frame_kind(file, model)
+    shape = (PROBES, *file.observations[0].shape[1:])
+    probes = np.random.default_rng(0).integers(256, size=shape) / (
+        255 if settings.unit_pixels else 1
+    )
+    plain = _read(file, model, settings, probes, np.arange(PROBES) == 0, None)
+    if plain.reading.parts > 1 or plain.reading.choices != (len(model.actions),):
         raise InvalidInputError(
-            f"expected each input after the first to be `action_mask`, or recurrent state with an "
-            f"output `next_{extra.name}`; found {extra}"
+            f"expected {len(model.actions)} scores, for the actions of {model.environment.id} "
+            f"({', '.join(model.actions)}); found {plain.reading}"
         )
-    for port in (network.observation, *network.states, *filter(None, [network.mask])):
-        if port.dtype not in NUMBERS or not port.shape:
-            raise InvalidInputError(f"expected a batch of numbers in each input; found {port}")
-    for port in (*network.states, *filter(None, [network.mask])):
-        if -1 in np.delete(port.shape, network.batch_axis(port)):
-            raise InvalidInputError(f"expected fixed sizes besides the batch's; found {port}")
-    if not network.scores.dtype.startswith("float"):
-        raise InvalidInputError(
-            f"expected float scores for the actions as the first output; found {network.scores}: "
-            "export the scores, not the chosen action"
-        )
-    check = _frame_kind if reads_frames(model) else _feature_kind
-    model.imported.observation = check(network.observation, model)
+    model.history = FrameInput(model, plain.network).history
+    if settings.action_names:
+        model.action_labels[:] = _given_names(settings, len(model.actions))
+    return plain
 
 
-def _feature_kind(port: Port, model: Model) -> str:
-    names, sizes = [feature.name for feature in model.imported.features], port.shape[1:]
-    if math.prod(sizes) != len(names) and sizes != (-1,):
-        hint = "; a policy on frames takes concepts, not states" if len(sizes) > 2 else ""
-        raise InvalidInputError(
-            f"expected an input of [n, {len(names)}], since the trace has {len(names)} features "
-            f"({', '.join(names[:12])}{', …' * (len(names) > 12)}); found {port}{hint}"
-        )
-    return "features"
+def _try_on_states(
+    file: ExportedFile, model: Model, settings: ImportSettings, trace: Trace
+) -> tuple[Plain, Estimator]:
+    about = model.imported
+    features = [about.features[column] for column in columns_in(trace, file)]
+    about.ClearField("features")
+    about.features.extend(features)
+    about.observation = "features"
+    about.inputs.extend(inputs_of(file, about.features))
+    if file.observations[1:] and not about.observation_keys:
+        about.observation_keys[:] = [port.name for port in file.observations]
+
+    values, starts = states_at(model, trace, np.arange(len(trace.states)))
+    plain = _read(file, model, settings, values, starts, taken_in(trace))
+    reading = plain.reading
+    if reading.amounts or reading.choices[1:] or settings.action_parts:
+        about.action_parts[:] = reading.choices
+    named, slots = _terms(file, model, settings, reading.amounts)
+    _name_actions(model, settings, reading, trace, named.moved)
+    model.concepts[:] = group(about, slots, settings)
+    if len(model.concepts) < len(about.features):
+        about.understood.insert(1, _voters(model))
+    return plain, VectorPolicy(model, plain.network, values, Runtime()).estimator
 
 
-def _frame_kind(port: Port, model: Model) -> str:
+def _voters(model: Model) -> str:
+    voters = list(model.concepts)
+    shown = voters if len(voters) <= 8 else [*voters[:2], "…", voters[-1]]
+    values = len(model.imported.features)
+    return f"Its {values:,} values cast {len(voters):,} votes: {'; '.join(shown)}."
+
+
+def _read(
+    file: ExportedFile,
+    model: Model,
+    settings: ImportSettings,
+    observations: NDArray[Any],
+    starts: Flags,
+    taken: Taken | None,
+) -> Plain:
+    about, played = model.imported, file.play(observations, starts)
+    reading = settle(file, head_scores(file, played), taken, settings)
+    about.outputs = "amounts" if reading.amounts else reading.kind
+    if settings.samples_actions and about.outputs in ("q-values", "amounts"):
+        raise InvalidInputError(f"a policy that gives {about.outputs} has no odds to sample by")
+    if file.mask and file.size(file.mask) != sum(reading.choices):
+        raise InvalidInputError(f"expected a mask for the choices of {reading}; found {file.mask}")
+    graph = rewrite(file, reading)
+    probes = observations[np.linspace(0, len(observations) - 1, PROBES).astype(np.intp)]
+    network = settle_batching(graph, about, probes)
+    prove(file, reading, played, *play_plain(network, observations, starts))
+    about.rewritten, about.recurrent, about.has_value = True, bool(file.states), bool(file.value)
+    about.understood[:] = in_sentences(file, reading)
+    return Plain(graph, network, reading)
+
+
+def _frame_kind(file: ExportedFile, model: Model) -> str:
+    port, *others = file.observations
     frame, sizes = (model.frame_height, model.frame_width, 3), port.shape[1:]
+    if others:
+        raise InvalidInputError(
+            f"expected each input after the frames to be `action_mask`, or recurrent state with an "
+            f"output `next_{others[0].name}`; found {others[0]}"
+        )
     if model.imported.unit_pixels and not port.dtype.startswith("float"):
         raise InvalidInputError(f"expected a float input for pixels from 0 to 1; found {port}")
     if sizes == frame:
@@ -123,84 +166,52 @@ def _frame_kind(port: Port, model: Model) -> str:
     )
 
 
-def _settle_batching(
-    graph: bytes, about: ImportedPolicy, network: Network, probes: NDArray[Any]
-) -> Network:
-    """Votes need many rows, so they run together wherever that gives the same outputs."""
-    fixed = max(network.observation.shape[0], 0)
-    about.batch_size = fixed or 1
-    alone = _open(graph, about)
-    expected = _scores(alone, probes)
-    if not np.array_equal(expected, _scores(alone, probes), equal_nan=True):
+def _terms(
+    file: ExportedFile, model: Model, settings: ImportSettings, amounts: int
+) -> tuple[terms.Terms, list[terms.Slot]]:
+    """Terms that the user gives must fit. The file's own are left out if they do not."""
+    values, first = len(model.imported.features), file.row_shape(file.observations[0])
+    metadata = {entry.key: entry.value for entry in file.graph.model.metadata_props}
+    given = terms.in_yaml(settings.terms) if settings.terms else terms.Terms()
+    if given.moved and len(given.moved) != amounts and not given.terms:
         raise InvalidInputError(
-            "expected the same outputs for the same input; found that they differ: export the "
-            "scores in evaluation mode, without sampling or dropout"
+            f"the terms name {len(given.moved)} joints, but the policy gives {amounts} amounts"
         )
-    together = ImportedPolicy(batch_lifted=bool(fixed))
-    with suppress(InvalidInputError):
-        network = _open(graph, together)
-        found = _scores(network, probes)
-        if found.shape == expected.shape and np.allclose(found, expected, 1e-5, 5e-5, True):
-            about.batch_size, about.batch_lifted = 0, together.batch_lifted
-            return network
-    about.notes.append(
-        f"The file runs rightly only {about.batch_size} at a time, which makes votes slow. Export "
-        "it with a dynamic batch axis to speed them up."
-    )
-    return alone
-
-
-def _scores(network: Network, probes: NDArray[Any]) -> NDArray[Any]:
-    """After two steps, so that recurrent state counts."""
-    state, allowed = network.initial_state(len(probes)), _all_allowed(network, len(probes))
+    named = given
     try:
-        state = network.run(probes[::-1], state, allowed).state
-        return network.run(probes, state, allowed).scores
-    except ValueError:  # the outputs cannot be cut into rows
-        raise InvalidInputError(
-            f"expected a row in each output for each row of the input; found {network.scores}"
-        ) from None
+        named = terms.merged(given, terms.in_metadata(metadata))
+        if first[1:] and {term.history for term in named.terms} == {first[0]}:  # [history, values]
+            named = replace(named, by_step=True)
+        return named, named.lay_out(values, amounts) if named.terms else []
+    except InvalidInputError as error:
+        if given.terms:
+            raise InvalidInputError(f"the terms do not fit: {error}") from None
+        model.imported.notes.append(f"The terms in its metadata are not used: {error}.")
+        return named, []
 
 
-def _all_allowed(network: Network, rows: int) -> NDArray[np.bool_] | None:
-    return np.ones((rows, network.mask.shape[-1]), np.bool_) if network.mask else None
+def _name_actions(
+    model: Model, settings: ImportSettings, reading: Reading, trace: Trace, joints: Sequence[str]
+) -> None:
+    """By the user, the predicates, the trace or the joints, or else by number."""
+    amounts = reading.amounts
+    names = [f"action {number}" for number in range(amounts)]
+    for part, size in enumerate(reading.choices, amounts):
+        words = f"part {part} choice" if model.imported.action_parts else "action"
+        names += [f"{words} {number}" for number in range(size)]
+    columns = trace.action_ranges.names if trace.action_ranges else ()
+    if len(columns) == reading.parts:
+        names[:amounts] = columns[:amounts]
+    if len(joints) == amounts and all(name[-1].isdecimal() for name in names[:amounts]):
+        names[:amounts] = check_names(joints)
+    known = dict(reading.names)
+    if model.predicates and not model.imported.action_parts:
+        known |= read_spec(model.predicates.encode()).actions
+    names = [known.get(number, name) for number, name in enumerate(names)]
+    model.actions[:] = _given_names(settings, len(names)) if settings.action_names else names
 
 
-def _check_scores(scores: NDArray[Any], model: Model) -> None:
-    about, count = model.imported, scores.shape[1]
-    if reads_frames(model) and count != len(model.actions):
-        raise InvalidInputError(
-            f"expected {len(model.actions)} scores, for the actions of {model.environment.id} "
-            f"({', '.join(model.actions)}); found {count}"
-        )
-    if count > MAX_ACTIONS:
-        raise LimitError(f"the first output has {count:,} scores; the limit is {MAX_ACTIONS:,}")
-    if about.outputs != "amounts" and count < 2:
-        raise InvalidInputError(
-            "expected a score for each of two or more actions; found 1: for a continuous action, "
-            "import it with outputs `amounts`"
-        )
-    parts = about.action_parts
-    if parts and (sum(parts) != count or min(parts) < 2 or about.outputs == "amounts"):
-        raise InvalidInputError(
-            f"expected action parts of two or more choices, {count} in all; found {list(parts)}"
-        )
-    if not (scores < np.inf).all():
-        raise InvalidInputError("expected finite scores; found NaN or infinity")
-    if not reads_frames(model):
-        model.actions[:] = [""] * count
-        model.actions[:] = [
-            f"part {number} choice {output - part.start}" if parts else f"action {output}"
-            for number, part in enumerate(ActionSpace(model).parts)
-            for output in part
-        ]
-    sums = np.add.reduceat(scores, [part.start for part in ActionSpace(model).parts], axis=1)
-    like_odds = (scores >= 0).all() and np.allclose(sums, 1, atol=1e-2)
-    if about.outputs == "probabilities" and not like_odds:
-        raise InvalidInputError(
-            f"expected probabilities, which add up to 1; found {scores[0, :8].round(3).tolist()}"
-        )
-    if about.outputs == "logits" and like_odds:
-        about.notes.append(
-            "Its outputs add up to 1. If they are probabilities, import them as such."
-        )
+def _given_names(settings: ImportSettings, count: int) -> Sequence[str]:
+    if len(names := settings.action_names) != count:
+        raise InvalidInputError(f"there are {len(names)} action names, but {count} outputs")
+    return check_names(names)

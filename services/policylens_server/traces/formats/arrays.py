@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from policylens_common.recordings import SPACES
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces.columns import OBSERVATIONS, ROLES, STACKED
-from policylens_server.traces.limits import MAX_COLUMNS, check_size
+from policylens_server.traces.limits import check_size, most_columns
 from policylens_server.traces.table import (
     Column,
     Pictures,
@@ -101,7 +101,7 @@ def tabulate(arrays: Mapping[str, Array]) -> Table:
 def _flaw(name: str, array: Array, steps: int, actions: Array | None) -> Unreadable | None:
     if array.shape[0] != steps:
         return Unreadable(f"has {array.shape[0]:,} rows, but there are {steps:,} steps")
-    if array.width > MAX_COLUMNS:
+    if array.width > most_columns():
         return too_wide(array.width, is_grid=len(array.shape) > 2)
     stacked = actions and len(array.shape) > 2 and actions.shape[1:2] == array.shape[1:2] != (1,)
     if stacked and plain(name) in OBSERVATIONS:
@@ -112,6 +112,6 @@ def _flaw(name: str, array: Array, steps: int, actions: Array | None) -> Unreada
 def too_wide(width: int, is_grid: bool) -> Unreadable:
     flaw = Pictures if is_grid else Unreadable
     return flaw(
-        f"has {width:,} values a step, and the limit is {MAX_COLUMNS:,}; a summary needs "
+        f"has {width:,} values a step, and the limit is {most_columns():,}; a summary needs "
         "features that mean something alone, not pixels"
     )

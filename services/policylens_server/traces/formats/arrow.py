@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from policylens_server.traces.formats.arrays import too_wide
-from policylens_server.traces.limits import MAX_COLUMNS, MAX_NESTING, check_size
+from policylens_server.traces.limits import MAX_NESTING, check_size, most_columns
 from policylens_server.traces.table import (
     Cells,
     Column,
@@ -62,7 +62,7 @@ def to_columns(
             )
             return [Column(name, Unreadable(flaw), source)]
         width *= int(lengths[:1].sum())
-        if width > MAX_COLUMNS:
+        if width > most_columns():
             return [Column(name, too_wide(width, is_grid=depth_of_lists > 1), source)]
         array = array.flatten()
         check_size(cells=len(array))

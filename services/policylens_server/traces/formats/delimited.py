@@ -17,10 +17,10 @@ from policylens_common.recordings import is_cut_short
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.formats import arrow
 from policylens_server.traces.limits import (
-    MAX_COLUMNS,
     MAX_COMMENT_LINES,
     MAX_LINE_BYTES,
     check_size,
+    most_columns,
 )
 from policylens_server.traces.table import Column, Table, Text, Unreadable, named, quote
 
@@ -83,7 +83,7 @@ def _find_header(path: Path, is_header: Callable[[str], bool]) -> tuple[int, int
         line = raw.decode("utf-8-sig").rstrip("\r\n").removeprefix("# ")  # as np.savetxt writes it
         for separator in ",\t;| ":
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            names = [_unescape(cell.strip()) for cell in cells[: MAX_COLUMNS + 1]]
+            names = [_unescape(cell.strip()) for cell in cells[: most_columns() + 1]]
             candidates.append((number, offset, separator, names))
 
     def likelihood(candidate: tuple[int, int, str, list[str]]) -> tuple[bool, bool, bool, int, int]:

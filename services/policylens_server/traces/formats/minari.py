@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.formats.arrays import Array, tabulate
-from policylens_server.traces.limits import MAX_COLUMNS, MAX_MINARI_EPISODES, check_size
+from policylens_server.traces.limits import MAX_MINARI_EPISODES, check_size, most_columns
 from policylens_server.traces.table import Column, Table, listing, quote
 
 
@@ -41,7 +41,7 @@ def join(episodes: Iterable[tuple[int, Mapping[str, Array]]]) -> Table:
                 raise InvalidInputError(
                     f"episode {number} has {length} actions but {array.shape[0]} of {quote(name)}"
                 )
-            if first[name].width > MAX_COLUMNS:
+            if first[name].width > most_columns():
                 continue
             if array.shape[1:] != first[name].shape[1:]:
                 raise InvalidInputError(f"{quote(name)} changes its shape in episode {number}")

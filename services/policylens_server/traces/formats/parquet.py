@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from policylens_server.traces.formats import arrow, rllib
 from policylens_server.traces.formats.arrays import too_wide
-from policylens_server.traces.limits import MAX_COLUMNS, check_size
+from policylens_server.traces.limits import check_size, most_columns
 from policylens_server.traces.table import Column, Pictures, Table, Unreadable
 
 _WITHIN_LISTS = re.compile(r"(\.list\.\w+)+$")
@@ -63,7 +63,7 @@ def _picture(
     if column.physical_type == "BYTE_ARRAY" and column.logical_type.type == "NONE":
         return name.removesuffix(".bytes"), Pictures()  # Hugging Face's have `bytes` and `path`
     width = sum(chunk.num_values for chunk in chunks) // max(rows, 1)
-    if width > MAX_COLUMNS:
+    if width > most_columns():
         is_grid = column.max_repetition_level > 1 or column.converted_type == "UINT_8"
         return name, too_wide(width, is_grid)
     return None
