@@ -50,7 +50,7 @@ def trace(client, tmp_path_factory):
     stored = client.upload_trace(folder / "target.csv")
     for gain in (0.8, 1, 0.3):
         policy = linear(folder / "aim.onnx", [[0], [gain], [0]])
-        client.import_policy(policy, "aim", states=stored, outputs="amounts")
+        client.import_policy(policy, "aim", states=stored, outputs="amounts", other_agent=True)
     yield stored
     del gymnasium.registry[WORLD]
 
@@ -96,7 +96,7 @@ def test_a_policy_with_a_memory_is_asked_episode_by_episode(client, tmp_path):
     )
     for limit in (2.5, 3.5):
         policy = write_policy(tmp_path / "sum.onnx", text, limit=limit, w=[-1.0, 1.0])
-        client.import_policy(policy, "counter", states=states)
+        client.import_policy(policy, "counter", states=states, outputs="logits")
     comparison = client.compare("counter@1", "counter@2", states=states)
     assert comparison.difference == 5 / 23  # the third step of each of five episodes
 

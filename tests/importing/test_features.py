@@ -1,6 +1,7 @@
 """Imported policies on feature vectors, through gRPC."""
 
 import asyncio
+import io
 import json
 import threading
 from unittest.mock import Mock
@@ -9,6 +10,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from harness import refused
+from PIL import Image
 from policies import linear, network, write_policy, write_trace
 from pytest import approx
 
@@ -311,7 +313,7 @@ def test_games_that_would_remember_too_much_are_refused_at_once(client, folder):
         step = MatMul(x, w) next_h = Add(h, step) y = MatMul(next_h, v)}"""
     policy = write_policy(folder / "big.onnx", text, w=np.ones((10, 512)), v=np.eye(512, 2))
     states = np.random.default_rng(0).normal(size=(8, 10))
-    client.import_policy(policy, "big", states=states)
+    client.import_policy(policy, "big", states=states, outputs="logits")
     with refused("RESOURCE_EXHAUSTED", "memories of games"), client.stream_many("big", 64) as games:
         games.explain(np.zeros((64, 10)))
     with client.stream_many("big", 2) as games:  # each is a piece of its own
@@ -336,3 +338,20 @@ def test_a_cancelled_call_stops_between_two_runs_of_the_network(address, lander,
         release.set()
         patient.explain("lander", [1.0, 12, 1, 3], fields=["action"])
     assert len(runs) <= 2  # of some sixty, and then the second call's one
+
+
+def test_a_state_goes_in_its_own_shape_or_by_name_and_a_grid_has_a_heat_map(client, folder):
+    text = "(float[n,3,4] board) => (float[n,2] logits) {a = Flatten(board) logits = MatMul(a, w)}"
+    policy = write_policy(folder / "board.onnx", text, w=np.eye(12, 2))
+    client.import_policy(policy, "board", states={"board": np.zeros((2, 3, 4))})
+    board = np.arange(12.0).reshape(3, 4) + 5
+    for state in (board, board.ravel(), {"board": board}, np.stack([-board, board])):
+        assert client.explain("board", state).logits.tolist() == [5, 6]
+    with client.stream("board", overlay=True) as stream:
+        picture = Image.open(io.BytesIO(stream.explain(board).overlay))
+        for turned in (board.T, {"board": board.T}):
+            with refused("INVALID_ARGUMENT", r"has the shape \[4, 3\]"):
+                stream.explain(turned)
+    # The first cell is against the choice, the second is for it, and the third has no vote.
+    against, favouring, idle = (picture.getpixel((400 + 80 * cell, 140)) for cell in range(3))
+    assert against[2] > against[0] and favouring == (255, 140, 40) and idle == (38, 45, 58)

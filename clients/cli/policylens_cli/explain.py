@@ -18,6 +18,7 @@ from policylens_cli.connect import Server, connect
 from policylens_cli.failures import CommandError
 from policylens_cli.output import Json, as_dict, check_suffix, note
 from policylens_cli.trace_options import Column, parse_columns
+from policylens_common.constants import MAX_SEARCHED
 
 app = typer.Typer()
 # A decision, and the call that makes a what-if on it.
@@ -62,7 +63,9 @@ def explain(
     with connect(server, "inference", *["summarizer"] * bool(out and row is not None)) as client:
         described = client.get_model(model)
         about = described.imported
-        check_suffix(out, ".html" if about.features else ".png")
+        has_grid = any(one.shape[1:] for one in about.inputs)
+        is_page = bool(about.features) and not (has_grid and out and out.suffix.lower() == ".png")
+        check_suffix(out, ".html" if is_page else ".png")
         if about.features and row is None:
             raise CommandError(f"{model} reads feature vectors: give a trace, and --row N")
         hidden = [_region_or_concept(text) for text in hide or ()]
@@ -70,9 +73,8 @@ def explain(
             if row is None:
                 steps = _on_frames(client, model, inputs, first, overlay=bool(out))
             elif about.features:
-                steps = _on_states(
-                    client, model, client.states_until(model, inputs[0], row, columns)
-                )
+                states = client.states_until(model, inputs[0], row, columns)
+                steps = _on_states(client, model, states, overlay=not is_page)
             else:
                 steps = _on_played_row(client, model, inputs[0], row, overlay=bool(out))
             with steps as (explanation, what_if):
@@ -82,7 +84,7 @@ def explain(
         except policylens.PolicyLensError as error:
             message = re.sub(r"^frames\[(\d+)\]", lambda at: inputs[int(at[1])], error.message)
             raise CommandError(message.replace("set `first`", "add --first")) from None
-        if out and about.features and row is not None:
+        if out and is_page and row is not None:
             client.write_episode_page(model, inputs[0], row, out, columns)
         elif out:
             out.write_bytes(explanation.overlay)
@@ -111,13 +113,16 @@ def _on_frames(
 
 
 @contextmanager
-def _on_states(client: policylens.Client, model: str, states: Any) -> Decided:
+def _on_states(client: policylens.Client, model: str, states: Any, overlay: bool) -> Decided:
     from policylens._inference import explain_options
 
+    flips = len(states[-1]) <= MAX_SEARCHED
     with client.stream(model, fields=["action"]) as stream:
         for state in states[:-1]:
             stream.explain(state)
-        stream._ask(explain_options(reasons=True, features=True, smallest_change=True))
+        stream._ask(
+            explain_options(reasons=True, features=True, overlay=overlay, smallest_change=flips)
+        )
         yield stream.explain(states[-1]), stream.what_if
 
 

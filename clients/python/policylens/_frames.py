@@ -1,5 +1,6 @@
 """Turns frames into messages: whole, or as the patches that changed."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
@@ -16,6 +17,7 @@ from policylens_common.patches import Grid, Indices, Pixels
 # uint8 [H, W, 3], or a PNG. For a policy on feature vectors, a state: [features], or one
 # that is read by name, a dictionary or a pandas Series.
 Frame = ArrayLike | bytes | Mapping[str, ArrayLike] | api.FeatureVector
+MAX_STATE = 2**15  # values; a larger table can only be a sequence of states
 
 
 def whole(frame: Any) -> api.Frame:
@@ -26,7 +28,7 @@ def whole(frame: Any) -> api.Frame:
         return api.Frame(features=frame)
     if is_named(frame):
         return api.Frame(features=api.FeatureVector(parts=dict(_named_parts(frame))))
-    if np.ndim(frame) < 2:
+    if _is_state(frame):
         return api.Frame(features=_vector(frame))
     pixels = _checked(frame)
     return api.Frame(
@@ -118,7 +120,7 @@ def _checked(frame: Frame) -> Pixels:
     if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3:
         raise invalid(
             "a frame must be uint8 RGB of shape [height, width, 3], or the bytes of a PNG, "
-            "and a state must have one axis; "
+            f"and a state of several axes has up to {MAX_STATE:,} values; "
             f"this one is {pixels.dtype} of shape {list(pixels.shape)}"
         )
     return pixels
@@ -127,7 +129,11 @@ def _checked(frame: Frame) -> Pixels:
 def _is_state(frame: Frame) -> bool:
     if isinstance(frame, Mapping | api.FeatureVector):
         return True
-    return not isinstance(frame, bytes) and np.ndim(frame) < 2
+    if isinstance(frame, bytes):
+        return False
+    array = np.asarray(frame)
+    is_rgb = array.dtype == np.uint8 and array.ndim == 3 and array.shape[2] == 3
+    return array.ndim < 2 or (array.size <= MAX_STATE and not is_rgb)
 
 
 def _listed(frames: Any) -> list[Frame]:
@@ -136,8 +142,11 @@ def _listed(frames: Any) -> list[Frame]:
     if isinstance(frames, bytes | Mapping) or np.isscalar(frames):
         return [frames]
     if hasattr(frames, "ndim"):
-        # Two axes are a sequence of states, unless they are bytes: then they are a grey frame.
-        several = frames.ndim > 3 or (frames.ndim == 2 and frames.dtype != np.uint8)
+        # Two or three axes may be one state or several, which the server tells by the model.
+        is_long = (
+            frames.ndim == 2 and frames.dtype != np.uint8 and math.prod(frames.shape) > MAX_STATE
+        )
+        several = frames.ndim > 3 or is_long
         return list(frames) if several else [frames]
     # A generator may yield one buffer again and again.
     listed = list(frames if isinstance(frames, Sequence) else map(deepcopy, frames))
@@ -159,6 +168,8 @@ def _named_parts(state: Any, prefix: str = "") -> Iterator[tuple[str, api.Featur
 
 def _vector(state: Any) -> api.FeatureVector:
     try:
-        return api.FeatureVector(values=np.ravel(np.asarray(state, np.float64)).tolist())
+        values = np.asarray(state, np.float64)
+        shape = values.shape if values.ndim > 1 else ()
+        return api.FeatureVector(values=values.ravel().tolist(), shape=shape)
     except (TypeError, ValueError) as error:
         raise invalid(f"a state must hold only numbers: {error}") from None

@@ -26,6 +26,7 @@ from policylens.v1 import inference_pb2 as api
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
 from policylens.v1.reliance_pb2 import RelianceReport, RelianceRequest, RenderRelianceRequest
+from policylens_common.constants import MAX_SEARCHED
 from policylens_common.errors import invalid
 
 EPISODES = 5  # in the user's environment, for each hidden feature
@@ -204,7 +205,8 @@ def write_episode_page(
         (np.array(step.frame.features.values) for step in episode.steps),
         fields=["action", "warnings"],
         reasons=True,
-        smallest_change=len(found.concepts) <= SCORED,
+        smallest_change=len(found.concepts) <= SCORED
+        and len(found.imported.features) <= MAX_SEARCHED,
     )
     for step, explanation in zip(episode.steps, explanations, strict=True):
         step.explanation.CopyFrom(explanation.message)

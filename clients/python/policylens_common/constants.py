@@ -5,3 +5,4 @@ MAX_HISTORY = 16  # no model reads more frames, except through recurrent state
 MAX_REPLAYED = 1024  # observations that one call takes a recurrent policy through
 # The fields of an explanation that are computed only on request.
 OPTIONAL = ("earlier_masks", "reasons", "features", "overlay", "smallest_change")
+MAX_SEARCHED = 2000  # features among which a smallest change is looked for

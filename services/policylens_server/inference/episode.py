@@ -43,6 +43,7 @@ class Episode:
 
     async def replay(self, frames: Sequence[Frame], first: bool, detail: Detail) -> None:
         """Those of a stateless call's frames that the model reads."""
+        frames = self.games.reader.unstack(frames)
         start = whole = len(frames) - steps_to_replay(self.games.policy, len(frames), first)
         while whole and frames[whole].HasField("delta"):
             whole -= 1

@@ -11,6 +11,7 @@ from policylens_server.inference.answers import TERMS, Answers, Question
 from policylens_server.models.contract import Patches
 from policylens_server.policies.arrays import take
 from policylens_server.policies.games import Games
+from policylens_server.render.heat_map import heat_map_png
 from policylens_server.render.overlay import overlay_png
 from policylens_server.statuses import status_of
 
@@ -115,7 +116,10 @@ def _write_optional(question: Question, answers: Answers, row: int, reply: Expla
             reply.features.add(name=measure.name, value=value)
     if "reasons" in fields:
         reply.reasons.CopyFrom(policy.wording.reasons(moment, question.foil))
-    if "overlay" in fields:  # drawn from the whole explanation, whatever is returned
+    if "overlay" in fields and not decision.patches:
+        reasons = policy.wording.reasons(moment, question.foil)
+        reply.overlay = heat_map_png(policy.model, observation, reasons)
+    elif "overlay" in fields:  # drawn from the whole explanation, whatever is returned
         whole = Explanation(action=chosen[0], reasons=policy.wording.reasons(moment, question.foil))
         fill_patches(whole.patches, decision.seen)
         reply.overlay = overlay_png(policy.model, observation, whole)

@@ -67,6 +67,11 @@ class FrameReader(Reader):
             self._check_size(frame.raw.height, frame.raw.width)
             return unpack(frame.raw.pixels, "pixels", "u1", *self.observations.shape[1:])
         if kind == "features":
+            if shape := list(frame.features.shape[:8]):
+                raise InvalidInputError(
+                    "a frame must be uint8 RGB of shape [height, width, 3], or the bytes of a PNG; "
+                    f"this one is not, and has the shape {shape}"
+                )
             raise self._not_a_frame()
         raise InvalidInputError("the frame is empty")
 

@@ -15,6 +15,10 @@ class GridInput(NamedTuple):
     columns: Indices  # [height, width, channels]: each value's place in a state
 
 
+def squeezed(shape: Sequence[int]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
 def channels_first(shape: Sequence[int]) -> bool:
     """Of three axes. The odd one out holds the channels, or else the shorter end."""
     first, middle, last = shape

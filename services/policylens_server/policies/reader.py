@@ -29,6 +29,10 @@ class Reader(ABC):
     def show(self, observations: NDArray[Any]) -> None:
         """Takes every game's, as they are."""
 
+    def unstack(self, frames: Sequence[Frame]) -> Sequence[Frame]:
+        """A call's observations. Only the model can tell whether one array holds several."""
+        return frames
+
     def read_array(self, observations: NDArray[Any]) -> Refusals:
         """Takes every game's, from a caller."""
         self.show(observations)

@@ -7,10 +7,12 @@ import numpy as np
 
 from policylens.v1.inference_pb2 import FeatureChange
 from policylens.v1.models_pb2 import Model
+from policylens_common.constants import MAX_SEARCHED
 from policylens_server.explain.state_reasons import StateWording, describe_change, spread_of
 from policylens_server.explain.wording import Wording
 from policylens_server.models.contract import Decision, Doubles, Flags, Floats
 from policylens_server.policies import imported
+from policylens_server.policies.grids import grids_of
 from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory
 from policylens_server.policies.network import Network
 from policylens_server.policies.policy import Batch, Detail, Policy
@@ -24,7 +26,6 @@ from policylens_server.policies.state_reader import StateReader
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
 EXACT_CONCEPTS, SAMPLED_ROWS = 10, 8192
 SAMPLED_VALUES = 2**24  # in all those rows, which makes them fewer for a camera
-SEARCHED_FEATURES = 2000  # the most among which a smallest change is looked for
 # States of the trace that stand in for a hidden feature. Recurrent and wide policies get fewer.
 BACKGROUNDS, FEW_BACKGROUNDS, WIDE = 32, 8, 128
 # Pooling halves the rows for a little accuracy, which pays only where a row is dear.
@@ -43,8 +44,10 @@ class VectorPolicy(Policy):
         count = FEW_BACKGROUNDS if self.recurrent or features > WIDE else BACKGROUNDS
         self.masker = StateMasker(model, np.resize(sample, (count, features)))
         self._sample = sample
-        self.unsupported = {"overlay": "reads feature vectors, so it has no frame to overlay"}
-        if features > SEARCHED_FEATURES:
+        self.unsupported = {}
+        if not any(grids_of(model.imported.inputs)):
+            self.unsupported["overlay"] = "reads feature vectors, so it has no frame to overlay"
+        if features > MAX_SEARCHED:
             self.unsupported["smallest_change"] = "has too many features to try each one"
 
         self.estimator: Estimator

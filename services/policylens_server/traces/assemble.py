@@ -12,7 +12,7 @@ from policylens_server.traces.actions import read_actions
 from policylens_server.traces.clocks import is_clock
 from policylens_server.traces.columns import Columns, Layout, feature_name, is_observed, lay_out
 from policylens_server.traces.episodes import arrange, note_unmarked_endings
-from policylens_server.traces.limits import MAX_CATEGORIES, check_lengths
+from policylens_server.traces.limits import MAX_CATEGORIES, MAX_COLUMNS, check_lengths
 from policylens_server.traces.table import Column, Table, composed, listing, plain, quote
 from policylens_server.traces.trace import Feature, Trace
 
@@ -21,8 +21,9 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
     check_names((column.name for column in table.columns if column.name), "columns")
     table, layout = _row_per_step(table, mapping)
     order, endings = arrange(table, layout)
-    next_values = next_states.find_next_values(layout, order, endings)
-    if not mapping.features and len(mapping.feature_names) != len(layout.features):
+    is_camera = len(layout.features) > MAX_COLUMNS  # a policy's; too wide to search in pairs
+    next_values = [] if is_camera else next_states.find_next_values(layout, order, endings)
+    if not (is_camera or mapping.features) and len(mapping.feature_names) != len(layout.features):
         next_states.leave_out(table, layout, next_values)
         shuffled.leave_out_next_states(table, layout, order)
         probabilities.leave_out(table, layout)

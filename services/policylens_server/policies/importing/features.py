@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from policylens.v1.models_pb2 import PolicyFeature, PolicyInput
 from policylens_server.errors import InvalidInputError
+from policylens_server.policies.grids import squeezed
 from policylens_server.policies.importing.exported import ExportedFile
 from policylens_server.traces.trace import Trace
 
@@ -54,9 +55,9 @@ def inputs_of(file: ExportedFile, features: Sequence[PolicyFeature]) -> list[Pol
     arrays, start = _labelled_arrays(features), 0
     for one in inputs:
         given = arrays.get(start)
-        shape, start = _squeezed(one.shape), start + math.prod(one.shape)
+        shape, start = squeezed(one.shape), start + math.prod(one.shape)
         fills_it = given and math.prod(given.shape) == math.prod(shape)
-        if given and fills_it and len(shape) > 1 and _squeezed(given.shape) != shape:
+        if given and fills_it and len(shape) > 1 and squeezed(given.shape) != shape:
             raise InvalidInputError(
                 f"the trace's {given.name!r} has the shape {list(given.shape)}, but the input "
                 f"{one.name!r} takes {list(one.shape)}: put its axes in that order"
@@ -83,7 +84,3 @@ def _labelled_arrays(features: Sequence[PolicyFeature]) -> dict[int, PolicyInput
         if math.prod(shape) == len(columns) == columns[-1] - columns[0] + 1:
             arrays[columns[0]] = PolicyInput(name=name, shape=shape)
     return arrays
-
-
-def _squeezed(shape: Sequence[int]) -> list[int]:
-    return [size for size in shape if size != 1]
