@@ -197,6 +197,19 @@ def test_a_normaliser_and_a_stack_in_either_order(tmp_path, stack_outside, stack
     assert_plays_alike(reloaded(model, tmp_path), states, observations, envs)
 
 
+def test_a_dictionarys_keys_come_in_the_order_of_the_trace():
+    model, settings = PPO("MultiInputPolicy", Anything(PARTS, TORQUE)), ImportSettings()
+    for names, keys in [
+        (["room", "speed_0", "speed_1", "speed_2"], ["room", "speed"]),
+        (["speed_0", "speed_1", "speed_2", "room"], ["speed", "room"]),
+    ]:
+        state = [2 if name == "room" else -1 for name in names]
+        own = States(np.float32([state]), [], names)
+        found = scores(export_policy(model, settings, False, None, None, own), own.values)
+        expected, _ = model.predict({"room": 2, "speed": -np.ones(3)}, deterministic=True)
+        assert settings.observation_keys == keys and found[0] == approx(expected, abs=1e-6)
+
+
 def test_too_few_features_are_not_taken_for_one_step_of_a_stack():
     model = PPO("MlpPolicy", Anything(spaces.Box(-5, 5, (6,)), TORQUE))
     graph = export_policy(model, ImportSettings(), False, None, None, States(np.ones((5, 3)), []))

@@ -46,10 +46,8 @@ def _describe_atari(env: Any, settings: ImportSettings) -> None:
         settings.sticky_actions = spec.kwargs["repeat_action_probability"]
     if settings.HasField("frame_skip"):
         return
-    own, pooled = (
-        spec.kwargs.get("frameskip", 4),
-        env.get_attr("_skip", 0)[0] if env.has_attr("_skip") else 1,
-    )
+    own = spec.kwargs.get("frameskip", 4)
+    pooled = env.get_attr("_skip", 0)[0] if env.has_attr("_skip") else 1  # of MaxAndSkipEnv
     if not isinstance(own, int) or min(own, pooled) > 1:
         raise invalid(
             f"{spec.id} skips {own} frames itself, and the wrapper {pooled} of those, which cannot "
@@ -96,9 +94,8 @@ class Sb3Policy(nn.Module):
 
     def start(self) -> tuple[Tensor, ...]:
         stacks = [torch.zeros(1, math.prod(self.inputs[key].memory_shape)) for key in self._stacks]
-        cells = [
-            torch.zeros(one.num_layers, 1, one.hidden_size) for one in self._lstms for _ in "hc"
-        ]
+        hidden = [torch.zeros(lstm.num_layers, 1, lstm.hidden_size) for lstm in self._lstms]
+        cells = [part.clone() for part in hidden for _ in range(2)]
         return (*stacks, *cells)
 
     def probes(self) -> Tensor:
@@ -110,9 +107,8 @@ class Sb3Policy(nn.Module):
             values = torch.as_tensor(np.array([one[key] if key else one for one in samples]))
             # Some spaces have bounds of 1e38, far beyond what a network can take.
             values = values.clamp(-10, 10) if values.is_floating_point() else values
-            values = (
-                values.permute(0, 2, 3, 1) if part.transposed else values.reshape(-1, *part.shape)
-            )
+            values = values.permute(0, 2, 3, 1) if part.transposed else values
+            values = values.reshape(-1, *part.shape)
             parts.append(values.narrow(part.axis, 0, part.step_shape[part.axis]).contiguous())
         return parts[0] if self.on_frames else torch.cat([p.flatten(1).float() for p in parts], 1)
 
@@ -136,25 +132,19 @@ class Sb3Policy(nn.Module):
         stacks, memory, chosen = self.start(), None, []
         for observation in game:
             inputs, stacks = self._prepare(observation[None], stacks)
-            arrays = (
-                {k: v.numpy() for k, v in inputs.items()}
-                if "" not in self.inputs
-                else inputs.numpy()
-            )
-            action, memory = self.model.policy.predict(
-                self._as_space(arrays), memory, deterministic=True
-            )
+            arrays = self._as_arrays(inputs)
+            action, memory = self.model.policy.predict(arrays, memory, deterministic=True)
             chosen.append(action.ravel())
         if not self._gives(scores, np.array(chosen)):
             raise invalid("this model's policy is not the stock one: export it to ONNX yourself")
         return outputs
 
-    def _as_space(self, arrays: Any) -> Any:
+    def _as_arrays(self, inputs: Any) -> Any:
         """In the shapes of the model's own space, where a Discrete has no axis."""
         space = self.model.observation_space
-        if isinstance(arrays, dict):
-            return {key: part.reshape(1, *space[key].shape) for key, part in arrays.items()}
-        return arrays.reshape(1, *space.shape)
+        if isinstance(inputs, dict):
+            return {key: part.numpy().reshape(1, *space[key].shape) for key, part in inputs.items()}
+        return inputs.numpy().reshape(1, *space.shape)
 
     def _gives(self, scores: NDArray[Any], chosen: NDArray[Any]) -> bool:
         """Whether `scores` [steps, outputs] lead to the actions `chosen` [steps, parts]."""

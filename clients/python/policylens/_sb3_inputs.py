@@ -91,7 +91,7 @@ def inputs_of(
 ) -> dict[str, Input]:
     """By key; a lone observation has the key ""."""
     whole, normalizer = model.observation_space, _normalizer(model, vec_normalize)
-    parts = dict(whole.spaces) if isinstance(whole, spaces.Dict) else {"": whole}
+    parts = _in_order(whole, states) if isinstance(whole, spaces.Dict) else {"": whole}
     if (
         on_frames
         and whole.shape != GREY_STACK
@@ -118,6 +118,16 @@ def inputs_of(
             "network takes them, give `vec_normalize=False`"
         )
     return inputs
+
+
+def _in_order(whole: spaces.Dict, states: States | None) -> dict[str, Any]:
+    """As the trace has its keys, if it names them all. Some wrappers sort the model's."""
+    named = []
+    for name in states.names if states else ():
+        keys = [key for key in whole.spaces if f"{name}_".startswith(f"{key}_")]
+        named.append(max(keys, key=len, default=""))
+    order = named if set(named) == set(whole.spaces) else list(whole.spaces)
+    return {key: whole[key] for key in order}
 
 
 def _normalizer(model: Any, given: Any) -> Any:

@@ -1,6 +1,6 @@
 """Sends a trace along with a call about a model."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ class States(NamedTuple):
 
     values: NDArray[Any]  # [n, features]
     shapes: list[tuple[int, ...]]  # of each image or grid among the features, where that is known
+    names: Sequence[str] = ()  # of the features, if they come from a trace
 
 
 def sample_states(client: Connection, given: Any, columns: Columns | None) -> States:
@@ -27,8 +28,8 @@ def sample_states(client: Connection, given: Any, columns: Columns | None) -> St
         return States(given.reshape(len(given), -1), [given.shape[1:]])
     with with_trace(ReadStatesRequest, given, columns) as requests:
         reply = client._models.ReadStates(requests)
-    values = np.reshape(reply.values, (-1, reply.feature_count))
-    return States(values, [tuple(shape.sizes) for shape in reply.shapes])
+    values = np.reshape(reply.values, (-1, len(reply.feature_names)))
+    return States(values, [tuple(shape.sizes) for shape in reply.shapes], reply.feature_names)
 
 
 @contextmanager

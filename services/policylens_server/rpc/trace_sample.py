@@ -23,7 +23,7 @@ def read_states(store: Store, request: ReadStatesRequest, upload: Path) -> ReadS
     # A branch on a threshold shows at a feature's extremes, however rare those are.
     rows = np.unique([*runs, *trace.states.argmin(0), *trace.states.argmax(0)])
     rows = rows[:: -(-len(rows) * width // MOST_VALUES)]
-    reply = ReadStatesResponse(feature_count=width)
+    reply = ReadStatesResponse(feature_names=[feature.name for feature in trace.features])
     reply.values.extend(values_of(trace, rows, range(width)).ravel().tolist())
     for shape in _array_shapes(trace):
         reply.shapes.add(sizes=shape)

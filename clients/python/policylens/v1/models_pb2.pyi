@@ -898,15 +898,16 @@ class ReadStatesResponse(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     VALUES_FIELD_NUMBER: _builtins.int
-    FEATURE_COUNT_FIELD_NUMBER: _builtins.int
+    FEATURE_NAMES_FIELD_NUMBER: _builtins.int
     SHAPES_FIELD_NUMBER: _builtins.int
-    feature_count: _builtins.int
     @_builtins.property
     def values(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """[states, features], in the trace's order: runs of steps from all over it, and the steps at
         which a feature is least or greatest.
         """
 
+    @_builtins.property
+    def feature_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def shapes(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReadStatesResponse.Shape]:
         """Of each image or grid among the features, if the trace tells."""
@@ -915,12 +916,12 @@ class ReadStatesResponse(_message.Message):
         self,
         *,
         values: _abc.Iterable[_builtins.float] | None = ...,
-        feature_count: _builtins.int = ...,
+        feature_names: _abc.Iterable[_builtins.str] | None = ...,
         shapes: _abc.Iterable[Global___ReadStatesResponse.Shape] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature_count", b"feature_count", "shapes", b"shapes", "values", b"values"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["feature_names", b"feature_names", "shapes", b"shapes", "values", b"values"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
