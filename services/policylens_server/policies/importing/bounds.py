@@ -7,6 +7,7 @@ import numpy as np
 from policylens_server.models.contract import Doubles
 
 EXACT = 0.01  # of a part's standard deviation
+PILE = 3  # times the steps that any other value has
 
 
 class Bounds(NamedTuple):
@@ -43,12 +44,18 @@ def _clipped(amounts: Doubles, taken: Doubles) -> Bounds | None:
     low, high = taken.min(0), taken.max(0)
     inside = (low < taken) & (taken < high)
     usual_miss = np.median(np.abs(taken - amounts)[inside]) if inside.any() else 0
-    found = []
+    repeats = [
+        np.unique(part[own], return_counts=True)[1].max(initial=1)
+        for part, own in zip(taken.T, inside.T, strict=True)
+    ]
+    found, slack = [], EXACT * taken.std(0)
     for side, bound in ((-1, low), (1, high)):
-        on_it, is_unit = taken == bound, bound == side
-        overshoot = np.where(on_it, side * (amounts - bound), 0).max(0)
-        plainly = (on_it.sum(0) > 1) & (overshoot > 3 * usual_miss + 1e-3)
-        found.append(plainly | (is_unit & (overshoot > 0.01)))
+        on_it, past = taken == bound, side * (amounts - bound)
+        overshoot = np.where(on_it, past, 0).max(0)
+        varies = overshoot - np.where(on_it, past, np.inf).min(0) > slack
+        # Sampling noise hides an overshoot, but its steps still pile up on the bound.
+        is_plain = (overshoot > 3 * usual_miss) | (on_it.sum(0) > PILE * np.array(repeats))
+        found.append((overshoot > slack) & ((varies & is_plain) | (bound == side)))
     shown = np.abs([*low[found[0]], *high[found[1]]])
     if not len(shown):
         return None

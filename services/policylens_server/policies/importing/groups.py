@@ -2,11 +2,18 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from policylens.v1.models_pb2 import FeatureGroup, ImportedPolicy, ImportSettings, PolicyFeature
+from policylens.v1.models_pb2 import (
+    FeatureGroup,
+    ImportedPolicy,
+    ImportSettings,
+    Model,
+    PolicyFeature,
+)
 from policylens_server.analysis.spec import MAX_TEXT
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.policies.grids import GridInput, grids_of
@@ -18,6 +25,8 @@ MAX_GROUP_PATTERNS = 4096
 TILES = 8  # along the longer side of a grid
 SMALL_TABLE = 256  # values: up to here, the cells of an input with two axes vote one by one
 NUMBERED = re.compile(r"obs_\d+")  # as a trace names the values of a plain array
+TILE = re.compile(r" at rows? [\d-]+, columns? [\d-]+$")
+MOST_UNNAMED = 32  # voters that can be told apart by their numbers
 
 
 def group(about: ImportedPolicy, slots: Sequence[Slot], settings: ImportSettings) -> list[str]:
@@ -39,6 +48,8 @@ def group(about: ImportedPolicy, slots: Sequence[Slot], settings: ImportSettings
             feature = features[start + index]
             if NUMBERED.fullmatch(feature.name):
                 feature.label = f"{one.name}[{','.join(map(str, cell))}]" if cell else one.name
+            elif not feature.name.startswith(one.name):
+                continue  # the user's own name says more than the input's
             voters[start + index] = feature.label or feature.name if is_open(one.name) else one.name
         start += math.prod(one.shape)
     for grid in filter(_is_tiled, grids_of(about.inputs)):
@@ -70,6 +81,19 @@ def group(about: ImportedPolicy, slots: Sequence[Slot], settings: ImportSettings
         )
     check_names([*concepts, *(feature.label for feature in features if feature.label)])
     return list(concepts)
+
+
+def describe_voters(model: Model) -> str:
+    """Empty if each of a few features, or of named ones, has a vote."""
+    values, count = len(model.imported.features), len(model.concepts)
+    if count == values:
+        is_unreadable = count > MOST_UNNAMED and all(map(NUMBERED.fullmatch, model.concepts))
+        advice = "--terms or --group can name them, and make them vote together"
+        return f"Its {values:,} values have only numbers: {advice}." * is_unreadable
+    kinds = Counter(TILE.sub("", voter) for voter in model.concepts)
+    names = [f"{tiles} tiles of {name}" if tiles > 1 else name for name, tiles in kinds.items()]
+    shown = "; ".join(names if len(names) <= 8 else [*names[:6], "…", names[-1]])
+    return f"Its {values:,} values cast {count:,} votes: {shown}. --open GROUP splits one."
 
 
 def check_names(names: Sequence[str]) -> Sequence[str]:

@@ -21,7 +21,7 @@ from policylens_server.policies.importing.batching import settle_batching
 from policylens_server.policies.importing.exported import ExportedFile
 from policylens_server.policies.importing.features import columns_in, inputs_of
 from policylens_server.policies.importing.graph import Graph
-from policylens_server.policies.importing.groups import check_names, group
+from policylens_server.policies.importing.groups import check_names, describe_voters, group
 from policylens_server.policies.importing.proof import head_scores, play_plain, prove
 from policylens_server.policies.importing.readings import Reading
 from policylens_server.policies.importing.rewrite import rewrite
@@ -106,16 +106,9 @@ def _try_on_states(
     named, slots = _terms(file, model, settings, reading.amounts)
     _name_actions(model, settings, reading, trace, named.moved)
     model.concepts[:] = group(about, slots, settings)
-    if len(model.concepts) < len(about.features):
-        about.understood.insert(1, _voters(model))
+    if voters := describe_voters(model):
+        about.understood.insert(1, voters)
     return plain, VectorPolicy(model, plain.network, values, Runtime()).estimator
-
-
-def _voters(model: Model) -> str:
-    voters = list(model.concepts)
-    shown = voters if len(voters) <= 8 else [*voters[:2], "…", voters[-1]]
-    values = len(model.imported.features)
-    return f"Its {values:,} values cast {len(voters):,} votes: {'; '.join(shown)}."
 
 
 def _read(

@@ -64,22 +64,24 @@ def settle(
 
 def in_sentences(file: ExportedFile, reading: Reading) -> list[str]:
     shapes = [f"{port.name!r} {list(file.row_shape(port))}" for port in file.observations]
-    takes = f"It reads {', '.join(shapes[:12])}{', …' * (len(shapes) > 12)}"
+    takes = f"It reads {', '.join(shapes[:12])}{', …' * (len(shapes) > 12)}."
     if file.states:
-        takes += f"; remembers {listing(port.name for port in file.states)}"
+        takes += f" Its memory is {listing(port.name for port in file.states)}."
     if file.mask:
-        takes += f"; takes a mask in {file.mask.name!r}"
+        takes += f" It takes a mask in {file.mask.name!r}."
     if file.ignored:
-        takes += f"; and ignores {listing(port.name for port in file.ignored)}"
+        takes += f" It needs no {listing(port.name for port in file.ignored)}."
     outputs = listing(dict.fromkeys(head.output for head in file.heads))
     gives = f"Its action, from {outputs}, is {reading}, {reading.source}."
+    if reading.source == BY_TRACE and reading.choices and not file.heads[0].kind:
+        gives += " For Q-values, give --outputs q-values." * (reading.kind == "logits")
     if file.graph.noise or file.graph.draws:
         gives += " Its sampling is left out."
     if file.value:
         gives += f" Its value is {file.value!r}."
     if file.reads_frames:
-        return [f"{takes}.", gives]
-    return [f"{takes}.", gives, reading.verdict or "The trace has no actions to compare it with."]
+        return [takes, gives]
+    return [takes, gives, reading.verdict or "The trace has no actions to compare it with."]
 
 
 def _in_graph(file: ExportedFile, settings: ImportSettings) -> Reading | None:
