@@ -58,7 +58,7 @@ def test_a_recurrent_module_takes_an_example(client):
     )
     for observation in states:
         logits, value, state = agent(observation[None], state)
-    e = client.explain("gru", states.numpy())
+    e = client.explain("gru", states.numpy(), first=True)
     assert (*e.logits, e.value) == approx((*logits[0].tolist(), value.item()), abs=1e-5)
 
 

@@ -22,11 +22,6 @@ def settle_batching(graph: bytes, about: ImportedPolicy, probes: NDArray[Any]) -
     about.batch_size = fixed or 1
     alone = _open(graph, about)
     expected = _scores(alone, probes)
-    if not np.array_equal(expected, _scores(alone, probes), equal_nan=True):
-        raise InvalidInputError(
-            "expected the same outputs for the same input; found that they differ: export the "
-            "scores in evaluation mode, without sampling or dropout"
-        )
     together = ImportedPolicy(batch_lifted=bool(fixed))
     with suppress(InvalidInputError):
         network = _open(graph, together)

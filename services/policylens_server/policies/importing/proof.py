@@ -16,6 +16,7 @@ from policylens_server.policies.network import Network
 
 MAX_ACTIONS = 1024
 TOLERANCE = 1e-3
+REPEATED_STEPS = 12
 TIES = 0.01  # of the choices may differ, where rounding decides between equal scores
 
 
@@ -29,6 +30,16 @@ def head_scores(file: ExportedFile, played: Tensors) -> Doubles:
             f"expected finite scores; found NaN or infinity, at step {finite.argmin()}"
         )
     return scores
+
+
+def check_repeats(file: ExportedFile, observations: NDArray[Any], starts: Flags) -> None:
+    rows = np.arange(REPEATED_STEPS) % len(observations)
+    first, second = (file.play(observations[rows], starts[rows]) for _ in range(2))
+    if not all(np.array_equal(first[name], second[name], equal_nan=True) for name in first):
+        raise InvalidInputError(
+            "expected the same outputs for the same input; found that they differ: export the "
+            "scores in evaluation mode, without sampling or dropout"
+        )
 
 
 def play_plain(

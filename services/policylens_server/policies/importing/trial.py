@@ -22,7 +22,7 @@ from policylens_server.policies.importing.exported import ExportedFile
 from policylens_server.policies.importing.features import columns_in, inputs_of
 from policylens_server.policies.importing.graph import Graph
 from policylens_server.policies.importing.groups import check_names, describe_voters, group
-from policylens_server.policies.importing.proof import head_scores, play_plain, prove
+from policylens_server.policies.importing.proof import check_repeats, head_scores, play_plain, prove
 from policylens_server.policies.importing.readings import Reading
 from policylens_server.policies.importing.rewrite import rewrite
 from policylens_server.policies.importing.understand import in_sentences, settle
@@ -119,6 +119,7 @@ def _read(
     starts: Flags,
     taken: Taken | None,
 ) -> Plain:
+    check_repeats(file, observations, starts)
     about, played = model.imported, file.play(observations, starts)
     reading = settle(file, head_scores(file, played), taken, settings)
     about.outputs = "amounts" if reading.amounts else reading.kind
