@@ -80,7 +80,14 @@ def test_the_traces_actions_tell_what_a_lone_output_means(imported, actions, wor
     assert "on 100% of 200 steps" in policy.model.imported.understood[2]
 
 
-@pytest.mark.parametrize("actions", [None, np.zeros(200, int)])
+def test_a_bound_is_found_under_noise_and_never_where_the_policy_keeps_within_it(imported):
+    noisy = (2 * X + 2 * RNG.normal(size=X.shape)).clip(-2, 2)
+    assert play(imported(LONE, noisy, states=2 * X), 9 * X[:3]) == approx((9 * X[:3]).clip(-2, 2))
+    for states, actions in ((np.sign(X) / 2, np.sign(X) / 2 + 0.002), (X, X.round(1))):
+        assert play(imported(LONE, actions, states=states), 9 * X[:3]) == approx(9 * X[:3])
+
+
+@pytest.mark.parametrize("actions", [None, np.zeros(200, int), np.zeros((200, 2))])
 def test_where_nothing_tells_it_is_refused_with_each_reading(imported, actions):
     with pytest.raises(InvalidInputError, match=r"(?s)amounts.*gaussian.*logits.*parts 2,2"):
         imported(LONE, actions)

@@ -55,7 +55,7 @@ def _clipped(amounts: Doubles, taken: Doubles) -> Bounds | None:
         varies = overshoot - np.where(on_it, past, np.inf).min(0) > slack
         # Sampling noise hides an overshoot, but its steps still pile up on the bound.
         is_plain = (overshoot > 3 * usual_miss) | (on_it.sum(0) > PILE * np.array(repeats))
-        found.append((overshoot > slack) & ((varies & is_plain) | (bound == side)))
+        found.append((overshoot > slack) & (low < high) & ((varies & is_plain) | (bound == side)))
     shown = np.abs([*low[found[0]], *high[found[1]]])
     if not len(shown):
         return None

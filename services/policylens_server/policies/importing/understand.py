@@ -42,7 +42,7 @@ def settle(
         fitting = [
             compared(replace(one, kind=choice_kind, source=BY_TRACE))
             for one in readings.fitting(taken, size)
-            if not (named == "amounts" and one.choices)
+            if not (one.choices if named == "amounts" else named and one.amounts)
         ]
         reading = readings.best([one for one in fitting if not is_filler or reproduces(one)], taken)
     if not reading:
