@@ -46,7 +46,7 @@ def _show_imported(client: Client, page: Path) -> None:
     trace = SAMPLES / "lunarlander-ppo.csv"
     spec = SAMPLES / "lunarlander.yaml"
     model = client.import_policy(
-        trace.with_suffix(".onnx"), "demo-lander", states=trace, predicates=spec
+        trace.with_suffix(".onnx"), "demo-lander", states=trace, predicates=spec, quiet=True
     )
     name = f"demo-lander@{model.version}"
     try:
