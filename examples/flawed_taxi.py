@@ -1,4 +1,4 @@
-"""A Taxi agent with one wrong rule, to diagnose: python examples/flawed_taxi.py taxi.csv"""
+"""A Taxi agent with one wrong rule: python examples/flawed_taxi.py taxi.csv [EPISODES]"""
 
 import csv
 import sys
@@ -40,7 +40,7 @@ if __name__ == "__main__":
         writer = csv.writer(file)
         features = ["row", "col", "passenger", "destination"]
         writer.writerow([*features, "action", "reward", "terminated", "truncated"])
-        for seed in range(1500):
+        for seed in range(int(sys.argv[2]) if sys.argv[2:] else 1500):
             observation, ends = env.reset(seed=seed)[0], []
             while not any(ends):
                 state, action = describe(observation), policy(observation)

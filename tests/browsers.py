@@ -110,10 +110,13 @@ class Browser:
         return self.run(script, self.find(selector))
 
     def check_layout(self):
-        """The page does not scroll sideways, and no text is under 11 px."""
+        """The page does not scroll sideways, and no text is under 11 px or cut off."""
         smallest = f"""const sizes = [...document.querySelectorAll("body *")].filter({VISIBLE})
             .filter(e => !e.children.length && e.textContent.trim())
             .map(e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM?.()?.a ?? 1));
             return Math.min(...sizes)"""
         assert self.run("return document.documentElement.scrollWidth <= innerWidth")
         assert self.run(smallest) >= 10.9
+        cut = f"""return [...document.querySelectorAll("td, th")].filter({VISIBLE})
+            .filter(e => e.scrollWidth > e.clientWidth + 1).map(e => e.textContent)"""
+        assert self.run(cut) == []

@@ -73,8 +73,13 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
 
 
 @contextmanager
-def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> Iterator[str]:
-    """Serves from a thread, on a socket that only this user can open. Gives its address."""
+def private_server(
+    settings: Settings, services: Sequence[str] = SERVICES, adopt_jobs: bool = False
+) -> Iterator[str]:
+    """Serves from a thread, on a socket that only this user can open. Gives its address.
+
+    It runs only its own jobs, unless it is to `adopt_jobs` that the store has unfinished.
+    """
     started: Future[asyncio.AbstractEventLoop] = Future()
     stop = asyncio.Event()
 
@@ -82,6 +87,8 @@ def private_server(settings: Settings, services: Sequence[str] = SERVICES) -> It
         loop = asyncio.get_running_loop()
         try:
             host = _assemble(services, settings, private=True)
+            if adopt_jobs:
+                host.adopt_jobs()
             await host.serve(address, lambda _: started.set_result(loop), stop)
         except Exception as error:
             if not started.done():

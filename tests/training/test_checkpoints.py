@@ -45,6 +45,11 @@ def cancelled(client, store):
 def test_a_resumed_job_has_its_own_copy_of_the_checkpoint(client, store, cancelled):
     resumed = client.resume_training(cancelled, request_id="once").name
     assert client.resume_training(cancelled, request_id="once").name == resumed
+    assert client.get_job(cancelled).resumed_as == resumed
+    with refused("FAILED_PRECONDITION", f"resumed already, as {resumed}"):
+        client.resume_training(cancelled)
+    client.delete_job(client.cancel_job(resumed).name)
+    resumed = client.resume_training(cancelled).name
     client.delete_job(cancelled)
     assert Checkpoints(Store(store), Path(resumed).name).latest() == SAVED
 

@@ -46,3 +46,9 @@ def console(client):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield address
         server.shutdown()
+
+
+@pytest.fixture
+def page(browser, console):
+    browser.open(console)
+    return browser

@@ -1,48 +1,15 @@
 """The console, in Chromium and Firefox, on a laptop and on a phone."""
 
-from pathlib import Path
-
 import pytest
 from harness import eventually
 from selenium.webdriver import Keys
 from selenium.webdriver.support.select import Select
+from web.driving import ORCHARD, QUICK_ORCHARD, answered, ask, drop, leaving, only, value
 
 from policylens.v1.training_pb2 import TrainingPlan
 from policylens_cli.play import SAMPLES
 
 pytestmark = pytest.mark.ci
-ORCHARD = Path(__file__).parents[2] / "examples/orchard.py"
-DROP = """const files = new DataTransfer();
-for (const [name, text] of arguments[0]) files.items.add(new File([text], name));
-const event = Object.assign(new Event("drop", { bubbles: true }), { dataTransfer: files });
-document.body.dispatchEvent(event);"""
-
-
-@pytest.fixture
-def page(browser, console):
-    browser.open(console)
-    return browser
-
-
-def drop(page, *names):
-    page.run(DROP, [(name, (SAMPLES / name).read_text()) for name in names])
-
-
-def ask(page, button, **fields):
-    """Fills in the workbench's form, which a phone folds away."""
-    page.find(".tools")
-    if not page.all(".tools[open]"):
-        page.click(".tools > summary")
-    for name, text in fields.items():
-        page.run("arguments[0].value = arguments[1]", page.find(f"[name={name}]"), text)
-    page.click(".tools button", button)
-
-
-def answered(page, button, **fields):
-    before = page.driver.current_url
-    ask(page, button, **fields)
-    eventually(lambda: page.driver.current_url != before)
-    page.find(".tools")
 
 
 def test_models_have_their_scores_and_curves(page):
@@ -86,19 +53,6 @@ def test_a_dropped_trace_is_drawn_reworded_diagnosed_and_compared(page, client):
     page.check_layout()
 
 
-def test_an_imported_policy_shows_what_it_relies_on(page):
-    page.click(".starts a", "Import")
-    page.fill("[name=policy]", SAMPLES / "lunarlander-ppo.onnx")
-    page.click("#import .primary")
-    assert page.text(".field:has([name=states]) + .error") == "choose a file"
-    page.check_layout()
-    drop(page, "lunarlander-ppo.csv")
-    page.click("#import .primary")
-    page.click("button", "See what it relies on")
-    with page.inside("iframe"):
-        page.find("table", "y_velocity")
-
-
 def test_an_object_is_hidden_with_a_click(page):
     page.click("[aria-label='Watch pong']")
     eventually(lambda: page.all("#objects [title*=Ball]"))
@@ -106,6 +60,7 @@ def test_an_object_is_hidden_with_a_click(page):
     page.find("#play", "Play")
     while not page.all("#objects [title*=Ball]"):  # it may have just gone out of play
         page.click("#forward")
+    assert page.on_screen(".screen") and page.on_screen("#actual .votes")
     page.click("#objects [title*=Ball]")
     page.find("#verdict", "Without the Ball, its first choice would")
     assert page.find("#answer tbody tr", "Ball").text.split() == ["Ball", "0.0"]
@@ -117,26 +72,120 @@ def test_an_object_is_hidden_with_a_click(page):
     assert not page.all("#answer")
 
 
+@only("chromium-phone", "firefox-laptop")
+def test_odd_columns_are_mended_and_a_findings_moment_is_opened(page, client, tmp_path):
+    _, *rows = (SAMPLES / "taxi-flawed.csv").read_text().splitlines()
+    (odd := tmp_path / f"{page.size}.csv").write_text(
+        "\n".join([f"row,col,passenger,{page.size},move,pay,over,late", *rows])
+    )
+    before = client.list_traces()
+    drop(page, odd)
+    assert page.text(".error").endswith("there is no action column: mark one as the action")
+    assert client.list_traces() == before
+    page.check_layout()
+    Select(page.find("[name=role-4]")).select_by_visible_text("the action")
+    with leaving(page):
+        page.click("button", "Store it")
+
+    with page.inside("iframe"):  # a drop on a report is taken too
+        drop(page, "taxi.yaml")
+    eventually(lambda: "passenger aboard" in value(page, "predicates"))
+    page.run("window.confirm = () => (document.title = 'asked') && false")
+    ask(page, "Suggest some")
+    eventually(lambda: page.driver.title == "asked")
+    assert "passenger aboard" in value(page, "predicates")
+
+    assert "reward: none" in page.text(".tools")
+    page.click(".tools a", "Change")
+    for column, role in [(5, "the reward"), (6, "a true end"), (7, "a time limit")]:
+        Select(page.find(f"[name=role-{column}]")).select_by_visible_text(role)
+    with leaving(page):
+        page.click("button", "Read it again")
+    page.check_layout()
+    page.fill("[name=predicates]", "actions: [south, north, east, west, pick up, drop off]")
+    with leaving(page):
+        page.fill("[name=failed]", "truncated" + Keys.ENTER)
+
+    with page.inside("iframe"):
+        row = page.find("[data-moment]").get_attribute("data-moment")
+        page.click("[data-moment] button")
+    (step,) = [
+        s
+        for s in client.read_steps(client.list_traces()[-1].name, int(row)).steps
+        if s.row == int(row)
+    ]
+    page.find("h1", f"Episode {step.episode}, step {step.step}")
+    page.find("#count", f"step {step.step}")
+    page.press(Keys.RIGHT)
+    page.find("#steps [aria-selected=true]", f"as at {step.step} north")
+    page.check_layout()
+
+
+@only("chromium-laptop", "firefox-phone")
+def test_an_imported_policy_is_stepped_through_and_shows_what_it_relies_on(page, client):
+    client.upload_trace(SAMPLES / "lunarlander-dqn.csv")
+    client.upload_trace(SAMPLES / "cartpole-dqn.csv")
+    page.click(".starts a", "Import")
+    page.fill("[name=policy]", SAMPLES / "lunarlander-ppo.onnx")
+    page.click("#import .primary")
+    assert page.text(".field:has([name=states]) + .error") == "choose a file"
+    page.check_layout()
+    drop(page, "cartpole-ppo.csv", on="[name=states]")
+    page.click("#import .primary")
+    page.find(".field:has([name=states]) + .error", "the trace has 4 features")
+    drop(page, "lunarlander-ppo.csv", "lunarlander.yaml")
+    eventually(lambda: value(page, "predicates").endswith("lunarlander.yaml"))
+    page.fill("[name=name]", "My Lander" + Keys.ENTER)
+    page.find(".field:has([name=name]) + .error", "such as my-lander")
+    page.fill("[name=name]", "my-lander" + Keys.ENTER)
+
+    page.find("#understood p")
+    page.check_layout()
+    offered = [option.text for option in Select(page.find("[action$=episode] select")).options]
+    assert offered[0] == "lunarlander-ppo.csv" and all("lunarlander" in text for text in offered)
+    page.fill("[name=row]", "40" + Keys.ENTER)
+    with page.inside("iframe"):
+        page.find("#count", "row 40")
+    eventually(lambda: page.run("return document.activeElement.tagName") == "IFRAME")
+    page.press(Keys.RIGHT)
+    with page.inside("iframe"):
+        page.find("#count", "row 41")
+    assert page.on_screen("#save")
+    page.click(".framed a", "my-lander")
+    page.click("button", "See what it relies on")
+    with page.inside("iframe"):
+        page.find("table", "y_velocity")
+
+
+@only("chromium-phone", "firefox-laptop")
 def test_found_concepts_are_edited_and_trained_on_in_a_job_that_stops_and_resumes(
     page, store, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("POLICYLENS_ENV_PACKAGES", str(ORCHARD))
     page.click("nav a", "Train")
     page.fill("[name=game]", "Orchid-v0")
+    page.click("button", "Start training at once")
+    refusal = page.text(".field:has([name=game]) + .error")
+    assert "such as Orchard-v0" in refusal and "--" not in refusal
+    (config := tmp_path / "a.yaml").write_text(QUICK_ORCHARD)
+    drop(page, config)
+    eventually(lambda: value(page, "config_file"))
     page.click("button", "Look over")
-    assert "such as Orchard-v0" in page.text(".field:has([name=game]) + .error")
-    (tmp_path / "a.yaml").write_text("environment: {id: Orchard-v0}\nguidance: {warm_up: 5}")
-    page.fill("[name=config_file]", tmp_path / "a.yaml")
+    page.click(".waiting button", "Cancel")
+    eventually(lambda: not page.all("[aria-busy]"))
+    assert not page.all(".error")
     page.click("button", "Look over")
 
-    page.fill("[name=rename][value='yellow player']", "<b>Basket")
+    page.fill("[name^=name-][value='yellow player']", "<b>Basket")
     Select(page.find("[aria-label$='with grey mover']")).select_by_visible_text("Drop")
     page.check_layout()
     page.click("button", "Apply changes")
     page.find(".warning", "no concept covers a grey mover")
     merged = Select(page.find("[aria-label$='with red mover']"))
     merged.select_by_visible_text("Merge into <b>Basket")
-    page.click("button", "Start training")
+    page.fill("[name=name]", "pong" + Keys.ENTER)
+    page.find(".field:has([name=name]) + .error", "pick another name")
+    page.fill("[name=name]", "picker" + Keys.ENTER)
 
     page.find(".figures", "policy loss")
     first = page.text("progress + p")
@@ -144,14 +193,18 @@ def test_found_concepts_are_edited_and_trained_on_in_a_job_that_stops_and_resume
     page.check_layout()
     page.click("button", "Cancel")
     page.find(".badge", "cancelled")
-    job = page.driver.current_url
-    page.click("button", "Resume")
-    eventually(lambda: page.driver.current_url != job)
+    job = page.driver.current_url.rpartition("/")[2]
+    with leaving(page):
+        page.click("button", "Resume")
     page.find(".curves", "Entropy")
     page.click("nav a", "Jobs")
     page.find(".jobs progress")
     page.check_layout()
-    page.click(".jobs button", "Cancel")
+    assert "Resumed: see that job" in page.text(f"[id$='{job}']")
+    entry = page.find(".jobs li:has(progress)").get_attribute("id")
+    page.run("arguments[0].focus()", page.find(".jobs button", "Cancel"))
+    page.press(Keys.ENTER)
     eventually(lambda: not page.all(".badge.running"))
-    (request,) = store.glob(f"jobs/{job.rpartition('/')[2]}/*/request")
+    assert page.run("return document.activeElement.closest('li').id") == entry
+    (request,) = store.glob(f"jobs/{job}/*/request")
     assert TrainingPlan.FromString(request.read_bytes()).model.concepts == ["<b>Basket"]

@@ -10,6 +10,7 @@ from harness import eventually
 from selenium.webdriver import Keys
 from selenium.webdriver.support.color import Color
 
+from policylens._summary import read_summary
 from policylens.episodes import frames_at, record_episodes, write_report
 from policylens_cli.play import SAMPLES
 from policylens_server.analysis.caps.locate import locate
@@ -25,7 +26,10 @@ def pong(client, tmp_path_factory):
     trace = folder / "trace.csv"
     played = record_episodes(client, client.get_model("pong@2"), trace, max_steps=STEPS)
     report = shutil.move(write_report(client, played, folder), tmp_path_factory.mktemp("alone"))
+    summary = read_summary(folder / "graph.json")
+    names = {action.number: action.name for action in summary.actions}
     return SimpleNamespace(
+        usual=[names[node.action] for node in summary.nodes],
         report=f"file://{report}",
         graph=folder / "graph.html",
         steps=list(played.first_episode),
@@ -72,6 +76,11 @@ def test_an_episode_shows_each_exact_frame_with_its_votes_and_node(browser, pong
         assert browser.find(f"#graph0-node-{pong.nodes[step]}[aria-current]")
         if browser.size == "laptop":
             assert browser.on_screen("g[aria-current]") and browser.on_screen(".jumps p:last-child")
+        name = browser.text(".action")
+        assert bool(browser.all(".departure")) == (name != pong.usual[pong.nodes[step]])
+    point = next(row for row, step in enumerate(pong.steps) if step.reward)
+    go_to(browser, point)
+    assert browser.text("#count").endswith(f"score 0 → {pong.steps[point].reward:g}")
     browser.check_layout()
 
 

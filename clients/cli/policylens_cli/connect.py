@@ -41,12 +41,14 @@ EnvPackages = Annotated[
 
 
 @contextmanager
-def connect(server: str | None, *services: str) -> Iterator[policylens.Client]:
+def connect(
+    server: str | None, *services: str, adopt_jobs: bool = False
+) -> Iterator[policylens.Client]:
     """`services` are those that a private server must run, besides jobs and models."""
     with ExitStack() as stack:
         if not server:
             from policylens_server.serve import private_server
             from policylens_server.settings import load_settings
 
-            server = stack.enter_context(private_server(load_settings(), services))
+            server = stack.enter_context(private_server(load_settings(), services, adopt_jobs))
         yield stack.enter_context(policylens.Client(server))

@@ -28,7 +28,7 @@ def parse_columns(options: list[str] | None) -> dict[str, Any]:
 
     from policylens.v1.summarizer_pb2 import TraceColumns
 
-    fields = TraceColumns.DESCRIPTOR.fields_by_name
+    fields = {one.name: one for one in TraceColumns.DESCRIPTOR.fields if not one.message_type}
     columns: dict[str, Any] = {}
     for option in options or ():
         role, _, value = option.partition("=")

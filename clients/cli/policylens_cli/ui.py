@@ -20,7 +20,7 @@ def ui(
     server: Server = None,
 ) -> None:
     """Serve a console for the browser, on this machine only."""
-    with connect(server, "training", "inference", "summarizer") as client:
+    with connect(server, "training", "inference", "summarizer", adopt_jobs=True) as client:
         from policylens_web.listen import listening
 
         signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -32,6 +32,9 @@ class Client(Connection):
     # A model over many decisions
     reliance = _reliance.reliance
     render_reliance = _reliance.render_reliance
+    get_reliance = _reliance.get_reliance
+    list_reliances = _reliance.list_reliances
+    delete_reliance = _reliance.delete_reliance
     states_until = _reliance.states_until
     explain_row = _reliance.explain_row
     write_episode_page = _reliance.write_episode_page
@@ -47,6 +50,10 @@ class Client(Connection):
     # Training
     train = _training.train
     find_concepts = _training.find_concepts
+    get_concepts = _training.get_concepts
+    list_concepts = _training.list_concepts
+    delete_concepts = _training.delete_concepts
+    save_concept_draft = _training.save_concept_draft
     resume_training = _training.resume_training
     curve = _training.curve
     upload_annotations = _training.upload_annotations
@@ -63,9 +70,13 @@ class Client(Connection):
     render_summary = _summarizer.render_summary
     locate = _summarizer.locate
     upload_trace = _summarizer.upload_trace
+    read_columns = _summarizer.read_columns
+    reread_trace = _summarizer.reread_trace
     get_trace = _summarizer.get_trace
     list_traces = _summarizer.list_traces
     delete_trace = _summarizer.delete_trace
+    read_steps = _summarizer.read_steps
+    rename = _summarizer.rename
     suggest_predicates = _summarizer.suggest_predicates
     check_predicates = _summarizer.check_predicates
     store_predicates = _summarizer.store_predicates

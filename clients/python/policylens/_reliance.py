@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from policylens._connection import Connection, FilePath, final_report
+from policylens._connection import Connection, FilePath, all_pages, final_report
 from policylens._explanation import Explanation
 from policylens._inference import (
     add_what_is_drawn,
@@ -21,11 +21,19 @@ from policylens._models import get_model, pinned
 from policylens._progress import given_or_shown, stage_progress
 from policylens._report import Report, ReportFormat, as_json
 from policylens._summarizer import AnyTrace, Columns, summarize
+from policylens._summary import Summary
 from policylens._trace_input import with_trace
 from policylens.v1 import inference_pb2 as api
 from policylens.v1.jobs_pb2 import Progress
 from policylens.v1.models_pb2 import Model
-from policylens.v1.reliance_pb2 import RelianceReport, RelianceRequest, RenderRelianceRequest
+from policylens.v1.reliance_pb2 import (
+    DeleteRelianceReportRequest,
+    GetRelianceReportRequest,
+    ListRelianceReportsRequest,
+    RelianceReport,
+    RelianceRequest,
+    RenderRelianceRequest,
+)
 from policylens_common.constants import MAX_SEARCHED
 from policylens_common.errors import invalid
 
@@ -57,6 +65,7 @@ def reliance(
     episodes: int | None = None,
     max_steps: int = 1500,
     seed: int = 0,
+    keep: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Reliance:
     """Each feature's or concept's share of the votes, over many decisions.
@@ -71,6 +80,7 @@ def reliance(
         episodes: To play with each thing hidden: by default 5 in `env`, and 2 on frames.
         max_steps: Of each episode.
         seed: Of the first episode.
+        keep: Stores the report, under its `name`.
         on_progress: Is told of each stage.
 
     Example:
@@ -80,8 +90,10 @@ def reliance(
     found = get_model(client, model)
     if env is not None and not found.imported.features:
         raise invalid(f"{found.name} reads frames, so it plays its own game: give no env")
+    if env is not None and keep:
+        raise invalid("the scores in your own env cannot be stored: give env or keep, not both")
     header = {"model": pinned(found), "decisions": decisions, "episodes": episodes}
-    header |= {"max_steps": max_steps, "seed": seed}
+    header |= {"max_steps": max_steps, "seed": seed, "keep": keep}
     with with_trace(RelianceRequest, trace, columns, **header) as requests:
         report: RelianceReport = final_report(client._inference.Reliance(requests), on_progress)
     if env is not None and episodes != 0:
@@ -93,6 +105,43 @@ def reliance(
                     tell(Progress(stage="playing", done=done, total=len(scored)))
                 entry.hidden_score = _score(client, found, env, report, [entry.concept], seed)
     return Reliance(report, client)
+
+
+def get_reliance(client: Connection, name: str) -> Reliance:
+    """A reliance report that was kept.
+
+    Args:
+        name: `relianceReports/{id}`.
+
+    Example:
+        >>> client.get_reliance(client.reliance("lander", keep=True).name)
+    """
+    return Reliance(
+        client._inference.GetRelianceReport(GetRelianceReportRequest(name=name)), client
+    )
+
+
+def list_reliances(client: Connection) -> list[RelianceReport]:
+    """The reliance reports that were kept, oldest first, and without their plots.
+
+    Example:
+        >>> [report.model for report in client.list_reliances()]
+    """
+    request = ListRelianceReportsRequest()
+    found = all_pages(client._inference.ListRelianceReports, request, "reliance_reports")
+    return sorted(found, key=lambda report: report.create_time.ToNanoseconds())
+
+
+def delete_reliance(client: Connection, name: str) -> None:
+    """Deletes a reliance report that was kept.
+
+    Args:
+        name: `relianceReports/{id}`.
+
+    Example:
+        >>> client.delete_reliance(report.name)
+    """
+    client._inference.DeleteRelianceReport(DeleteRelianceReportRequest(name=name))
 
 
 def render_reliance(client: Connection, report: Reliance | RelianceReport) -> bytes:
@@ -125,7 +174,7 @@ def states_until(
         >>> states = client.states_until("lander", frame, 40)
     """
     found = get_model(client, model)
-    episode = _read_episode(client, found, trace, row, columns)
+    episode = read_episode(client, found, trace, row, columns)
     steps = episode.steps[: row - episode.first_row + 1]
     states = np.array([step.frame.features.values for step in steps])
     return states if found.imported.recurrent else states[-1:]
@@ -176,6 +225,7 @@ def write_episode_page(
     row: int,
     out: FilePath,
     columns: Columns | None = None,
+    summary: Summary | None = None,
 ) -> None:
     """Writes a page that steps through a row's episode, beside the trace's policy graph.
 
@@ -185,20 +235,21 @@ def write_episode_page(
         row: Its place in the trace, from 0.
         out: The HTML file to write.
         columns: Which column is what, such as `{"action": "move"}`.
+        summary: The graph of a stored trace. By default one is made, and stored.
 
     Example:
         >>> client.write_episode_page("lander", frame, 40, "episode.html")
     """
     found = get_model(client, model)
     name = found.name.removeprefix("models/")
-    summary = summarize(
+    summary = summary or summarize(
         client,
         trace,
         predicates=found.predicates.encode() or None,
         columns=columns,
         title=f"The policy of {name}",
-    ).message
-    episode = _read_episode(client, found, summary.trace, row, None, summary=summary)
+    )
+    episode = read_episode(client, found, summary.trace, row, None, summary=summary.message)
     explanations = explain_episode(
         client,
         pinned(found),
@@ -213,14 +264,14 @@ def write_episode_page(
     header = api.EpisodeHeader(
         model=pinned(found),
         title=f"One episode by the agent {name}",
-        summary=summary,
+        summary=summary.message,
         first_row=episode.first_row,
         opening_step=row - episode.first_row,
     )
     Path(out).write_bytes(render_episode(client, header, episode.steps)["report"])
 
 
-def _read_episode(
+def read_episode(
     client: Connection,
     model: Model,
     trace: AnyTrace,
@@ -228,6 +279,7 @@ def _read_episode(
     columns: Columns | None,
     **header: Any,
 ) -> api.ReadEpisodeResponse:
+    """The steps around `row` of `trace`, as the states that `model` takes."""
     header |= {"model": pinned(model), "row": row}
     with with_trace(api.ReadEpisodeRequest, trace, columns, **header) as requests:
         return client._inference.ReadEpisode(requests)

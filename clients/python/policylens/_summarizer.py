@@ -196,6 +196,7 @@ def render_summary(
     summary: AnySummary,
     format: Format = "text",
     pictures: Pictures | None = None,
+    nodes: int | None = None,
 ) -> bytes:
     """A summary, as the bytes of a file.
 
@@ -203,11 +204,12 @@ def render_summary(
         summary: A summary, its JSON file, or `summaries/{id}`.
         format: `text`, `json`, `svg`, `png`, `html`, `dot`, `mermaid` or `graphml`.
         pictures: PNGs by row of the trace, which `html` shows with each node's typical steps.
+        nodes: The size at which `html` opens. By default, the one that was chosen.
 
     Example:
         >>> print(client.render_summary(summary, "mermaid").decode())
     """
-    return draw_summary(client, format, pictures, **_summary_field(summary))
+    return draw_summary(client, format, pictures, node_count=nodes, **_summary_field(summary))
 
 
 def locate(client: Connection, summary: AnySummary, states: FilePath | Table) -> Located:
@@ -236,6 +238,7 @@ def upload_trace(
     path: FilePath | Table,
     columns: Columns | None = None,
     *,
+    keep_file: bool = False,
     request_id: str = "",
 ) -> api.Trace:
     """Checks and stores a trace, and describes what was read.
@@ -243,6 +246,7 @@ def upload_trace(
     Args:
         path: A file, a data set's folder, a DataFrame or a dictionary of arrays [steps, ...].
         columns: Which column is what, such as `{"action": "move"}`.
+        keep_file: Stores the file too, for `reread_trace`.
         request_id: Makes a repeated call store only one trace.
 
     Example:
@@ -252,7 +256,37 @@ def upload_trace(
         columns = api.TraceColumns(**columns)
     with as_file(path) as (file, filename):
         header = {"filename": filename, "columns": columns, "request_id": request_id}
-        return client._summarizer.UploadTrace(upload_parts(api.UploadTraceRequest, file, **header))
+        return client._summarizer.UploadTrace(
+            upload_parts(api.UploadTraceRequest, file, keep_file=keep_file, **header)
+        )
+
+
+def read_columns(client: Connection, path: FilePath) -> list[api.TraceColumn]:
+    """Each column of a file, and what it would be taken for. Nothing is stored.
+
+    Args:
+        path: A file or a data set's folder, even one that is refused as a trace.
+
+    Example:
+        >>> {one.name: one.role for one in client.read_columns("trace.csv")}
+    """
+    with as_file(path) as (file, filename):
+        parts = upload_parts(api.UploadTraceRequest, file, filename=filename)
+        return list(client._summarizer.ReadColumns(parts).columns)
+
+
+def reread_trace(client: Connection, name: str, columns: Columns) -> api.Trace:
+    """A new trace, from the file that a stored one has kept.
+
+    Args:
+        name: `traces/{id}`, of a trace that was uploaded with `keep_file`.
+        columns: Which column is what.
+
+    Example:
+        >>> client.reread_trace(trace.name, {"reward": "pay"})
+    """
+    chosen = api.TraceColumns(**columns) if isinstance(columns, Mapping) else columns
+    return client._summarizer.RereadTrace(api.RereadTraceRequest(name=name, columns=chosen))
 
 
 def get_trace(client: Connection, name: str) -> api.Trace:
@@ -287,6 +321,33 @@ def delete_trace(client: Connection, name: str) -> None:
         >>> client.delete_trace(trace.name)
     """
     client._summarizer.DeleteTrace(api.DeleteTraceRequest(name=name))
+
+
+def read_steps(client: Connection, trace: str, row: int, around: int = 10) -> api.ReadStepsResponse:
+    """The `steps` and `rewards` around one row of a stored trace, within its episode.
+
+    Args:
+        trace: `traces/{id}`.
+        row: Its place in the trace, from 0.
+        around: Steps on each side, up to 100.
+
+    Example:
+        >>> client.read_steps(summary.trace, 40).steps
+    """
+    return client._summarizer.ReadSteps(api.ReadStepsRequest(trace=trace, row=row, around=around))
+
+
+def rename(client: Connection, name: str, title: str) -> None:
+    """Gives a stored trace or report another display name.
+
+    Args:
+        name: With its collection, such as `summaries/{id}`.
+        title: One line of up to 200 characters.
+
+    Example:
+        >>> client.rename(summary.name, "After the fix")
+    """
+    client._summarizer.Rename(api.RenameRequest(name=name, display_name=title))
 
 
 def suggest_predicates(

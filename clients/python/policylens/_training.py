@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -21,6 +21,7 @@ def train(
     game: str | None = None,
     *,
     config: str | None = None,
+    edits: Iterable[api.ConceptEdit] = (),
     name: str = "",
     steps: int | None = None,
     seed: int | None = None,
@@ -33,6 +34,7 @@ def train(
     Args:
         game: A built-in config's name, or an environment, whose concepts the job then finds.
         config: YAML text, in place of `game`. If it has no `concepts`, the job finds them.
+        edits: Rename, merge or drop the config's concepts first.
         name: The model, whose next version the agent becomes.
         steps: Replaces the config's.
         seed: Replaces the config's.
@@ -52,6 +54,7 @@ def train(
         )
     request = api.CreateModelRequest(
         **_source(game, config),
+        edits=edits,
         model_id=name,
         steps=steps,
         seed=seed,
@@ -70,6 +73,7 @@ def find_concepts(
     edits: Iterable[api.ConceptEdit] = (),
     annotations: str = "",
     seed: int = 0,
+    keep: bool = False,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> api.ConceptReport:
     """Finds the kinds of object in a game's frames.
@@ -82,16 +86,65 @@ def find_concepts(
         edits: Rename, merge or drop concepts first.
         annotations: An uploaded set, to show in place of colour rules.
         seed: Of the random play.
+        keep: Stores the report, under its `name`.
         on_progress: Is told of each stage.
 
     Example:
         >>> Path("boxing.png").write_bytes(client.find_concepts("Boxing").picture)
     """
     request = api.FindConceptsRequest(
-        **_source(game, config), edits=edits, annotation_set=annotations, seed=seed
+        **_source(game, config), edits=edits, annotation_set=annotations, seed=seed, keep=keep
     )
     report: api.ConceptReport = final_report(client._training.FindConcepts(request), on_progress)
     return report
+
+
+def get_concepts(client: Connection, name: str) -> api.ConceptReport:
+    """A concept report that was kept.
+
+    Args:
+        name: `conceptReports/{id}`.
+
+    Example:
+        >>> client.get_concepts(report.name).config
+    """
+    return client._training.GetConceptReport(api.GetConceptReportRequest(name=name))
+
+
+def list_concepts(client: Connection) -> list[api.ConceptReport]:
+    """The concept reports that were kept, oldest first, and without configs or pictures.
+
+    Example:
+        >>> [report.environment for report in client.list_concepts()]
+    """
+    request = api.ListConceptReportsRequest()
+    found = all_pages(client._training.ListConceptReports, request, "concept_reports")
+    return sorted(found, key=lambda report: report.create_time.ToNanoseconds())
+
+
+def delete_concepts(client: Connection, name: str) -> None:
+    """Deletes a concept report that was kept.
+
+    Args:
+        name: `conceptReports/{id}`.
+
+    Example:
+        >>> client.delete_concepts(report.name)
+    """
+    client._training.DeleteConceptReport(api.DeleteConceptReportRequest(name=name))
+
+
+def save_concept_draft(client: Connection, name: str, draft: Mapping[str, str]) -> None:
+    """Replaces the `draft` of a concept report that was kept.
+
+    Args:
+        name: `conceptReports/{id}`.
+        draft: What is typed about it and not yet applied, by the field of your form.
+
+    Example:
+        >>> client.save_concept_draft(report.name, {"name": "my-boxer"})
+    """
+    client._training.SaveConceptDraft(api.SaveConceptDraftRequest(name=name, draft=draft))
 
 
 def resume_training(client: Connection, job: str, *, request_id: str = "") -> Job:

@@ -49,6 +49,14 @@ def part_name(model: Model, reasons: Reasons) -> str:
     return name if is_amount(reasons) else f"{name} over {model.actions[reasons.foil]}"
 
 
+def vote_sides(model: Model, reasons: Reasons) -> list[str]:
+    """What a negative margin is for, and what a positive one."""
+    action, foil = model.actions[reasons.action], model.actions[reasons.foil]
+    if is_amount(reasons):
+        return [f"lowers {action}", f"raises {action}"]
+    return [f"for {foil}", f"for {action}"]
+
+
 def largest_voters(sizes: Sequence[float]) -> list[int]:
     """In their own order. Of many, those with no vote are left out."""
     if len(sizes) <= VOTERS:

@@ -10,9 +10,22 @@ from werkzeug.exceptions import HTTPException
 from policylens import PolicyLensError
 from policylens_common.display import STATIC
 from policylens_web import filters
-from policylens_web.forms import MAX_UPLOAD_BYTES, FieldError
+from policylens_web.forms import MAX_UPLOAD_BYTES
 from policylens_web.guard import guard
-from policylens_web.pages import jobs, models, progress, reports, traces, training, watch
+from policylens_web.pages import (
+    importing,
+    jobs,
+    models,
+    moments,
+    progress,
+    reports,
+    traces,
+    training,
+    uploads,
+    watch,
+)
+from policylens_web.refusals import FieldError, reworded
+from policylens_web.results import KINDS
 from policylens_web.state import Console
 
 STATUSES = {"NOT_FOUND": 404, "UNAVAILABLE": 502, "DEADLINE_EXCEEDED": 504, "INTERNAL": 502}
@@ -27,10 +40,12 @@ def create_app(state: Console, token: str, port: int) -> Flask:
     app.jinja_env.filters.update(filters.FILTERS)
     address = state.client.address
     app.jinja_env.globals["server"] = "private server" if address.startswith("unix:") else address
+    app.jinja_env.globals["kinds"] = KINDS
     guard(app, token, port)
     app.register_blueprint(Blueprint("shared", __name__, STATIC, "/shared"))
-    for module in (models, watch, traces, reports, training, jobs, progress):
+    for module in (models, importing, watch, traces, uploads, reports, moments, training, jobs):
         app.register_blueprint(module.pages)
+    app.register_blueprint(progress.pages)
     app.register_error_handler(Exception, _refuse)
     return app
 
@@ -42,9 +57,9 @@ def _refuse(error: Exception) -> ResponseReturnValue:
         if status == 413:
             message = f"the console takes {MAX_UPLOAD_BYTES >> 30} GiB of files, and 4 MiB of text"
     elif isinstance(error, PolicyLensError):
-        message, status = error.message, STATUSES.get(error.code.name, 400)
+        message, status = reworded(error.message), STATUSES.get(error.code.name, 400)
     elif isinstance(error, FieldError):
-        message, status = str(error), 400
+        message, status = reworded(str(error)), 400
     elif os.environ.get("POLICYLENS_TRACEBACK"):
         raise error
     else:

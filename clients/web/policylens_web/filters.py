@@ -9,6 +9,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from policylens._models import pinned
 from policylens_common.display import percent
+from policylens_web.refusals import reworded
 
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
@@ -44,4 +45,5 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "percent": percent,
     "pinned": pinned,
     "png_address": png_address,
+    "reworded": reworded,
 }

@@ -48,6 +48,7 @@ class WatchedGame:
             "earliest": max(0, self._played + 1 - REWIND),  # one more may be on its way
             "last": step.terminated or step.truncated,
             "score": score,
+            "reward": step.reward,
             "frame": png_address(as_png(step.frame)),
             "objects": [{"concept": one.concept, "places": list(one.places)} for one in objects],
         }

@@ -8,8 +8,6 @@ POLICY = (
     "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; "
     "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
 )
-# A report is the server's work, so its scripts get an origin of their own.
-REPORT_POLICY = "sandbox allow-scripts; frame-ancestors 'self'"
 
 
 def guard(app: Flask, token: str, port: int) -> None:
@@ -38,8 +36,3 @@ def guard(app: Flask, token: str, port: int) -> None:
         response.headers["X-Content-Type-Options"] = "nosniff"
         response.headers["Cross-Origin-Resource-Policy"] = "same-origin"
         return response
-
-
-def report(html: bytes) -> Response:
-    """A page that the server made."""
-    return Response(html, headers={"Content-Security-Policy": REPORT_POLICY})

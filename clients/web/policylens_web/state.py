@@ -8,18 +8,20 @@ from werkzeug.local import LocalProxy
 
 from policylens import Client
 from policylens_web.game import WatchedGames
+from policylens_web.held_files import HeldFiles
 from policylens_web.work import Works
 
 
 class Console:
     def __init__(self, client: Client, samples: Path) -> None:
         self.client, self.games, self.works = client, WatchedGames(client), Works()
+        self.held = HeldFiles()
         self.samples = {path.stem: path for path in sorted(samples.glob("*.csv"))}
-        self.predicates: dict[str, str] = {}  # as last used, by the name of a trace or a report
 
     def close(self) -> None:
         self.games.close()
         self.works.close()
+        self.held.close()
 
 
 console = cast(Console, LocalProxy(lambda: current_app.extensions["console"]))

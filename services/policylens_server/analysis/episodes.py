@@ -10,6 +10,7 @@ import numpy as np
 from policylens.v1.summary_pb2 import EpisodeOutcome, TraceStep
 from policylens_server.analysis.amounts import amounts_of
 from policylens_server.analysis.arrays import Floats, Mask, Rows
+from policylens_server.errors import InvalidInputError
 from policylens_server.traces.trace import Ending, Trace
 
 MOST_LAST_REWARDS = 3  # such as win, draw and lose; if there are more, only their signs count
@@ -27,6 +28,14 @@ class Episodes:
     def totals(self, values: Floats | Mask) -> Floats:
         """The sum of `values` [steps] over each episode."""
         return np.add.reduceat(values, self.first_rows, dtype=np.float64)
+
+    def bounds(self, row: int) -> tuple[int, int]:
+        """The first and last rows of the episode of `row`, which a caller has asked for."""
+        if not 0 <= row < len(self.of_row):
+            raise InvalidInputError(
+                f"the trace has rows 0 to {len(self.of_row) - 1:,}, and no {row:,}"
+            )
+        return int(self.first_rows[self.of_row[row]]), int(self.last_rows[self.of_row[row]])
 
     def step(self, row: int) -> TraceStep:
         episode = int(self.of_row[row])

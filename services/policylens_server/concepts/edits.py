@@ -11,7 +11,7 @@ from policylens_server.concepts.naming import starter_groups
 from policylens_server.configs.library import check_config
 from policylens_server.configs.schema import GameConfig
 from policylens_server.errors import InvalidInputError, LimitError
-from policylens_server.explain.features import OF_ANCHOR, OF_OTHERS, feature_stem
+from policylens_server.explain.features import OF_ANCHOR, OF_OTHERS, feature_stems
 
 MAX_EDITS = 200
 
@@ -62,22 +62,24 @@ def _with_predicates(before: GameConfig, after: GameConfig, edit: ConceptEdit) -
     groups = list(copy.deepcopy(before.predicates).groups)
     if groups == starter_groups(before):
         groups = starter_groups(after)
-    elif edit.HasField("rename"):
-        old, new = _features_of([edit.concept]), feature_stem(edit.rename)
-        for group in groups:
-            for predicate in group.predicates:
-                predicate.when = old.sub(rf"{new}_\1", predicate.when)
-    else:  # offsets are from the anchor, so a new one outdates them all
-        gone = _features_of(
-            [edit.concept] if before.anchor == after.anchor else before.concept_names
-        )
-        groups = [one for one in groups if not any(gone.search(p.when) for p in one.predicates)]
+    else:
+        old, new = feature_stems(before.concept_names), feature_stems(after.concept_names)
+        if edit.HasField("rename"):
+            new[edit.concept] = new[edit.rename]
+        else:  # offsets are from the anchor, so a new one outdates them all
+            same_anchor = before.anchor == after.anchor
+            gone = _features_of([old[edit.concept]] if same_anchor else old.values())
+            groups = [g for g in groups if not any(gone.search(p.when) for p in g.predicates)]
+        stems = {stem: new[concept] for concept, stem in old.items() if concept in new}
+        features = _features_of(stems)
+        for predicate in (one for group in groups for one in group.predicates):
+            predicate.when = features.sub(lambda m: f"{stems[m[1]]}_{m[2]}", predicate.when)
     predicates = PredicateSpec(actions=before.predicates.actions, groups=groups)
     return after.model_copy(
         update={"predicates": predicates if groups or predicates.actions else None}
     )
 
 
-def _features_of(concepts: Iterable[str]) -> re.Pattern[str]:
-    stems, measures = "|".join(map(feature_stem, concepts)), "|".join((*OF_ANCHOR, *OF_OTHERS))
-    return re.compile(rf"\b(?:{stems})_({measures}|level)\b")
+def _features_of(stems: Iterable[str]) -> re.Pattern[str]:
+    measures = "|".join((*OF_ANCHOR, *OF_OTHERS))
+    return re.compile(rf"\b({'|'.join(stems)})_({measures}|level)\b")

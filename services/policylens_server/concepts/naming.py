@@ -8,7 +8,7 @@ from policylens.v1.summary_pb2 import Predicate, PredicateGroup
 from policylens_server.concepts.blobs import unpack
 from policylens_server.concepts.movers import Mover
 from policylens_server.configs.schema import Concept, GameConfig
-from policylens_server.explain.features import feature_stem
+from policylens_server.explain.features import feature_stems
 
 # Each name's last hue, in degrees.
 HUES = {"red": 14, "orange": 42, "yellow": 70, "green": 165, "cyan": 195, "blue": 255}
@@ -54,17 +54,18 @@ def starter_groups(config: GameConfig) -> list[PredicateGroup]:
     """Where the nearest of each concept is. Within half a patch, it is in line."""
     concepts, anchor, near = config.concepts, config.anchor, config.network.patch_size // 2
     others = [one for one in concepts if one.name != anchor and one.kind in ("object", "gauge")]
+    stems = feature_stems(config.concept_names)
     return [
         PredicateGroup(name=name, predicates=[Predicate(text=t, when=w) for t, w in said.items()])
         for concept in others[:DESCRIBED]
-        for name, said in _sayings(concept, anchor, near)
+        for name, said in _sayings(concept, anchor, near, stems)
     ]
 
 
 def _sayings(
-    concept: Concept, anchor: str | None, near: int
+    concept: Concept, anchor: str | None, near: int, stems: dict[str, str]
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    name, stem = concept.name, feature_stem(concept.name)
+    name, stem = concept.name, stems[concept.name]
     if concept.kind == "gauge":
         yield (
             name,
@@ -72,7 +73,7 @@ def _sayings(
         )
         return
     origin = f"the {anchor}" if anchor else "the middle"
-    seen = f"{stem}_count > 0" + (f" and {feature_stem(anchor)}_count > 0" if anchor else "")
+    seen = f"{stem}_count > 0" + (f" and {stems[anchor]}_count > 0" if anchor else "")
     yield (
         f"{name}, across",
         {

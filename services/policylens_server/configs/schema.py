@@ -1,6 +1,8 @@
 """The config of a training run. docs/training.md explains each setting."""
 
 import json
+import re
+from itertools import combinations
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import yaml
@@ -28,7 +30,7 @@ from policylens_common.env_packages import is_atari
 from policylens_common.patches import SIDE, Grid
 from policylens_server.analysis.spec import spec_document, spec_in_yaml
 from policylens_server.envs.spec import MAX_ACTIONS, EnvironmentSpec
-from policylens_server.explain.features import feature_stem
+from policylens_server.explain.features import feature_stem, feature_stems
 from policylens_server.models.contract import MAX_CONCEPTS
 
 PATCH_SIZES = range(4, 33)
@@ -44,10 +46,16 @@ def _rising(span: tuple[int, int]) -> tuple[int, int]:
     return span
 
 
+def _one_short_line(name: str) -> str:
+    if not re.fullmatch(r"[^\x00-\x1f]{1,40}", name):
+        raise ValueError(f"a name is one line of 1 to 40 characters, not {name[:80]!r}")
+    return name
+
+
 Span = Annotated[tuple[int, int], AfterValidator(_rising)]  # both ends included
 Channel = Annotated[int, Field(ge=0, le=255)]
 Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=MAX_COLOURS)]
-Name = Annotated[str, Field(pattern=r"^[^\x00-\x1f]{1,40}$")]
+Name = Annotated[str, AfterValidator(_one_short_line)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
 Width = Annotated[int, Field(ge=4, le=512)]
@@ -252,17 +260,23 @@ class GameConfig(Section):
     @field_validator("anchor")
     @classmethod
     def _names_a_concept(cls, anchor: str | None, known: ValidationInfo) -> str | None:
-        names = {feature_stem(one.name): one.name for one in known.data.get("concepts", [])}
-        if anchor is not None and feature_stem(anchor) not in names:
-            listed = ", ".join(names.values())
-            raise ValueError(f"{anchor!r} is not one of the concepts: {listed}")
-        return None if anchor is None else names[feature_stem(anchor)]
+        names = [one.name for one in known.data.get("concepts", [])]
+        if anchor is None or anchor in names:
+            return anchor
+        by_stem = {stem: name for name, stem in feature_stems(names).items()}
+        if feature_stem(anchor) not in by_stem:
+            raise ValueError(f"{anchor!r} is not one of the concepts: {', '.join(names)}")
+        return by_stem[feature_stem(anchor)]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        names = self.concept_names
-        if len({feature_stem(name) for name in names}) < len(names):
-            raise ValueError("two concepts have the same name")
+        stems = feature_stems(self.concept_names)
+        for first, second in combinations(self.concept_names, 2):
+            if stems[first] == stems[second]:
+                raise ValueError(
+                    f"{first!r} and {second!r} count as the same name: each concept needs its own, "
+                    "in more than capitals and punctuation"
+                )
         if self.network.facing and self.anchor is None:
             raise ValueError("network.facing needs an anchor")
         if self.network.objects and self.network.architecture != "sparse":

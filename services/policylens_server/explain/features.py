@@ -1,6 +1,9 @@
 """Concept features: what an agent saw on a frame, as a row of a trace."""
 
 import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -17,12 +20,29 @@ def feature_stem(concept: str) -> str:
     return stem if stem.isidentifier() else f"concept_{stem}"
 
 
+def feature_stems(concepts: Iterable[str]) -> dict[str, str]:
+    """By concept. Where only symbols, such as emoji, tell two apart, those are spelled out."""
+    stems = {concept: feature_stem(concept) for concept in concepts}
+    uses = Counter(stems.values())
+    return {
+        concept: feature_stem("".join(map(_spelled_out, concept))) if uses[stem] > 1 else stem
+        for concept, stem in stems.items()
+    }
+
+
+def _spelled_out(letter: str) -> str:
+    if unicodedata.category(letter)[0] != "S" and unicodedata.category(letter) != "Cn":
+        return letter
+    return f" {unicodedata.name(letter, hex(ord(letter)))} "  # an emoji may be newer than Python
+
+
 def feature_names(model: Model) -> list[str]:
+    stems = feature_stems(model.concepts)
     return [
-        f"{feature_stem(concept)}_{measure}"
+        f"{stems[concept]}_{measure}"
         for concept in model.concepts
         for measure in (OF_ANCHOR if concept == model.anchor else OF_OTHERS)
-    ] + [f"{feature_stem(name)}_level" for name in model.concepts if name in model.full_areas]
+    ] + [f"{stems[name]}_level" for name in model.concepts if name in model.full_areas]
 
 
 def feature_values(model: Model, scene: Scene) -> list[float]:

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from policylens.v1.inference_pb2 import Reasons
 from policylens.v1.models_pb2 import Model
-from policylens_server.explain.features import feature_names, feature_stem, feature_values
+from policylens_server.explain.features import feature_names, feature_stems, feature_values
 from policylens_server.explain.foils import choose_foil
 from policylens_server.explain.reasons import give_reasons
 from policylens_server.explain.scene import read_scene
@@ -51,7 +51,7 @@ class SceneWording:
             ActionSpace(model),
             FrameCheck(concept_model),
         )
-        stems = [feature_stem(concept) for concept in model.concepts]
+        stems = list(feature_stems(model.concepts).values())
         self.measures = []
         for name in feature_names(model):
             stem = max((stem for stem in stems if name.startswith(f"{stem}_")), key=len)

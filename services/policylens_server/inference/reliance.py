@@ -20,6 +20,7 @@ from policylens_server.policies.reliance import decide_on, score_without
 from policylens_server.policies.trace_states import States, pick_rows, states_at
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.trace_input import read_trace_input
+from policylens_server.storage.reliance_reports import RelianceReports
 
 DEFAULT_DECISIONS, MAX_DECISIONS = 1000, 10_000
 DEFAULT_EPISODES, MAX_EPISODES = 2, 100
@@ -61,6 +62,9 @@ def run_reliance(
         count = min(count, len(states.values))
         report = yield from _examine(policy, decide_on(policy, states), count)
         report.stand_ins.extend(kept["backgrounds"].ravel().tolist())
+    if request.keep:
+        report.trace = request.trace.name
+        RelianceReports(host.store).keep(report)
     yield RelianceResponse(report=report)
 
 

@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 import grpc
+from google.protobuf.empty_pb2 import Empty
 
 from policylens.kserve import open_inference_pb2
 from policylens.kserve.open_inference_pb2_grpc import add_GRPCInferenceServiceServicer_to_server
@@ -15,6 +16,11 @@ from policylens.v1.inference_pb2_grpc import (
     add_InferenceServiceServicer_to_server,
 )
 from policylens.v1.reliance_pb2 import (
+    DeleteRelianceReportRequest,
+    GetRelianceReportRequest,
+    ListRelianceReportsRequest,
+    ListRelianceReportsResponse,
+    RelianceReport,
     RelianceRequest,
     RelianceResponse,
     RenderRelianceRequest,
@@ -37,6 +43,7 @@ from policylens_server.policies.policy import Detail
 from policylens_server.render.reliance_page import reliance_page
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import next_message, receive
+from policylens_server.storage.reliance_reports import RelianceReports
 from policylens_server.threads import ThreadPool
 
 # Batches, audits and videos share these threads, and wait their turn.
@@ -60,6 +67,7 @@ class InferenceServicer(InferenceServiceServicer):
         self.cache = ModelCache(host)
         self.admission = Admission(host.settings)
         self.recorders = StreamRecorders(host.store)
+        self.reliances = RelianceReports(host.store)
         self.threads = ThreadPool(LONG_CALL_THREADS)
         self.batches = Capacity(MAX_BATCHES, "batches at once")
         self.audits = Capacity(MAX_AUDITS, "audits and reliance reports at once")
@@ -132,6 +140,21 @@ class InferenceServicer(InferenceServiceServicer):
         self, request: RenderRelianceRequest, context: object
     ) -> RenderRelianceResponse:
         return RenderRelianceResponse(html=reliance_page(request.report).encode())
+
+    def GetRelianceReport(
+        self, request: GetRelianceReportRequest, context: object
+    ) -> RelianceReport:
+        return self.reliances.whole(request.name)
+
+    def ListRelianceReports(
+        self, request: ListRelianceReportsRequest, context: object
+    ) -> ListRelianceReportsResponse:
+        found, token = self.reliances.page(request.page_size, request.page_token)
+        return ListRelianceReportsResponse(reliance_reports=found, next_page_token=token)
+
+    def DeleteRelianceReport(self, request: DeleteRelianceReportRequest, context: object) -> Empty:
+        self.reliances.delete(self.reliances.id(request.name))
+        return Empty()
 
     async def ReadEpisode(
         self, request_iterator: AsyncIterator[api.ReadEpisodeRequest], context: object

@@ -5,6 +5,7 @@ jobs/{id}.json            the job as it was submitted
 jobs/{id}/attempts/{n}    claimed by one worker, which rewrites it as its lease
 jobs/{id}/outcome         success, failure or cancellation: whichever came first
 pending/{kind}/{id}       exists until then, so that workers need not read every job
+jobs/{id}/resumed         the id of the job that went on from this one
 """
 
 import json
@@ -94,9 +95,22 @@ class Jobs:
                 job.MergeFromString(outcome)
             if not has_ended(job):
                 raise CorruptDataError(f"the outcome of job {identifier} is damaged in the store")
+            if job.kind == Job.KIND_TRAINING and not job.result:
+                job.resumed_as = self._resumed_as(identifier)
         elif job.state == Job.STATE_QUEUED:
             self.collection.get(identifier)  # a job that is being deleted has lost its outcome too
         return job
+
+    def record_resumption(self, identifier: str, new_job: str) -> None:
+        """Refuses a second, which would train the same model twice."""
+        if (earlier := self._resumed_as(identifier)) not in ("", self.collection.name(new_job)):
+            raise PreconditionError(f"job {identifier} has been resumed already, as {earlier}")
+        self.store.put(f"jobs/{identifier}/resumed", new_job.encode())
+
+    def _resumed_as(self, identifier: str) -> str:
+        """Empty if it never was, or if the later job has been deleted."""
+        later = (self.store.get(f"jobs/{identifier}/resumed") or b"").decode(errors="replace")
+        return f"jobs/{later}" if later and self.store.get(f"jobs/{later}.json") else ""
 
     def pending(self, kind: Kind) -> list[str]:
         return self.store.names(f"pending/{queue_of(kind)}")

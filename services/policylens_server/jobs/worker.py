@@ -90,12 +90,17 @@ def in_threads(work: Callable[[Attempt], str], workers: int) -> Runner:
 class Worker:
     def __init__(self, jobs: Jobs, kind: Kind, runner: Runner, shared: bool) -> None:
         """A shared worker takes the store's oldest free job, and the broker only wakes it. Any
-        other takes only the jobs that its own broker gives it.
+        other takes only the jobs that its own broker gives it, and those that it has adopted.
         """
         self.jobs, self.kind, self.runner, self.shared = jobs, kind, runner, shared
         self.queue, self.lease_seconds = queue_of(kind), jobs.settings.lease_seconds
         self.beat_seconds = min(HEARTBEAT_SECONDS, self.lease_seconds / 4)
         self._created: dict[str, int] = {}  # of each pending job, in nanoseconds
+        self._adopted: set[str] = set()
+
+    def adopt_pending(self) -> None:
+        """Will take up the jobs that are unfinished now, once no other worker holds them."""
+        self._adopted = set(self.jobs.pending(self.kind))
 
     async def run(self) -> None:
         seconds = GLANCE_SECONDS
@@ -124,11 +129,17 @@ class Worker:
         return attempt is not None
 
     def _claim_any(self, queued: str | None) -> Attempt | None:
-        for identifier in self._oldest_first() if self.shared else filter(None, [queued]):
+        for identifier in self._oldest_first() if self.shared else self._own(queued):
             with _skipping_unreadable(identifier):
                 if attempt := self._claim(identifier):
                     return attempt
         return None
+
+    def _own(self, queued: str | None) -> Iterator[str]:
+        if queued:  # first, since the broker gives it only once
+            yield queued
+        if self._adopted:
+            yield from filter(self._adopted.__contains__, self._oldest_first())
 
     def _oldest_first(self) -> list[str]:
         pending = self.jobs.pending(self.kind)

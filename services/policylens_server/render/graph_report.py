@@ -14,11 +14,15 @@ FEATURES_SHOWN = 40
 
 
 def to_html(
-    summary: pb.Summary, pictures: Mapping[int, bytes], key: Sequence[tuple[str, str]] = ()
+    summary: pb.Summary,
+    pictures: Mapping[int, bytes],
+    key: Sequence[tuple[str, str]] = (),
+    nodes: int = 0,
 ) -> str:
     """`pictures` are PNGs by trace row, shown with the typical steps of those rows.
 
-    `key` names the colours that are drawn on them.
+    `key` names the colours that are drawn on them. It opens at the size with so many `nodes`, if
+    there is one.
     """
     sizes = {len(size.nodes): size for size in summary.sizes if size.nodes}
     graphs = [
@@ -30,6 +34,7 @@ def to_html(
         summary=summary,
         chosen=GraphView(summary),
         graphs=graphs,
+        opening=nodes if nodes in sizes else len(summary.nodes),
         method=METHODS.get(summary.method, "an unknown method"),
         source=SOURCES.get(summary.fidelity.source, "other steps"),
         by_gap=summary.criticality_measure == pb.CRITICALITY_MEASURE_Q_GAP,

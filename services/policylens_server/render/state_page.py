@@ -11,10 +11,10 @@ from policylens.v1.models_pb2 import Model
 from policylens_common.state_display import (
     LEADING_PARTS,
     by_departure,
-    is_amount,
     largest_voters,
     part_name,
     vote_rows,
+    vote_sides,
     voters,
 )
 from policylens_server.errors import InvalidInputError
@@ -40,7 +40,7 @@ class StatePage:
             remarks.insert(0, f"The trace shows {names[step.recorded_action]} here")
         rows = vote_rows(self.model, state, reasons)
         decision: dict[str, Any] = {
-            "sides": self._sides(reasons),
+            "sides": vote_sides(self.model, reasons),
             "names": [voter for voter, _ in rows],
             "margins": [_rounded(margin) for _, margin in rows],
             "remarks": " ".join(
@@ -56,13 +56,6 @@ class StatePage:
 
     def finish(self) -> Files:
         return {File.FILE_REPORT: self.page.finish()}
-
-    def _sides(self, reasons: api.Reasons) -> list[str]:
-        """What a negative margin is for, and what a positive one."""
-        action, foil = self.model.actions[reasons.action], self.model.actions[reasons.foil]
-        if is_amount(reasons):
-            return [f"lowers {action}", f"raises {action}"]
-        return [f"for {foil}", f"for {action}"]
 
     def _grid(self, state: Sequence[float], reasons: api.Reasons) -> dict[str, Any]:
         """Voters against parts. Each vote comes in its part's own units, and in spreads."""

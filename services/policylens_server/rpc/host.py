@@ -92,6 +92,11 @@ class Host:
         if self.settings.metrics_port is not None and not self.private:
             self.keep_running(partial(measure_queue, self.jobs, kind))
 
+    def adopt_jobs(self) -> None:
+        """Lets a private host go on with the jobs that earlier ones left unfinished."""
+        for worker in self._workers:
+            worker.adopt_pending()
+
     async def serve(self, address: str, ready: Callable[[int], None], stop: asyncio.Event) -> None:
         """Serves until `stop` is set. `ready` gets the port."""
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(THREADS))

@@ -9,7 +9,7 @@ from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH, read
 from policylens_server.models.registry import ModelRegistry
 from policylens_server.models.upload import MAX_MODEL_BYTES
 from policylens_server.policies.importing import describe
-from policylens_server.rpc.trace_input import read_trace_input
+from policylens_server.rpc.trace_input import checksum_of, read_trace_input
 from policylens_server.scratch import needing_room
 
 
@@ -36,6 +36,7 @@ def import_policy(models: ModelRegistry, request: ImportPolicyRequest, upload: P
             models.store, settings.states, states, describe.values_taken(graph)
         )
         model, files = describe.describe_feature_policy(graph, settings, trace)
+        model.imported.states_checksum = checksum_of(models.store, settings.states, states)
     elif settings.HasField("concept_model"):
         concepts, files = _concepts_of(models, settings.concept_model)
         models.check_name(request.model_id, concepts.environment.id)

@@ -6,13 +6,14 @@ OPEN = "grpc.health.v1.Health/"  # the one service that needs no key
 _GRANTS = {
     ("policylens.v1.InferenceService", EXPLAIN): (
         "Explain StreamExplain StreamMany BatchExplain WhatIf RenderEpisode ReadEpisode Audit "
-        "Reliance RenderReliance"
+        "Reliance RenderReliance GetRelianceReport ListRelianceReports DeleteRelianceReport"
     ),
     ("inference.GRPCInferenceService", EXPLAIN): (
         "ServerLive ServerReady ServerMetadata ModelReady ModelMetadata ModelInfer"
     ),
     ("policylens.v1.SummarizerService", SUMMARIZE): (
-        "UploadTrace GetTrace ListTraces DeleteTrace CompareTraces "
+        "ReadColumns RereadTrace "
+        "UploadTrace GetTrace ListTraces DeleteTrace ReadSteps Rename CompareTraces "
         "CreateSummary GetSummary ListSummaries DeleteSummary RenderSummary Locate "
         "CreateDiagnosis GetDiagnosis ListDiagnoses DeleteDiagnosis RenderDiagnosis "
         "CreateComparison GetComparison ListComparisons DeleteComparison RenderComparison "
@@ -21,6 +22,7 @@ _GRANTS = {
     ),
     ("policylens.v1.TrainingService", TRAIN): (
         "CreateModel FindConcepts TrainConcepts ResumeTraining RenderCurve "
+        "GetConceptReport ListConceptReports DeleteConceptReport SaveConceptDraft "
         "UploadAnnotationSet GetAnnotationSet ListAnnotationSets DeleteAnnotationSet"
     ),
     ("policylens.v1.ModelService", EXPLAIN, TRAIN): "GetModel ListModels",

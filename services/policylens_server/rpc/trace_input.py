@@ -8,6 +8,7 @@ from policylens.v1.summarizer_pb2 import TraceColumns
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.rpc.access import CALLER
 from policylens_server.rpc.scopes import SUMMARIZE
+from policylens_server.storage.collection import checksum
 from policylens_server.storage.store import Store
 from policylens_server.storage.traces import STEPS, trace_collection
 from policylens_server.traces import stored
@@ -43,8 +44,15 @@ def read_trace_input(
     return stored.load(parsed)
 
 
+def checksum_of(store: Store, given: TraceInput, upload: Path) -> str:
+    """Of the file that the trace comes from."""
+    traces = trace_collection(store)
+    return traces.get(traces.id(given.name)).checksum if given.name else checksum(upload)
+
+
 def columns_of(message: TraceColumns) -> Columns:
     given = {field.name: value for field, value in message.ListFields()}
     lists = {name: tuple(v) for name, v in given.items() if not isinstance(v, str | int)}
     given.update(lists)
+    given["roles"] = tuple((one.name, one.role) for one in message.roles)
     return Columns(**given)

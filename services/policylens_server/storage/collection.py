@@ -19,6 +19,7 @@ from typing import Any, Generic, TypeVar
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
+from policylens_common.constants import ID
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import (
     CorruptDataError,
@@ -35,7 +36,6 @@ from policylens_server.storage.store import Store
 FORMAT = 1
 # The type of each part of a manifest. The JSON of a resource that is an Int64Value is a string.
 PARTS: dict[str, Any] = {"resource": dict | str, "folder": str, "sha256": dict}
-ID = r"[a-z0-9][a-z0-9_-]{0,62}"
 MAX_WRITE_SECONDS = 1800  # a slower write gives up, since the sweep may have taken its files
 Resource = TypeVar("Resource", bound=Message)
 Files = Mapping[str, Content]
@@ -153,7 +153,23 @@ class Collection(Generic[Resource]):
             self.store.delete(f"{folder}/{file}")
 
     def get(self, identifier: str) -> Resource:
-        resource = self.manifest(identifier)["resource"]
+        return self._resource_in(identifier, self.manifest(identifier))
+
+    def attach(self, identifier: str, file: str, content: bytes) -> None:
+        """Writes a file that any process may replace. The manifest does not list it, since
+        rewriting that could undo a delete.
+        """
+        self.store.put(self._file_key(identifier, self.manifest(identifier), file), content)
+
+    def attached(self, identifier: str, file: str) -> bytes:
+        """Empty if it was never written."""
+        return self.store.get(self._file_key(identifier, self.manifest(identifier), file)) or b""
+
+    def _file_key(self, identifier: str, manifest: Mapping[str, Any], file: str) -> str:
+        return f"{self.name(identifier)}/{manifest['folder']}/{file}"
+
+    def _resource_in(self, identifier: str, manifest: Mapping[str, Any]) -> Resource:
+        resource = manifest["resource"]
         with suppress(json_format.ParseError):
             # The parser would take a string for a list of unknown fields.
             if isinstance(resource, type(json_format.MessageToDict(self.kind()))):
@@ -221,7 +237,7 @@ class Collection(Generic[Resource]):
             sha256.update(chunk)
             write(chunk)
 
-        found = self.store.read(f"{self.name(identifier)}/{manifest['folder']}/{file}", take)
+        found = self.store.read(self._file_key(identifier, manifest, file), take)
         if found and sha256.hexdigest() == manifest["sha256"][file]:
             return
         if self.manifest(identifier) != manifest:  # deleted while we read, which is no damage

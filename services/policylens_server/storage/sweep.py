@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 COLLECTIONS = (
     *("annotationSets", "comparisons", "diagnoses", "jobs", "models"),
     *("predicateSpecs", "summaries", "traces"),
+    *("conceptReports", "relianceReports"),
 )
 FOLDERS = (*COLLECTIONS, "modelVersions", "pending", "doctor", RECEIPTS)
 MIN_AGE_SECONDS = 2 * MAX_WRITE_SECONDS  # anything younger may be part of a write in progress

@@ -1,5 +1,6 @@
 """Where traces are kept."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,20 +9,20 @@ from policylens.v1.models_pb2 import Model
 from policylens_server.analysis.messages import action_messages, feature_messages
 from policylens_server.errors import NotFoundError
 from policylens_server.storage import parts
-from policylens_server.storage.collection import Collection
 from policylens_server.storage.recorded_rows import to_trace
+from policylens_server.storage.renamable import MAX_DISPLAY_NAME, Renamable
 from policylens_server.storage.store import Store
 from policylens_server.traces import stored
-from policylens_server.traces.trace import Ending, Trace
+from policylens_server.traces.trace import ColumnUse, Ending, Trace
 
-STEPS = "steps.npz"  # a trace's one file, as `traces.stored` writes it
+STEPS = "steps.npz"  # as `traces.stored` writes it
+KEPT_FILE = "upload"  # the user's own, if they asked for it to be kept
 MODEL = "model.pb"  # until a recording ends, it has this and `parts` of rows instead
 UNFINISHED = "The recording has not ended, or its server was killed. These are its steps so far."
 SIGNALS = ("rewards", "values", "probabilities", "q_values")
-MAX_DISPLAY_NAME = 200
 
 
-class TraceCollection(Collection[api.Trace]):
+class TraceCollection(Renamable[api.Trace]):
     def __init__(self, store: Store) -> None:
         super().__init__(store, "traces", "trace", api.Trace)
 
@@ -43,6 +44,10 @@ def trace_collection(store: Store) -> TraceCollection:
     return TraceCollection(store)
 
 
+def column_messages(columns: Iterable[ColumnUse]) -> list[api.TraceColumn]:
+    return [api.TraceColumn(**vars(column)) for column in columns]
+
+
 def describe_trace(trace: Trace, display_name: str) -> api.Trace:
     """The resource that lists a trace. An outline of the trace will do."""
     resource = api.Trace(
@@ -53,6 +58,7 @@ def describe_trace(trace: Trace, display_name: str) -> api.Trace:
         actions=action_messages(trace.action_table),
         signals=[name for name in SIGNALS if getattr(trace, name) is not None],
         notes=trace.notes,
+        columns=column_messages(trace.columns),
     )
     resource.create_time.GetCurrentTime()
     return resource

@@ -15,10 +15,10 @@ from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
 from policylens_server.models.contract import reads_frames
 from policylens_server.models.registry import key_of
-from policylens_server.storage.traces import MAX_DISPLAY_NAME
+from policylens_server.storage.renamable import MAX_DISPLAY_NAME
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.library import Library
+from policylens_server.summarizer.library import Library, settle_predicates
 from policylens_server.summarizer.models import allowed_model, check_takes_states, words_of
 
 Request = api.CreateComparisonRequest
@@ -71,7 +71,7 @@ def _fill_in(library: Library, request: Request) -> None:
             raise InvalidInputError("a definition of failure needs episodes: give an environment")
         trace = library.trace(request.first_trace)
         parse_failed(request.failed, features_of(trace.features), "rewards" in trace.signals)
-    request.predicates.CopyFrom(api.PredicateSource(spec=spec))
+    settle_predicates(request.predicates, spec)
     request.display_name = request.display_name or " and ".join(names)[:MAX_DISPLAY_NAME]
 
 
@@ -106,4 +106,7 @@ def _compared(
     comparison.first, comparison.second = _names(library, request)
     comparison.trace = library.trace(request.states or request.first_trace).name
     comparison.display_name, comparison.environment = request.display_name, request.environment
+    comparison.inputs.predicates, comparison.inputs.failed = request.predicates.text, request.failed
+    if request.second_trace:
+        comparison.inputs.other_trace = library.trace(request.second_trace).name
     return comparison

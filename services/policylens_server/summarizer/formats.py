@@ -18,7 +18,7 @@ from policylens_server.render.graph_view import GraphView
 
 
 def render(
-    summary: Summary, kind: Request.Format.ValueType, pictures: Mapping[int, bytes]
+    summary: Summary, kind: Request.Format.ValueType, pictures: Mapping[int, bytes], nodes: int = 0
 ) -> bytes:
     match kind:
         case Request.FORMAT_UNSPECIFIED | Request.FORMAT_TEXT:
@@ -30,7 +30,7 @@ def render(
         case Request.FORMAT_PNG:
             return draw(to_dot(GraphView(summary)), "png")
         case Request.FORMAT_HTML:
-            return to_html(summary, pictures).encode()
+            return to_html(summary, pictures, nodes=nodes).encode()
         case Request.FORMAT_DOT:
             return to_dot(GraphView(summary)).encode()
         case Request.FORMAT_MERMAID:

@@ -4,12 +4,12 @@ from typing import TypeVar
 
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.summary_pb2 import Comparison, GraphNode, Summary
-from policylens_server.storage.collection import Collection
+from policylens_server.storage.renamable import DISPLAY_NAME, Renamable, renamed
 
 Report = TypeVar("Report", Summary, Diagnosis, Comparison)
 
 
-class Reports(Collection[Report]):
+class Reports(Renamable[Report]):
     def keep(self, identifier: str, report: Report) -> str:
         report.name = self.name(identifier)
         report.create_time.GetCurrentTime()
@@ -17,11 +17,14 @@ class Reports(Collection[Report]):
         return report.name
 
     def whole(self, name: str) -> Report:
-        return self.kind.FromString(self.read(self.id(name), f"{self.noun}.pb"))
+        report = self.kind.FromString(self.read(self.id(name), f"{self.noun}.pb"))
+        return renamed(report, self.attached(self.id(name), DISPLAY_NAME))
 
 
 def _listed(report: Report) -> Report:
     brief = type(report).FromString(report.SerializeToString())
+    if isinstance(brief, Summary | Diagnosis | Comparison):
+        brief.inputs.ClearField("predicates")
     if isinstance(brief, Summary):
         del brief.features[:], brief.nodes[:], brief.edges[:], brief.tree[:], brief.sizes[:]
         brief.nodes.extend(GraphNode(id=node.id, label=node.label) for node in report.nodes)

@@ -13,10 +13,10 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.jobs.records import Jobs
 from policylens_server.jobs.worker import Attempt
 from policylens_server.models.registry import key_of
-from policylens_server.storage.traces import MAX_DISPLAY_NAME
+from policylens_server.storage.renamable import MAX_DISPLAY_NAME
 from policylens_server.summarizer import analyses
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.library import Library
+from policylens_server.summarizer.library import Library, settle_predicates
 from policylens_server.summarizer.models import allowed_model, check_takes_states, words_of
 
 
@@ -54,7 +54,7 @@ def _fill_in(
         raise InvalidInputError(f"a display name has at most {MAX_DISPLAY_NAME} characters")
     request.trace = trace.name
     request.display_name = request.display_name or trace.display_name
-    request.predicates.CopyFrom(api.PredicateSource(spec=spec))
+    settle_predicates(request.predicates, spec)
     return request.display_name
 
 
@@ -63,6 +63,8 @@ def run_summary(analyzer: Analyzer, attempt: Attempt) -> str:
     traces, models = _traces(request), [request.model] if request.model else []
     summary = analyzer.run(analyses.summary_of, request, traces, Summary, progress, models)
     summary.model = request.model
+    summary.inputs.predicates = request.predicates.text
+    summary.inputs.node_count = request.node_count
     summary.trace, summary.display_name = request.trace, request.display_name
     attempt.check_current()
     return analyzer.library.summaries.keep(attempt.id, summary)
@@ -72,6 +74,7 @@ def run_diagnosis(analyzer: Analyzer, attempt: Attempt) -> str:
     request, progress = api.CreateDiagnosisRequest.FromString(attempt.request), attempt.report_share
     diagnosis = analyzer.run(analyses.diagnosis_of, request, [request.trace], Diagnosis, progress)
     diagnosis.trace, diagnosis.display_name = request.trace, request.display_name
+    diagnosis.inputs.predicates, diagnosis.inputs.failed = request.predicates.text, request.failed
     attempt.check_current()
     return analyzer.library.diagnoses.keep(attempt.id, diagnosis)
 

@@ -15,12 +15,14 @@ from policylens_server.analysis.spec import write_spec
 from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
+from policylens_server.storage.traces import column_messages
 from policylens_server.summarizer import analyses, comparisons, runner
 from policylens_server.summarizer.analyzer import Analyzer
 from policylens_server.summarizer.formats import render, render_comparison, render_diagnosis
 from policylens_server.summarizer.library import Library
+from policylens_server.summarizer.steps import steps_around
 from policylens_server.threads import ThreadPool
-from policylens_server.traces.read import read_states
+from policylens_server.traces.read import read_columns, read_states
 
 HEAVY_CALLS = 4  # at a time; the rest wait
 STATES_PER_REPLY = 100_000
@@ -52,6 +54,16 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         async with receive(request_iterator, self.max_bytes) as (first, path):
             return await self.threads.run(self.library.add_trace, first, path)
 
+    async def ReadColumns(
+        self, request_iterator: AsyncIterator[api.UploadTraceRequest], context: object
+    ) -> api.ReadColumnsResponse:
+        async with receive(request_iterator, self.max_bytes) as (first, path):
+            columns = await self.threads.run(read_columns, path, first.filename)
+        return api.ReadColumnsResponse(columns=column_messages(columns))
+
+    async def RereadTrace(self, request: api.RereadTraceRequest, context: object) -> api.Trace:
+        return await self.threads.run(self.library.reread_trace, request)
+
     def GetTrace(self, request: api.GetTraceRequest, context: object) -> api.Trace:
         return self.library.trace(request.name)
 
@@ -61,6 +73,16 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
 
     def DeleteTrace(self, request: api.DeleteTraceRequest, context: object) -> Empty:
         self.library.traces.delete(self.library.traces.id(request.name))
+        return Empty()
+
+    async def ReadSteps(
+        self, request: api.ReadStepsRequest, context: object
+    ) -> api.ReadStepsResponse:
+        work = partial(self.analyzer.run, steps_around, request, [request.trace])
+        return await self.threads.run(work, api.ReadStepsResponse)
+
+    def Rename(self, request: api.RenameRequest, context: object) -> Empty:
+        self.library.rename(request.name, request.display_name)
         return Empty()
 
     async def CompareTraces(self, request: api.CompareTracesRequest, context: object) -> Comparison:
@@ -86,7 +108,9 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         self, request: api.RenderSummaryRequest, context: object
     ) -> AsyncIterator[api.RenderSummaryResponse]:
         summary = await self.threads.run(self.library.summary_in, request)
-        content = await self.threads.run(render, summary, request.format, request.pictures)
+        content = await self.threads.run(
+            render, summary, request.format, request.pictures, request.node_count
+        )
         for chunk in chunks(content):
             yield api.RenderSummaryResponse(chunk=chunk)
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces import cells, ranges
-from policylens_server.traces.columns import PER_ACTION, STACKED, Columns, Layout, split
+from policylens_server.traces.columns import AMOUNTS, PER_ACTION, STACKED, Columns, Layout, split
 from policylens_server.traces.limits import MAX_ACTIONS
 from policylens_server.traces.table import Column, Table, listing, plain, quote
 from policylens_server.traces.trace import Action, ActionRanges, masked
@@ -33,7 +33,7 @@ class Choices:
 def read_actions(table: Table, layout: Layout, mapping: Columns) -> Choices:
     if "action" not in layout.roles:
         return Choices((), np.zeros(table.steps, np.intp))
-    range_count = mapping.action_ranges
+    range_count = mapping.action_ranges or (ranges.DEFAULT_RANGES if mapping.having(AMOUNTS) else 0)
     if mapping.policy_values and len(layout.roles["action"]) > 1:
         range_count = range_count or ranges.DEFAULT_RANGES  # a policy is compared part by part
     choices = _choices(table, layout, range_count)

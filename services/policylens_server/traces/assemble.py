@@ -10,6 +10,7 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.traces import autoreset, cells, next_states, probabilities, shuffled, topics
 from policylens_server.traces.actions import read_actions
 from policylens_server.traces.clocks import is_clock
+from policylens_server.traces.column_uses import column_uses
 from policylens_server.traces.columns import Columns, Layout, feature_name, is_observed, lay_out
 from policylens_server.traces.episodes import arrange, note_unmarked_endings
 from policylens_server.traces.limits import MAX_CATEGORIES, MAX_COLUMNS, check_lengths
@@ -23,7 +24,9 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
     order, endings = arrange(table, layout)
     is_camera = len(layout.features) > MAX_COLUMNS  # a policy's; too wide to search in pairs
     next_values = [] if is_camera else next_states.find_next_values(layout, order, endings)
-    if not (is_camera or mapping.features) and len(mapping.feature_names) != len(layout.features):
+    if not (
+        is_camera or mapping.lists_features or len(mapping.feature_names) == len(layout.features)
+    ):
         next_states.leave_out(table, layout, next_values)
         shuffled.leave_out_next_states(table, layout, order)
         probabilities.leave_out(table, layout)
@@ -62,6 +65,8 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
         state_values = choices.q_values.max(axis=1)
         layout.notes.append("The value of a state is taken as its largest Q-value.")
 
+    categorical = {c.name for c, f in zip(layout.features, features, strict=True) if f.categories}
+
     def ordered(array: NDArray[np.float64] | None) -> NDArray[np.float64] | None:
         return None if array is None else array[order]
 
@@ -78,6 +83,7 @@ def assemble_trace(table: Table, mapping: Columns) -> Trace:
         notes=tuple(layout.notes),
         action_ranges=choices.ranges,
         continuous_actions=ordered(choices.continuous),
+        columns=column_uses(table, layout, categorical, bool(choices.ranges)),
     )
 
 

@@ -32,8 +32,16 @@ class Columns:
     q_values: str = ""  # likewise
     action_ranges: int = 0  # group the action as a continuous one, into this many ranges
     feature_names: tuple[str, ...] = ()  # new names for the features, in order
+    roles: tuple[tuple[str, str], ...] = ()  # a column's name or `family`, and what it is
     # If it is read for a policy, the most values that that takes. It then needs no actions.
     policy_values: int = 0
+
+    def having(self, *roles: str) -> list[str]:
+        return [composed(name) for name, role in self.roles if role in roles]
+
+    @property
+    def lists_features(self) -> bool:
+        return bool(self.features or self.having(FEATURE, CATEGORY))
 
 
 # The first name of each role is ours, and wins over the others.
@@ -77,6 +85,7 @@ ROLES = {
     ),
     "q_values": ("q", "q_value", "q_values", "qs"),
 }
+FEATURE, CATEGORY, UNUSED, AMOUNTS = OTHER_ROLES = ("feature", "category", "unused", "amounts")
 # These could as well name a feature, so the user is told when one is taken for its role.
 _DOUBTFUL = ("t", "steps", "ep", "trajectory", "terminal", "timeout")
 PER_ACTION = ("probabilities", "q_values")
@@ -149,9 +158,10 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
     for role in ROLES:
         if name := getattr(mapping, role, ""):
             layout.roles[role] = required(role, [name])
+    _give_roles(table, mapping, layout)
     taken = [*required("ignore", mapping.ignore), *(c for r in layout.roles.values() for c in r)]
     layout.features = _without(layout.features, taken)
-    free = _without(table.columns, taken + layout.features)
+    free = _without(table.columns, taken + layout.features + layout.unused)
     free = [column for column in free if not _INDEX.fullmatch(column.name)]
 
     for role in ROLES:
@@ -162,7 +172,7 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
         raise InvalidInputError(
             f"there is no action column; {_present(table)}. Name it with the `action` option"
         )
-    if not mapping.features:
+    if not mapping.lists_features:
         layout.features = _guess_features(free)
         pictures = [column for column in layout.features if isinstance(column.cells, Pictures)]
         if 0 < len(pictures) < len(layout.features):
@@ -171,10 +181,35 @@ def lay_out(table: Table, mapping: Columns) -> Layout:
         if rest := _without(free, layout.features):
             names = dict.fromkeys(column.source or column.name for column in rest)
             layout.notes.append(f"Not used, unless named in `features`: {listing(names)}.")
-    layout.unused = _without(free, layout.features)
+    layout.unused += _without(free, layout.features)
     if not layout.features:
         raise InvalidInputError(f"there is no column left to describe the state; {_present(table)}")
     return layout
+
+
+def family(name: str) -> str:
+    """`obs_*` for `obs_0`, `obs_1` and so on. Any other name is its own."""
+    return re.sub(r"(?<=.)(?<!\d)\d+(?=\]?$)", "*", name)
+
+
+def _give_roles(table: Table, mapping: Columns, layout: Layout) -> None:
+    given = {composed(name): role for name, role in mapping.roles}
+    if not given:
+        return
+    if unknown := set(given.values()) - {*ROLES, *OTHER_ROLES}:
+        roles = ", ".join((*OTHER_ROLES, *ROLES))
+        raise InvalidInputError(f"there is no role {quote(min(unknown))}; there are {roles}")
+    if absent := given.keys() - {n for c in table.columns for n in (c.name, family(c.name))}:
+        raise InvalidInputError(f"there is no column {quote(min(absent))}; {_present(table)}")
+    for column in table.columns:
+        role = given.get(column.name) or given.get(family(column.name))
+        if role in (FEATURE, CATEGORY):
+            layout.features.append(column)
+            layout.categorical.update([column.name] * (role == CATEGORY))
+        elif role == UNUSED:
+            layout.unused.append(column)
+        elif role:
+            layout.roles.setdefault("action" if role == AMOUNTS else role, []).append(column)
 
 
 def find(columns: Sequence[Column], name: str, *, any_suffix: bool = False) -> list[Column]:

@@ -17,12 +17,20 @@ from numpy.typing import NDArray
 from policylens_common.recordings import TEXT_START
 from policylens_server.errors import InvalidInputError, RefusedError, UnavailableError
 from policylens_server.traces.assemble import assemble_states, assemble_trace
-from policylens_server.traces.columns import OBSERVATIONS, ROLES, Columns, name_observations, split
+from policylens_server.traces.column_uses import likely_uses
+from policylens_server.traces.columns import (
+    AMOUNTS,
+    OBSERVATIONS,
+    ROLES,
+    Columns,
+    name_observations,
+    split,
+)
 from policylens_server.traces.formats.packed import unpacked
 from policylens_server.traces.limits import MAX_NAME_LENGTH, check_lengths, check_size, room_for
 from policylens_server.traces.spaces import apply_spaces
 from policylens_server.traces.table import Table, plain, with_composed_text
-from policylens_server.traces.trace import Feature, Trace
+from policylens_server.traces.trace import ColumnUse, Feature, Trace
 
 
 class Format(NamedTuple):
@@ -62,10 +70,15 @@ def format_of(filename: str) -> Format:
 
 def read_trace(path: Path, filename: str, columns: Columns) -> Trace:
     with room_for(columns.policy_values):
-        table = _read_table(path, filename, [columns.action] if columns.action else ROLES["action"])
+        actions = [columns.action] if columns.action else columns.having("action", AMOUNTS)
+        table = _read_table(path, filename, actions or ROLES["action"])
         if not table.steps:
             raise InvalidInputError("it has no steps")
         return assemble_trace(table, columns)
+
+
+def read_columns(path: Path, filename: str) -> tuple[ColumnUse, ...]:
+    return likely_uses(_read_table(path, filename, ROLES["action"]))
 
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:

@@ -18,7 +18,7 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.scratch import needing_room, scratch_folder
 from policylens_server.traces import direct, limits, stored
 from policylens_server.traces.columns import Columns
-from policylens_server.traces.trace import Feature
+from policylens_server.traces.trace import ColumnUse, Feature
 
 
 def convert(path: Path, filename: str, columns: Columns, out: Path) -> None:
@@ -29,6 +29,12 @@ def convert_here(path: Path, filename: str, columns: Columns, out: Path) -> None
     trace = direct.read_trace(path, filename, columns)
     with needing_room("keep the trace"), out.open("wb") as file:
         stored.save(trace, file)
+
+
+def read_columns(path: Path, filename: str) -> tuple[ColumnUse, ...]:
+    with scratch_folder() as folder:
+        _ask(path, filename, out := folder / "columns.json")
+        return tuple(ColumnUse(*column) for column in json.loads(out.read_bytes()))
 
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:
@@ -63,6 +69,10 @@ def _answer(encoded: bytes) -> bytes:
     path, filename, out = Path(request["path"]), request["filename"], Path(request["out"])
     if "columns" in request:
         convert_here(path, filename, Columns(**request["columns"]), out)
+    elif "features" not in request:
+        out.write_text(
+            json.dumps(list(map(dataclasses.astuple, direct.read_columns(path, filename))))
+        )
     else:
         features = [Feature(f["name"], tuple(f["categories"])) for f in request["features"]]
         states = direct.read_states(path, filename, features)

@@ -13,9 +13,9 @@ from policylens_server.scratch import scratch_folder
 from policylens_server.traces import direct, isolated, stored
 from policylens_server.traces.columns import Columns
 from policylens_server.traces.table import quote
-from policylens_server.traces.trace import Feature, Trace
+from policylens_server.traces.trace import ColumnUse, Feature, Trace
 
-__all__ = ["Columns", "convert_trace", "read_states", "read_trace"]
+__all__ = ["Columns", "convert_trace", "read_columns", "read_states", "read_trace"]
 
 CHILD_FROM_BYTES = 16 * 2**20  # unpacked; a reader needs several times its file's size in memory
 
@@ -35,6 +35,12 @@ def read_trace(path: Path, filename: str, columns: Columns = Columns()) -> Trace
     with scratch_folder() as folder:
         convert_trace(path, filename, columns, folder / "trace")
         return stored.load(folder / "trace")
+
+
+def read_columns(path: Path, filename: str) -> tuple[ColumnUse, ...]:
+    with naming(_shown(filename), RefusedError):
+        read = isolated.read_columns if _needs_child(path, filename) else direct.read_columns
+        return read(path, filename)
 
 
 def read_states(path: Path, filename: str, features: Sequence[Feature]) -> NDArray[np.float64]:

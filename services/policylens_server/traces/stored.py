@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from policylens_server.errors import CorruptDataError, PreconditionError
-from policylens_server.traces.trace import Action, ActionRanges, Feature, Trace
+from policylens_server.traces.trace import Action, ActionRanges, ColumnUse, Feature, Trace
 
 FORMAT_VERSION = 1
 
@@ -38,6 +38,7 @@ def save(trace: Trace, file: BinaryIO) -> None:
         "action_table": [dataclasses.asdict(action) for action in trace.action_table],
         "action_ranges": trace.action_ranges and dataclasses.asdict(trace.action_ranges),
         "notes": trace.notes,
+        "columns": [dataclasses.astuple(column) for column in trace.columns],
     }
     arrays = {name: array for name in _ARRAYS if (array := getattr(trace, name)) is not None}
     arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -71,5 +72,6 @@ def load(file: Path | BinaryIO, outline: bool = False) -> Trace:
         action_ranges=ranges
         and ActionRanges(tuple(ranges["names"]), tuple(map(tuple, ranges["cuts"]))),
         notes=tuple(header["notes"]),
+        columns=tuple(ColumnUse(*column) for column in header.get("columns", ())),
         **arrays,
     )

@@ -36,6 +36,16 @@ class Action:
     name: str
 
 
+@dataclass(frozen=True)
+class ColumnUse:
+    """What a column of the file was taken for. See TraceColumn in summarizer.proto."""
+
+    name: str
+    role: str
+    count: int
+    example: str
+
+
 def masked(q_values: NDArray[np.float64]) -> NDArray[np.bool_]:
     """Where a Q-value such as −1e8 only says that the action is not allowed. [steps, actions]"""
     usual = float(np.median(np.abs(q_values.max(axis=1))))
@@ -67,3 +77,4 @@ class Trace:
     # Kept so that `align` can group a second trace's continuous actions as this one's are.
     action_ranges: ActionRanges | None = None
     continuous_actions: NDArray[np.float64] | None = None  # [steps, parts]
+    columns: tuple[ColumnUse, ...] = ()

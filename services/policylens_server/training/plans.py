@@ -10,6 +10,7 @@ from policylens.v1.training_pb2 import CreateModelRequest, TrainingPlan
 from policylens_common.env_packages import is_atari
 from policylens_common.patches import Grid
 from policylens_server.analysis.predicates import compile_groups
+from policylens_server.concepts.edits import edited
 from policylens_server.configs.library import (
     built_in,
     built_in_name,
@@ -50,7 +51,7 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
         name: getattr(request, name) for name in ("steps", "seed") if request.HasField(name)
     }
     if "concepts" in settings:
-        config = check_config(settings)
+        config = edited(check_config(settings), request.edits)
         if "revision" not in config.network.model_fields_set:
             revision = base_config.network.revision if base_config else NEWEST_REVISION
             network = config.network.model_copy(update={"revision": revision})
@@ -59,6 +60,8 @@ def make_plan(host: Host, request: CreateModelRequest) -> tuple[TrainingPlan, Ga
             _check_same_network(config, base_config)
         model, _ = check_game(host, config, request.annotation_set, base_config is not None)
         plan.config = config_text(config)
+    elif request.edits:
+        raise InvalidInputError("edits need a config that has `concepts`")
     elif base_config:
         raise InvalidInputError("config: it needs the base model's `concepts`")
     else:

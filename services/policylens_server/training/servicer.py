@@ -23,6 +23,7 @@ from policylens_server.render.curve import curve_events, curve_svg, curve_text
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import receive
 from policylens_server.storage.annotation_sets import AnnotationSets
+from policylens_server.storage.concept_reports import ConceptReports
 from policylens_server.threads import ThreadPool
 from policylens_server.training import curves
 from policylens_server.training.checkpoints import (
@@ -52,7 +53,7 @@ class TrainingServicer(TrainingServiceServicer):
         self.host, self.jobs = host, host.jobs
         self.annotations, self.imports = AnnotationSets(host.store), ThreadPool(MAX_CHILDREN)
         self.uploads = ThreadPool(UPLOAD_THREADS)
-        self.concept_tasks = ThreadPool(CONCEPT_TASKS)
+        self.concept_tasks, self.concepts = ThreadPool(CONCEPT_TASKS), ConceptReports(host.store)
 
     def CreateModel(self, request: api.CreateModelRequest, context: object) -> Job:
         plan, config = make_plan(self.host, request)
@@ -76,9 +77,32 @@ class TrainingServicer(TrainingServiceServicer):
         try:
             while (progress := await news.get()) is not None:
                 yield api.FindConceptsResponse(progress=progress)
+            if request.keep:
+                await asyncio.to_thread(self.concepts.keep, work.result())
             yield api.FindConceptsResponse(report=work.result())
         finally:
             work.cancel()
+
+    def GetConceptReport(
+        self, request: api.GetConceptReportRequest, context: object
+    ) -> api.ConceptReport:
+        return self.concepts.whole(request.name)
+
+    def ListConceptReports(
+        self, request: api.ListConceptReportsRequest, context: object
+    ) -> api.ListConceptReportsResponse:
+        found, token = self.concepts.page(request.page_size, request.page_token)
+        return api.ListConceptReportsResponse(concept_reports=found, next_page_token=token)
+
+    def DeleteConceptReport(
+        self, request: api.DeleteConceptReportRequest, context: object
+    ) -> Empty:
+        self.concepts.delete(self.concepts.id(request.name))
+        return Empty()
+
+    def SaveConceptDraft(self, request: api.SaveConceptDraftRequest, context: object) -> Empty:
+        self.concepts.save_draft(request.name, request.draft)
+        return Empty()
 
     async def TrainConcepts(
         self, request_iterator: AsyncIterator[ImportPolicyRequest], context: object
@@ -106,13 +130,14 @@ class TrainingServicer(TrainingServiceServicer):
         checkpoint = starting_checkpoint(self.jobs, identifier, plan)
         plan.resumed_jobs[:] = [identifier, *plan.resumed_jobs] if checkpoint else []
 
-        def copy_checkpoint(new_job: str) -> None:  # so that the old job can be deleted
-            if checkpoint:
+        def hand_over(new_job: str) -> None:
+            self.jobs.record_resumption(identifier, new_job)
+            if checkpoint:  # a copy, so that the old job can be deleted
                 Checkpoints(self.host.store, new_job).save(0, checkpoint)
 
         asked = f"resume {identifier}".encode()
         return self.jobs.submit(
-            job.kind, job.description, plan, request.request_id, asked, copy_checkpoint
+            job.kind, job.description, plan, request.request_id, asked, hand_over
         )
 
     def RenderCurve(

@@ -49,6 +49,7 @@ class Diagnosis(_message.Message):
     NODE_RISKS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`diagnoses/{id}`."""
     display_name: _builtins.str
@@ -96,6 +97,8 @@ class Diagnosis(_message.Message):
     def parts(self) -> _containers.RepeatedCompositeFieldContainer[_summary_pb2.ActionPart]:
         """The parts of a continuous action; none for a discrete one."""
 
+    @_builtins.property
+    def inputs(self) -> _summary_pb2.ReportInputs: ...
     def __init__(
         self,
         *,
@@ -117,10 +120,11 @@ class Diagnosis(_message.Message):
         node_risks: _abc.Iterable[Global___NodeRisk] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
         parts: _abc.Iterable[_summary_pb2.ActionPart] | None = ...,
+        inputs: _summary_pb2.ReportInputs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "graph", b"graph"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "graph", b"graph", "inputs", b"inputs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "definition", b"definition", "display_name", b"display_name", "episode_count", b"episode_count", "failed_count", b"failed_count", "features", b"features", "findings", b"findings", "good_count", b"good_count", "graph", b"graph", "name", b"name", "node_risks", b"node_risks", "notes", b"notes", "parts", b"parts", "step_count", b"step_count", "stretch_steps", b"stretch_steps", "trace", b"trace", "verdict", b"verdict"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "definition", b"definition", "display_name", b"display_name", "episode_count", b"episode_count", "failed_count", b"failed_count", "features", b"features", "findings", b"findings", "good_count", b"good_count", "graph", b"graph", "inputs", b"inputs", "name", b"name", "node_risks", b"node_risks", "notes", b"notes", "parts", b"parts", "step_count", b"step_count", "stretch_steps", b"stretch_steps", "trace", b"trace", "verdict", b"verdict"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,6 +3,7 @@
 import grpc
 import warnings
 
+from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from policylens.v1 import audit_pb2 as policylens_dot_v1_dot_audit__pb2
 from policylens.v1 import inference_pb2 as policylens_dot_v1_dot_inference__pb2
 from policylens.v1 import reliance_pb2 as policylens_dot_v1_dot_reliance__pb2
@@ -87,6 +88,21 @@ class InferenceServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.FromString,
                 _registered_method=True)
+        self.GetRelianceReport = channel.unary_unary(
+                '/policylens.v1.InferenceService/GetRelianceReport',
+                request_serializer=policylens_dot_v1_dot_reliance__pb2.GetRelianceReportRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_reliance__pb2.RelianceReport.FromString,
+                _registered_method=True)
+        self.ListRelianceReports = channel.unary_unary(
+                '/policylens.v1.InferenceService/ListRelianceReports',
+                request_serializer=policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsResponse.FromString,
+                _registered_method=True)
+        self.DeleteRelianceReport = channel.unary_unary(
+                '/policylens.v1.InferenceService/DeleteRelianceReport',
+                request_serializer=policylens_dot_v1_dot_reliance__pb2.DeleteRelianceReportRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class InferenceServiceServicer(object):
@@ -165,6 +181,26 @@ class InferenceServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetRelianceReport(self, request, context):
+        """The reports that Reliance was asked to keep.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListRelianceReports(self, request, context):
+        """Leaves out each one's plots and stand-ins.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteRelianceReport(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -217,6 +253,21 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.RenderReliance,
                     request_deserializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.SerializeToString,
+            ),
+            'GetRelianceReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetRelianceReport,
+                    request_deserializer=policylens_dot_v1_dot_reliance__pb2.GetRelianceReportRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_reliance__pb2.RelianceReport.SerializeToString,
+            ),
+            'ListRelianceReports': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListRelianceReports,
+                    request_deserializer=policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsResponse.SerializeToString,
+            ),
+            'DeleteRelianceReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteRelianceReport,
+                    request_deserializer=policylens_dot_v1_dot_reliance__pb2.DeleteRelianceReportRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -490,6 +541,87 @@ class InferenceService(object):
             '/policylens.v1.InferenceService/RenderReliance',
             policylens_dot_v1_dot_reliance__pb2.RenderRelianceRequest.SerializeToString,
             policylens_dot_v1_dot_reliance__pb2.RenderRelianceResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetRelianceReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.InferenceService/GetRelianceReport',
+            policylens_dot_v1_dot_reliance__pb2.GetRelianceReportRequest.SerializeToString,
+            policylens_dot_v1_dot_reliance__pb2.RelianceReport.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListRelianceReports(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.InferenceService/ListRelianceReports',
+            policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsRequest.SerializeToString,
+            policylens_dot_v1_dot_reliance__pb2.ListRelianceReportsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteRelianceReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.InferenceService/DeleteRelianceReport',
+            policylens_dot_v1_dot_reliance__pb2.DeleteRelianceReportRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

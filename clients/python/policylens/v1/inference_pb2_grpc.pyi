@@ -4,6 +4,7 @@ isort:skip_file
 """
 
 from collections import abc as _abc
+from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
 from policylens.v1 import audit_pb2 as _audit_pb2
 from policylens.v1 import inference_pb2 as _inference_pb2
@@ -59,6 +60,11 @@ class InferenceServiceStub:
     """Which features or concepts the model uses, over many decisions."""
     RenderReliance: _grpc.UnaryUnaryMultiCallable[_reliance_pb2.RenderRelianceRequest, _reliance_pb2.RenderRelianceResponse]
     """A report of Reliance, as a page."""
+    GetRelianceReport: _grpc.UnaryUnaryMultiCallable[_reliance_pb2.GetRelianceReportRequest, _reliance_pb2.RelianceReport]
+    """The reports that Reliance was asked to keep."""
+    ListRelianceReports: _grpc.UnaryUnaryMultiCallable[_reliance_pb2.ListRelianceReportsRequest, _reliance_pb2.ListRelianceReportsResponse]
+    """Leaves out each one's plots and stand-ins."""
+    DeleteRelianceReport: _grpc.UnaryUnaryMultiCallable[_reliance_pb2.DeleteRelianceReportRequest, _empty_pb2.Empty]
 
 @_typing.type_check_only
 class InferenceServiceAsyncStub(InferenceServiceStub):
@@ -89,6 +95,11 @@ class InferenceServiceAsyncStub(InferenceServiceStub):
     """Which features or concepts the model uses, over many decisions."""
     RenderReliance: _aio.UnaryUnaryMultiCallable[_reliance_pb2.RenderRelianceRequest, _reliance_pb2.RenderRelianceResponse]  # type: ignore[assignment]
     """A report of Reliance, as a page."""
+    GetRelianceReport: _aio.UnaryUnaryMultiCallable[_reliance_pb2.GetRelianceReportRequest, _reliance_pb2.RelianceReport]  # type: ignore[assignment]
+    """The reports that Reliance was asked to keep."""
+    ListRelianceReports: _aio.UnaryUnaryMultiCallable[_reliance_pb2.ListRelianceReportsRequest, _reliance_pb2.ListRelianceReportsResponse]  # type: ignore[assignment]
+    """Leaves out each one's plots and stand-ins."""
+    DeleteRelianceReport: _aio.UnaryUnaryMultiCallable[_reliance_pb2.DeleteRelianceReportRequest, _empty_pb2.Empty]  # type: ignore[assignment]
 
 class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
     """Says what an agent does on a frame, and why."""
@@ -176,5 +187,28 @@ class InferenceServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_reliance_pb2.RenderRelianceResponse, _abc.Awaitable[_reliance_pb2.RenderRelianceResponse]]:
         """A report of Reliance, as a page."""
+
+    @_abc_1.abstractmethod
+    def GetRelianceReport(
+        self,
+        request: _reliance_pb2.GetRelianceReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reliance_pb2.RelianceReport, _abc.Awaitable[_reliance_pb2.RelianceReport]]:
+        """The reports that Reliance was asked to keep."""
+
+    @_abc_1.abstractmethod
+    def ListRelianceReports(
+        self,
+        request: _reliance_pb2.ListRelianceReportsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_reliance_pb2.ListRelianceReportsResponse, _abc.Awaitable[_reliance_pb2.ListRelianceReportsResponse]]:
+        """Leaves out each one's plots and stand-ins."""
+
+    @_abc_1.abstractmethod
+    def DeleteRelianceReport(
+        self,
+        request: _reliance_pb2.DeleteRelianceReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
 
 def add_InferenceServiceServicer_to_server(servicer: InferenceServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

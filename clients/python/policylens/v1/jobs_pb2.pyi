@@ -76,6 +76,7 @@ class Job(_message.Message):
     ERROR_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
     END_TIME_FIELD_NUMBER: _builtins.int
+    RESUMED_AS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`jobs/{id}`."""
     kind: Global___Job.Kind.ValueType
@@ -86,6 +87,8 @@ class Job(_message.Message):
     """How many times a worker has taken it up."""
     result: _builtins.str
     """Once it has succeeded, the name of what it made."""
+    resumed_as: _builtins.str
+    """The job that has resumed this one, unless that has been deleted."""
     @_builtins.property
     def progress(self) -> Global___Progress: ...
     @_builtins.property
@@ -109,10 +112,11 @@ class Job(_message.Message):
         error: _status_pb2.Status | None = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
         end_time: _timestamp_pb2.Timestamp | None = ...,
+        resumed_as: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "end_time", b"end_time", "error", b"error", "progress", b"progress"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "description", b"description", "end_time", b"end_time", "error", b"error", "kind", b"kind", "name", b"name", "progress", b"progress", "result", b"result", "state", b"state"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["attempts", b"attempts", "create_time", b"create_time", "description", b"description", "end_time", b"end_time", "error", b"error", "kind", b"kind", "name", b"name", "progress", b"progress", "result", b"result", "resumed_as", b"resumed_as", "state", b"state"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

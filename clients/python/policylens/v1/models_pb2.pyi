@@ -260,6 +260,7 @@ class ImportedPolicy(_message.Message):
     UNDERSTOOD_FIELD_NUMBER: _builtins.int
     INPUTS_FIELD_NUMBER: _builtins.int
     REWRITTEN_FIELD_NUMBER: _builtins.int
+    STATES_CHECKSUM_FIELD_NUMBER: _builtins.int
     outputs: _builtins.str
     """What its scores are: `logits`, `probabilities`, `q-values` or `amounts`. With `action_parts`,
     `amounts` means some amounts and then the logits of those choices.
@@ -280,6 +281,8 @@ class ImportedPolicy(_message.Message):
     unit_pixels: _builtins.bool
     rewritten: _builtins.bool
     """What runs is its file `plain.onnx`, which was rewritten from the user's `model.onnx`."""
+    states_checksum: _builtins.str
+    """For `features`: the `Trace.checksum` of the states that it was imported with."""
     @_builtins.property
     def features(self) -> _containers.RepeatedCompositeFieldContainer[Global___PolicyFeature]:
         """For `features`, in the order in which it takes them."""
@@ -326,10 +329,11 @@ class ImportedPolicy(_message.Message):
         understood: _abc.Iterable[_builtins.str] | None = ...,
         inputs: _abc.Iterable[Global___PolicyInput] | None = ...,
         rewritten: _builtins.bool = ...,
+        states_checksum: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["concept_model", b"concept_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_parts", b"action_parts", "batch_lifted", b"batch_lifted", "batch_size", b"batch_size", "concept_model", b"concept_model", "exact", b"exact", "features", b"features", "has_value", b"has_value", "inputs", b"inputs", "notes", b"notes", "observation", b"observation", "observation_keys", b"observation_keys", "outputs", b"outputs", "recurrent", b"recurrent", "rewritten", b"rewritten", "samples_actions", b"samples_actions", "understood", b"understood", "unit_pixels", b"unit_pixels"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_parts", b"action_parts", "batch_lifted", b"batch_lifted", "batch_size", b"batch_size", "concept_model", b"concept_model", "exact", b"exact", "features", b"features", "has_value", b"has_value", "inputs", b"inputs", "notes", b"notes", "observation", b"observation", "observation_keys", b"observation_keys", "outputs", b"outputs", "recurrent", b"recurrent", "rewritten", b"rewritten", "samples_actions", b"samples_actions", "states_checksum", b"states_checksum", "understood", b"understood", "unit_pixels", b"unit_pixels"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

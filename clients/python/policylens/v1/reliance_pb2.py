@@ -22,27 +22,36 @@ _runtime_version.ValidateProtobufRuntimeVersion(
 _sym_db = _symbol_database.Default()
 
 
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
 from policylens.v1 import models_pb2 as policylens_dot_v1_dot_models__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpolicylens/v1/reliance.proto\x12\rpolicylens.v1\x1a\x18policylens/v1/jobs.proto\x1a\x1apolicylens/v1/models.proto\"\xc5\x01\n\x0fRelianceRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12(\n\x05trace\x18\x02 \x01(\x0b\x32\x19.policylens.v1.TraceInput\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x12\x11\n\tdecisions\x18\x05 \x01(\x05\x12\x15\n\x08\x65pisodes\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\tmax_steps\x18\x07 \x01(\x05\x12\x0c\n\x04seed\x18\x08 \x01(\rB\x0b\n\t_episodes\"x\n\x10RelianceResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.policylens.v1.ProgressH\x00\x12/\n\x06report\x18\x02 \x01(\x0b\x32\x1d.policylens.v1.RelianceReportH\x00\x42\x06\n\x04news\"\xec\x01\n\x0eRelianceReport\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tdecisions\x18\x02 \x01(\x05\x12\x30\n\x08\x63oncepts\x18\x03 \x03(\x0b\x32\x1e.policylens.v1.ConceptReliance\x12\x17\n\x0fplotted_actions\x18\x04 \x03(\t\x12\x17\n\x0funcovered_share\x18\x05 \x01(\x01\x12\x12\n\x05score\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08\x65pisodes\x18\x07 \x01(\x05\x12\x11\n\tmax_steps\x18\x08 \x01(\x05\x12\x11\n\tstand_ins\x18\t \x03(\x01\x42\x08\n\x06_score\"\xbf\x01\n\x0f\x43onceptReliance\x12\x0f\n\x07\x63oncept\x18\x01 \x01(\t\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x12\n\nnever_used\x18\x03 \x01(\x08\x12\x14\n\x0cnever_varied\x18\x04 \x01(\x08\x12\x19\n\x0chidden_score\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\x0fplotted_feature\x18\x06 \x01(\t\x12\x0e\n\x06values\x18\x07 \x03(\x02\x12\r\n\x05votes\x18\x08 \x03(\x02\x42\x0f\n\r_hidden_score\"F\n\x15RenderRelianceRequest\x12-\n\x06report\x18\x01 \x01(\x0b\x32\x1d.policylens.v1.RelianceReport\"&\n\x16RenderRelianceResponse\x12\x0c\n\x04html\x18\x01 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cpolicylens/v1/reliance.proto\x12\rpolicylens.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18policylens/v1/jobs.proto\x1a\x1apolicylens/v1/models.proto\"\xd3\x01\n\x0fRelianceRequest\x12\r\n\x05model\x18\x01 \x01(\t\x12(\n\x05trace\x18\x02 \x01(\x0b\x32\x19.policylens.v1.TraceInput\x12\x12\n\nsize_bytes\x18\x03 \x01(\x03\x12\r\n\x05\x63hunk\x18\x04 \x01(\x0c\x12\x11\n\tdecisions\x18\x05 \x01(\x05\x12\x15\n\x08\x65pisodes\x18\x06 \x01(\x05H\x00\x88\x01\x01\x12\x11\n\tmax_steps\x18\x07 \x01(\x05\x12\x0c\n\x04seed\x18\x08 \x01(\r\x12\x0c\n\x04keep\x18\t \x01(\x08\x42\x0b\n\t_episodes\"x\n\x10RelianceResponse\x12+\n\x08progress\x18\x01 \x01(\x0b\x32\x17.policylens.v1.ProgressH\x00\x12/\n\x06report\x18\x02 \x01(\x0b\x32\x1d.policylens.v1.RelianceReportH\x00\x42\x06\n\x04news\"\xba\x02\n\x0eRelianceReport\x12\r\n\x05model\x18\x01 \x01(\t\x12\x11\n\tdecisions\x18\x02 \x01(\x05\x12\x30\n\x08\x63oncepts\x18\x03 \x03(\x0b\x32\x1e.policylens.v1.ConceptReliance\x12\x17\n\x0fplotted_actions\x18\x04 \x03(\t\x12\x17\n\x0funcovered_share\x18\x05 \x01(\x01\x12\x12\n\x05score\x18\x06 \x01(\x01H\x00\x88\x01\x01\x12\x10\n\x08\x65pisodes\x18\x07 \x01(\x05\x12\x11\n\tmax_steps\x18\x08 \x01(\x05\x12\x11\n\tstand_ins\x18\t \x03(\x01\x12\x0c\n\x04name\x18\n \x01(\t\x12/\n\x0b\x63reate_time\x18\x0b \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\r\n\x05trace\x18\x0c \x01(\tB\x08\n\x06_score\"\xbf\x01\n\x0f\x43onceptReliance\x12\x0f\n\x07\x63oncept\x18\x01 \x01(\t\x12\r\n\x05share\x18\x02 \x01(\x01\x12\x12\n\nnever_used\x18\x03 \x01(\x08\x12\x14\n\x0cnever_varied\x18\x04 \x01(\x08\x12\x19\n\x0chidden_score\x18\x05 \x01(\x01H\x00\x88\x01\x01\x12\x17\n\x0fplotted_feature\x18\x06 \x01(\t\x12\x0e\n\x06values\x18\x07 \x03(\x02\x12\r\n\x05votes\x18\x08 \x03(\x02\x42\x0f\n\r_hidden_score\"F\n\x15RenderRelianceRequest\x12-\n\x06report\x18\x01 \x01(\x0b\x32\x1d.policylens.v1.RelianceReport\"&\n\x16RenderRelianceResponse\x12\x0c\n\x04html\x18\x01 \x01(\x0c\"(\n\x18GetRelianceReportRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"C\n\x1aListRelianceReportsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"o\n\x1bListRelianceReportsResponse\x12\x37\n\x10reliance_reports\x18\x01 \x03(\x0b\x32\x1d.policylens.v1.RelianceReport\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"+\n\x1b\x44\x65leteRelianceReportRequest\x12\x0c\n\x04name\x18\x01 \x01(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'policylens.v1.reliance_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_RELIANCEREQUEST']._serialized_start=102
-  _globals['_RELIANCEREQUEST']._serialized_end=299
-  _globals['_RELIANCERESPONSE']._serialized_start=301
-  _globals['_RELIANCERESPONSE']._serialized_end=421
-  _globals['_RELIANCEREPORT']._serialized_start=424
-  _globals['_RELIANCEREPORT']._serialized_end=660
-  _globals['_CONCEPTRELIANCE']._serialized_start=663
-  _globals['_CONCEPTRELIANCE']._serialized_end=854
-  _globals['_RENDERRELIANCEREQUEST']._serialized_start=856
-  _globals['_RENDERRELIANCEREQUEST']._serialized_end=926
-  _globals['_RENDERRELIANCERESPONSE']._serialized_start=928
-  _globals['_RENDERRELIANCERESPONSE']._serialized_end=966
+  _globals['_RELIANCEREQUEST']._serialized_start=135
+  _globals['_RELIANCEREQUEST']._serialized_end=346
+  _globals['_RELIANCERESPONSE']._serialized_start=348
+  _globals['_RELIANCERESPONSE']._serialized_end=468
+  _globals['_RELIANCEREPORT']._serialized_start=471
+  _globals['_RELIANCEREPORT']._serialized_end=785
+  _globals['_CONCEPTRELIANCE']._serialized_start=788
+  _globals['_CONCEPTRELIANCE']._serialized_end=979
+  _globals['_RENDERRELIANCEREQUEST']._serialized_start=981
+  _globals['_RENDERRELIANCEREQUEST']._serialized_end=1051
+  _globals['_RENDERRELIANCERESPONSE']._serialized_start=1053
+  _globals['_RENDERRELIANCERESPONSE']._serialized_end=1091
+  _globals['_GETRELIANCEREPORTREQUEST']._serialized_start=1093
+  _globals['_GETRELIANCEREPORTREQUEST']._serialized_end=1133
+  _globals['_LISTRELIANCEREPORTSREQUEST']._serialized_start=1135
+  _globals['_LISTRELIANCEREPORTSREQUEST']._serialized_end=1202
+  _globals['_LISTRELIANCEREPORTSRESPONSE']._serialized_start=1204
+  _globals['_LISTRELIANCEREPORTSRESPONSE']._serialized_end=1315
+  _globals['_DELETERELIANCEREPORTREQUEST']._serialized_start=1317
+  _globals['_DELETERELIANCEREPORTREQUEST']._serialized_end=1360
 # @@protoc_insertion_point(module_scope)

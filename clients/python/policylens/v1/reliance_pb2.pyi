@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from policylens.v1 import jobs_pb2 as _jobs_pb2
 from policylens.v1 import models_pb2 as _models_pb2
@@ -32,6 +33,7 @@ class RelianceRequest(_message.Message):
     EPISODES_FIELD_NUMBER: _builtins.int
     MAX_STEPS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """All but `chunk` are in the first message only."""
     size_bytes: _builtins.int
@@ -45,6 +47,8 @@ class RelianceRequest(_message.Message):
     """Of each of those games: 1,500 by default."""
     seed: _builtins.int
     """Of the first game."""
+    keep: _builtins.bool
+    """Stores the report. Asking the same again stores no second copy."""
     @_builtins.property
     def trace(self) -> _models_pb2.TraceInput:
         """For a policy on feature vectors; by default, the states that it was imported with."""
@@ -60,10 +64,11 @@ class RelianceRequest(_message.Message):
         episodes: _builtins.int | None = ...,
         max_steps: _builtins.int = ...,
         seed: _builtins.int = ...,
+        keep: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_episodes", b"_episodes", "episodes", b"episodes", "trace", b"trace"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_episodes", b"_episodes", "chunk", b"chunk", "decisions", b"decisions", "episodes", b"episodes", "max_steps", b"max_steps", "model", b"model", "seed", b"seed", "size_bytes", b"size_bytes", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_episodes", b"_episodes", "chunk", b"chunk", "decisions", b"decisions", "episodes", b"episodes", "keep", b"keep", "max_steps", b"max_steps", "model", b"model", "seed", b"seed", "size_bytes", b"size_bytes", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__episodes: _TypeAlias = _typing.Literal["episodes"]  # noqa: Y015
     _WhichOneofArgType__episodes: _TypeAlias = _typing.Literal["_episodes", b"_episodes"]  # noqa: Y015
@@ -114,6 +119,9 @@ class RelianceReport(_message.Message):
     EPISODES_FIELD_NUMBER: _builtins.int
     MAX_STEPS_FIELD_NUMBER: _builtins.int
     STAND_INS_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    TRACE_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """`models/{id}@{version}`."""
     decisions: _builtins.int
@@ -126,6 +134,10 @@ class RelianceReport(_message.Message):
     episodes: _builtins.int
     max_steps: _builtins.int
     """At which each was stopped; 0 if none was."""
+    name: _builtins.str
+    """`relianceReports/{id}`, if it is stored."""
+    trace: _builtins.str
+    """The stored trace whose states were examined, if one was named."""
     @_builtins.property
     def concepts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptReliance]:
         """The largest share first."""
@@ -138,6 +150,8 @@ class RelianceReport(_message.Message):
     def stand_ins(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
         """[states, features]: states whose values stand in for a hidden feature."""
 
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(
         self,
         *,
@@ -150,10 +164,13 @@ class RelianceReport(_message.Message):
         episodes: _builtins.int = ...,
         max_steps: _builtins.int = ...,
         stand_ins: _abc.Iterable[_builtins.float] | None = ...,
+        name: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        trace: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "score", b"score"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "create_time", b"create_time", "score", b"score"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "concepts", b"concepts", "decisions", b"decisions", "episodes", b"episodes", "max_steps", b"max_steps", "model", b"model", "plotted_actions", b"plotted_actions", "score", b"score", "stand_ins", b"stand_ins", "uncovered_share", b"uncovered_share"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_score", b"_score", "concepts", b"concepts", "create_time", b"create_time", "decisions", b"decisions", "episodes", b"episodes", "max_steps", b"max_steps", "model", b"model", "name", b"name", "plotted_actions", b"plotted_actions", "score", b"score", "stand_ins", b"stand_ins", "trace", b"trace", "uncovered_share", b"uncovered_share"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__score: _TypeAlias = _typing.Literal["score"]  # noqa: Y015
     _WhichOneofArgType__score: _TypeAlias = _typing.Literal["_score", b"_score"]  # noqa: Y015
@@ -252,3 +269,87 @@ class RenderRelianceResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___RenderRelianceResponse: _TypeAlias = RenderRelianceResponse  # noqa: Y015
+
+@_typing.final
+class GetRelianceReportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetRelianceReportRequest: _TypeAlias = GetRelianceReportRequest  # noqa: Y015
+
+@_typing.final
+class ListRelianceReportsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """100 by default, and 1,000 at most."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRelianceReportsRequest: _TypeAlias = ListRelianceReportsRequest  # noqa: Y015
+
+@_typing.final
+class ListRelianceReportsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    RELIANCE_REPORTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def reliance_reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___RelianceReport]: ...
+    def __init__(
+        self,
+        *,
+        reliance_reports: _abc.Iterable[Global___RelianceReport] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["next_page_token", b"next_page_token", "reliance_reports", b"reliance_reports"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListRelianceReportsResponse: _TypeAlias = ListRelianceReportsResponse  # noqa: Y015
+
+@_typing.final
+class DeleteRelianceReportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteRelianceReportRequest: _TypeAlias = DeleteRelianceReportRequest  # noqa: Y015

@@ -37,12 +37,19 @@ class Trace(_message.Message):
     ACTIONS_FIELD_NUMBER: _builtins.int
     SIGNALS_FIELD_NUMBER: _builtins.int
     NOTES_FIELD_NUMBER: _builtins.int
+    CHECKSUM_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    KEPT_FILE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`traces/{id}`."""
     display_name: _builtins.str
     """The name of the file it came from."""
     step_count: _builtins.int
     episode_count: _builtins.int
+    checksum: _builtins.str
+    """The SHA-256 of the file it came from, in hex. Empty for a recording, and before 0.3.0."""
+    kept_file: _builtins.str
+    """The name of that file, if it was kept."""
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
@@ -57,6 +64,10 @@ class Trace(_message.Message):
     def notes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """What the reader decided, in sentences for the user."""
 
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___TraceColumn]:
+        """What each column of that file was taken for. Lists leave them out."""
+
     def __init__(
         self,
         *,
@@ -69,14 +80,52 @@ class Trace(_message.Message):
         actions: _abc.Iterable[_summary_pb2.AgentAction] | None = ...,
         signals: _abc.Iterable[_builtins.str] | None = ...,
         notes: _abc.Iterable[_builtins.str] | None = ...,
+        checksum: _builtins.str = ...,
+        columns: _abc.Iterable[Global___TraceColumn] | None = ...,
+        kept_file: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "create_time", b"create_time", "display_name", b"display_name", "episode_count", b"episode_count", "features", b"features", "name", b"name", "notes", b"notes", "signals", b"signals", "step_count", b"step_count"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "checksum", b"checksum", "columns", b"columns", "create_time", b"create_time", "display_name", b"display_name", "episode_count", b"episode_count", "features", b"features", "kept_file", b"kept_file", "name", b"name", "notes", b"notes", "signals", b"signals", "step_count", b"step_count"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Trace: _TypeAlias = Trace  # noqa: Y015
+
+@_typing.final
+class TraceColumn(_message.Message):
+    """A column of a file, and what it is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    ROLE_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    EXAMPLE_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """`obs_*` stands for `obs_0`, `obs_1` and so on."""
+    role: _builtins.str
+    """`feature`, `category` or `unused`; `action`, or `amounts` for a continuous one; `action_name`;
+    `start`, which flags an episode's first step; or a role of TraceColumns, such as `reward`.
+    """
+    count: _builtins.int
+    """How many columns it stands for, and their first few values. Callers leave these out."""
+    example: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        role: _builtins.str = ...,
+        count: _builtins.int = ...,
+        example: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["count", b"count", "example", b"example", "name", b"name", "role", b"role"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___TraceColumn: _TypeAlias = TraceColumn  # noqa: Y015
 
 @_typing.final
 class TraceColumns(_message.Message):
@@ -102,6 +151,7 @@ class TraceColumns(_message.Message):
     Q_VALUES_FIELD_NUMBER: _builtins.int
     ACTION_RANGES_FIELD_NUMBER: _builtins.int
     FEATURE_NAMES_FIELD_NUMBER: _builtins.int
+    ROLES_FIELD_NUMBER: _builtins.int
     action: _builtins.str
     episode: _builtins.str
     step: _builtins.str
@@ -132,6 +182,10 @@ class TraceColumns(_message.Message):
     def feature_names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """New names for the features, in order."""
 
+    @_builtins.property
+    def roles(self) -> _containers.RepeatedCompositeFieldContainer[Global___TraceColumn]:
+        """The roles of single columns, as `Trace.columns` gives them. They add to the fields above."""
+
     def __init__(
         self,
         *,
@@ -151,10 +205,11 @@ class TraceColumns(_message.Message):
         q_values: _builtins.str = ...,
         action_ranges: _builtins.int = ...,
         feature_names: _abc.Iterable[_builtins.str] | None = ...,
+        roles: _abc.Iterable[Global___TraceColumn] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "action_ranges", b"action_ranges", "categorical", b"categorical", "done", b"done", "env", b"env", "episode", b"episode", "feature_names", b"feature_names", "features", b"features", "ignore", b"ignore", "probabilities", b"probabilities", "q_values", b"q_values", "reward", b"reward", "step", b"step", "terminated", b"terminated", "truncated", b"truncated", "value", b"value"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action", b"action", "action_ranges", b"action_ranges", "categorical", b"categorical", "done", b"done", "env", b"env", "episode", b"episode", "feature_names", b"feature_names", "features", b"features", "ignore", b"ignore", "probabilities", b"probabilities", "q_values", b"q_values", "reward", b"reward", "roles", b"roles", "step", b"step", "terminated", b"terminated", "truncated", b"truncated", "value", b"value"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -169,10 +224,13 @@ class PredicateSource(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     YAML_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
     yaml: _builtins.bytes
     """The content of a YAML file."""
     name: _builtins.str
     """A stored spec, `predicateSpecs/{id}`."""
+    text: _builtins.str
+    """In the request that a job keeps: `spec` as YAML, in the caller's own words. Callers leave it out."""
     @_builtins.property
     def spec(self) -> _summary_pb2.PredicateSpec: ...
     def __init__(
@@ -181,10 +239,11 @@ class PredicateSource(_message.Message):
         spec: _summary_pb2.PredicateSpec | None = ...,
         yaml: _builtins.bytes = ...,
         name: _builtins.str = ...,
+        text: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "spec", b"spec", "yaml", b"yaml"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "spec", b"spec", "text", b"text", "yaml", b"yaml"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["spec", "yaml", "name"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
@@ -201,6 +260,7 @@ class UploadTraceRequest(_message.Message):
     REQUEST_ID_FIELD_NUMBER: _builtins.int
     SIZE_BYTES_FIELD_NUMBER: _builtins.int
     CHUNK_FIELD_NUMBER: _builtins.int
+    KEEP_FILE_FIELD_NUMBER: _builtins.int
     filename: _builtins.str
     """In the first message only. Its extension gives the format."""
     request_id: _builtins.str
@@ -208,6 +268,8 @@ class UploadTraceRequest(_message.Message):
     size_bytes: _builtins.int
     """In the first message only. An upload of any other length is refused."""
     chunk: _builtins.bytes
+    keep_file: _builtins.bool
+    """In the first message only. Stores the file too, for RereadTrace."""
     @_builtins.property
     def columns(self) -> Global___TraceColumns:
         """In the first message only."""
@@ -220,14 +282,58 @@ class UploadTraceRequest(_message.Message):
         request_id: _builtins.str = ...,
         size_bytes: _builtins.int = ...,
         chunk: _builtins.bytes = ...,
+        keep_file: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "columns", b"columns", "filename", b"filename", "request_id", b"request_id", "size_bytes", b"size_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chunk", b"chunk", "columns", b"columns", "filename", b"filename", "keep_file", b"keep_file", "request_id", b"request_id", "size_bytes", b"size_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___UploadTraceRequest: _TypeAlias = UploadTraceRequest  # noqa: Y015
+
+@_typing.final
+class ReadColumnsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def columns(self) -> _containers.RepeatedCompositeFieldContainer[Global___TraceColumn]: ...
+    def __init__(
+        self,
+        *,
+        columns: _abc.Iterable[Global___TraceColumn] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadColumnsResponse: _TypeAlias = ReadColumnsResponse  # noqa: Y015
+
+@_typing.final
+class RereadTraceRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    COLUMNS_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def columns(self) -> Global___TraceColumns: ...
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        columns: Global___TraceColumns | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RereadTraceRequest: _TypeAlias = RereadTraceRequest  # noqa: Y015
 
 @_typing.final
 class GetTraceRequest(_message.Message):
@@ -312,6 +418,106 @@ class DeleteTraceRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeleteTraceRequest: _TypeAlias = DeleteTraceRequest  # noqa: Y015
+
+@_typing.final
+class ReadStepsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TRACE_FIELD_NUMBER: _builtins.int
+    ROW_FIELD_NUMBER: _builtins.int
+    AROUND_FIELD_NUMBER: _builtins.int
+    trace: _builtins.str
+    row: _builtins.int
+    """From 0."""
+    around: _builtins.int
+    """Steps on each side of the row: 10 by default, and 100 at most."""
+    def __init__(
+        self,
+        *,
+        trace: _builtins.str = ...,
+        row: _builtins.int = ...,
+        around: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["around", b"around", "row", b"row", "trace", b"trace"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadStepsRequest: _TypeAlias = ReadStepsRequest  # noqa: Y015
+
+@_typing.final
+class ReadStepsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEPS_FIELD_NUMBER: _builtins.int
+    REWARDS_FIELD_NUMBER: _builtins.int
+    FIRST_ROW_FIELD_NUMBER: _builtins.int
+    LAST_ROW_FIELD_NUMBER: _builtins.int
+    TERMINATED_FIELD_NUMBER: _builtins.int
+    PARTS_FIELD_NUMBER: _builtins.int
+    EARLIER_ACTIONS_FIELD_NUMBER: _builtins.int
+    first_row: _builtins.int
+    """Of their episode."""
+    last_row: _builtins.int
+    terminated: _builtins.bool
+    """False if the episode was cut short."""
+    @_builtins.property
+    def steps(self) -> _containers.RepeatedCompositeFieldContainer[_summary_pb2.TraceStep]: ...
+    @_builtins.property
+    def rewards(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """That followed each. Empty if the trace has no rewards."""
+
+    @_builtins.property
+    def parts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If the action is amounts, the name of each."""
+
+    @_builtins.property
+    def earlier_actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """The episode's actions before the first of `steps`, with which to replay it."""
+
+    def __init__(
+        self,
+        *,
+        steps: _abc.Iterable[_summary_pb2.TraceStep] | None = ...,
+        rewards: _abc.Iterable[_builtins.float] | None = ...,
+        first_row: _builtins.int = ...,
+        last_row: _builtins.int = ...,
+        terminated: _builtins.bool = ...,
+        parts: _abc.Iterable[_builtins.str] | None = ...,
+        earlier_actions: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["earlier_actions", b"earlier_actions", "first_row", b"first_row", "last_row", b"last_row", "parts", b"parts", "rewards", b"rewards", "steps", b"steps", "terminated", b"terminated"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReadStepsResponse: _TypeAlias = ReadStepsResponse  # noqa: Y015
+
+@_typing.final
+class RenameRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DISPLAY_NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    """With its collection, such as `summaries/{id}`."""
+    display_name: _builtins.str
+    """One line of up to 200 characters."""
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        display_name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["display_name", b"display_name", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenameRequest: _TypeAlias = RenameRequest  # noqa: Y015
 
 @_typing.final
 class CompareTracesRequest(_message.Message):
@@ -566,9 +772,12 @@ class RenderSummaryRequest(_message.Message):
     SUMMARY_FIELD_NUMBER: _builtins.int
     FORMAT_FIELD_NUMBER: _builtins.int
     PICTURES_FIELD_NUMBER: _builtins.int
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """A stored summary."""
     format: Global___RenderSummaryRequest.Format.ValueType
+    node_count: _builtins.int
+    """The one of its `sizes` at which the HTML report opens. By default, the size that was chosen."""
     @_builtins.property
     def summary(self) -> _summary_pb2.Summary: ...
     @_builtins.property
@@ -582,10 +791,11 @@ class RenderSummaryRequest(_message.Message):
         summary: _summary_pb2.Summary | None = ...,
         format: Global___RenderSummaryRequest.Format.ValueType = ...,
         pictures: _abc.Mapping[_builtins.int, _builtins.bytes] | None = ...,
+        node_count: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "source", b"source", "summary", b"summary"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "name", b"name", "pictures", b"pictures", "source", b"source", "summary", b"summary"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["format", b"format", "name", b"name", "node_count", b"node_count", "pictures", b"pictures", "source", b"source", "summary", b"summary"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["name", "summary"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015

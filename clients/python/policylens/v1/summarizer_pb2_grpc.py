@@ -46,6 +46,16 @@ class SummarizerServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.UploadTraceRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_summarizer__pb2.Trace.FromString,
                 _registered_method=True)
+        self.ReadColumns = channel.stream_unary(
+                '/policylens.v1.SummarizerService/ReadColumns',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.UploadTraceRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.ReadColumnsResponse.FromString,
+                _registered_method=True)
+        self.RereadTrace = channel.unary_unary(
+                '/policylens.v1.SummarizerService/RereadTrace',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.RereadTraceRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.Trace.FromString,
+                _registered_method=True)
         self.GetTrace = channel.unary_unary(
                 '/policylens.v1.SummarizerService/GetTrace',
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.GetTraceRequest.SerializeToString,
@@ -59,6 +69,16 @@ class SummarizerServiceStub(object):
         self.DeleteTrace = channel.unary_unary(
                 '/policylens.v1.SummarizerService/DeleteTrace',
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.DeleteTraceRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ReadSteps = channel.unary_unary(
+                '/policylens.v1.SummarizerService/ReadSteps',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.ReadStepsRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.ReadStepsResponse.FromString,
+                _registered_method=True)
+        self.Rename = channel.unary_unary(
+                '/policylens.v1.SummarizerService/Rename',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenameRequest.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 _registered_method=True)
         self.CompareTraces = channel.unary_unary(
@@ -191,6 +211,21 @@ class SummarizerServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ReadColumns(self, request_iterator, context):
+        """The columns of a file, and what each would be taken for, even if it is refused as a trace.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as UploadTrace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RereadTrace(self, request, context):
+        """Reads the file that a trace has kept with other columns, as a new trace.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetTrace(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -205,6 +240,20 @@ class SummarizerServiceServicer(object):
 
     def DeleteTrace(self, request, context):
         """Summaries, diagnoses and comparisons made from it stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadSteps(self, request, context):
+        """The steps around one row of a stored trace, within its episode.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Rename(self, request, context):
+        """Gives a stored trace, or any report that this service stores, another display name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -370,6 +419,16 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.UploadTraceRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_summarizer__pb2.Trace.SerializeToString,
             ),
+            'ReadColumns': grpc.stream_unary_rpc_method_handler(
+                    servicer.ReadColumns,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.UploadTraceRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.ReadColumnsResponse.SerializeToString,
+            ),
+            'RereadTrace': grpc.unary_unary_rpc_method_handler(
+                    servicer.RereadTrace,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RereadTraceRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.Trace.SerializeToString,
+            ),
             'GetTrace': grpc.unary_unary_rpc_method_handler(
                     servicer.GetTrace,
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.GetTraceRequest.FromString,
@@ -383,6 +442,16 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
             'DeleteTrace': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteTrace,
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.DeleteTraceRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'ReadSteps': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadSteps,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.ReadStepsRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.ReadStepsResponse.SerializeToString,
+            ),
+            'Rename': grpc.unary_unary_rpc_method_handler(
+                    servicer.Rename,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenameRequest.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
             'CompareTraces': grpc.unary_unary_rpc_method_handler(
@@ -542,6 +611,60 @@ class SummarizerService(object):
             _registered_method=True)
 
     @staticmethod
+    def ReadColumns(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_unary(
+            request_iterator,
+            target,
+            '/policylens.v1.SummarizerService/ReadColumns',
+            policylens_dot_v1_dot_summarizer__pb2.UploadTraceRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.ReadColumnsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RereadTrace(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/RereadTrace',
+            policylens_dot_v1_dot_summarizer__pb2.RereadTraceRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.Trace.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetTrace(request,
             target,
             options=(),
@@ -611,6 +734,60 @@ class SummarizerService(object):
             target,
             '/policylens.v1.SummarizerService/DeleteTrace',
             policylens_dot_v1_dot_summarizer__pb2.DeleteTraceRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadSteps(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/ReadSteps',
+            policylens_dot_v1_dot_summarizer__pb2.ReadStepsRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.ReadStepsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Rename(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/Rename',
+            policylens_dot_v1_dot_summarizer__pb2.RenameRequest.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,

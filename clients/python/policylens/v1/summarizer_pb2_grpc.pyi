@@ -42,10 +42,20 @@ class SummarizerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> SummarizerServiceAsyncStub: ...
     UploadTrace: _grpc.StreamUnaryMultiCallable[_summarizer_pb2.UploadTraceRequest, _summarizer_pb2.Trace]
     """Reads and checks a file, and stores its steps. Nothing is kept of an upload that breaks off."""
+    ReadColumns: _grpc.StreamUnaryMultiCallable[_summarizer_pb2.UploadTraceRequest, _summarizer_pb2.ReadColumnsResponse]
+    """The columns of a file, and what each would be taken for, even if it is refused as a trace.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as UploadTrace.
+    """
+    RereadTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.RereadTraceRequest, _summarizer_pb2.Trace]
+    """Reads the file that a trace has kept with other columns, as a new trace."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]
     ListTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]
     DeleteTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]
     """Summaries, diagnoses and comparisons made from it stay."""
+    ReadSteps: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ReadStepsRequest, _summarizer_pb2.ReadStepsResponse]
+    """The steps around one row of a stored trace, within its episode."""
+    Rename: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.RenameRequest, _empty_pb2.Empty]
+    """Gives a stored trace, or any report that this service stores, another display name."""
     CompareTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]
     """Finds the states in which two agents act differently, at once and without storing them."""
     CreateSummary: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]
@@ -94,10 +104,20 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     UploadTrace: _aio.StreamUnaryMultiCallable[_summarizer_pb2.UploadTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
     """Reads and checks a file, and stores its steps. Nothing is kept of an upload that breaks off."""
+    ReadColumns: _aio.StreamUnaryMultiCallable[_summarizer_pb2.UploadTraceRequest, _summarizer_pb2.ReadColumnsResponse]  # type: ignore[assignment]
+    """The columns of a file, and what each would be taken for, even if it is refused as a trace.
+    buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as UploadTrace.
+    """
+    RereadTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.RereadTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
+    """Reads the file that a trace has kept with other columns, as a new trace."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
     ListTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]  # type: ignore[assignment]
     DeleteTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Summaries, diagnoses and comparisons made from it stay."""
+    ReadSteps: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ReadStepsRequest, _summarizer_pb2.ReadStepsResponse]  # type: ignore[assignment]
+    """The steps around one row of a stored trace, within its episode."""
+    Rename: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.RenameRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Gives a stored trace, or any report that this service stores, another display name."""
     CompareTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CompareTracesRequest, _summary_pb2.Comparison]  # type: ignore[assignment]
     """Finds the states in which two agents act differently, at once and without storing them."""
     CreateSummary: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateSummaryRequest, _jobs_pb2.Job]  # type: ignore[assignment]
@@ -151,6 +171,24 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Reads and checks a file, and stores its steps. Nothing is kept of an upload that breaks off."""
 
     @_abc_1.abstractmethod
+    def ReadColumns(
+        self,
+        request_iterator: _MaybeAsyncIterator[_summarizer_pb2.UploadTraceRequest],
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.ReadColumnsResponse, _abc.Awaitable[_summarizer_pb2.ReadColumnsResponse]]:
+        """The columns of a file, and what each would be taken for, even if it is refused as a trace.
+        buf:lint:ignore RPC_REQUEST_STANDARD_NAME It takes the same upload as UploadTrace.
+        """
+
+    @_abc_1.abstractmethod
+    def RereadTrace(
+        self,
+        request: _summarizer_pb2.RereadTraceRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.Trace, _abc.Awaitable[_summarizer_pb2.Trace]]:
+        """Reads the file that a trace has kept with other columns, as a new trace."""
+
+    @_abc_1.abstractmethod
     def GetTrace(
         self,
         request: _summarizer_pb2.GetTraceRequest,
@@ -171,6 +209,22 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
         """Summaries, diagnoses and comparisons made from it stay."""
+
+    @_abc_1.abstractmethod
+    def ReadSteps(
+        self,
+        request: _summarizer_pb2.ReadStepsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.ReadStepsResponse, _abc.Awaitable[_summarizer_pb2.ReadStepsResponse]]:
+        """The steps around one row of a stored trace, within its episode."""
+
+    @_abc_1.abstractmethod
+    def Rename(
+        self,
+        request: _summarizer_pb2.RenameRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Gives a stored trace, or any report that this service stores, another display name."""
 
     @_abc_1.abstractmethod
     def CompareTraces(

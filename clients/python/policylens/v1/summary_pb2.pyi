@@ -129,6 +129,7 @@ class Summary(_message.Message):
     ACTION_PART_FIELD_NUMBER: _builtins.int
     PARTS_FIELD_NUMBER: _builtins.int
     MODEL_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """`summaries/{id}`."""
     format_version: _builtins.int
@@ -183,6 +184,8 @@ class Summary(_message.Message):
         `actions` only group the amounts into a few ranges.
         """
 
+    @_builtins.property
+    def inputs(self) -> Global___ReportInputs: ...
     def __init__(
         self,
         *,
@@ -207,14 +210,49 @@ class Summary(_message.Message):
         action_part: _builtins.str = ...,
         parts: _abc.Iterable[Global___ActionPart] | None = ...,
         model: _builtins.str = ...,
+        inputs: Global___ReportInputs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "fidelity", b"fidelity"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time", "fidelity", b"fidelity", "inputs", b"inputs"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_part", b"action_part", "actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "method", b"method", "model", b"model", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "parts", b"parts", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_part", b"action_part", "actions", b"actions", "create_time", b"create_time", "criticality_measure", b"criticality_measure", "display_name", b"display_name", "edges", b"edges", "episode_count", b"episode_count", "features", b"features", "fidelity", b"fidelity", "format_version", b"format_version", "inputs", b"inputs", "method", b"method", "model", b"model", "name", b"name", "nodes", b"nodes", "notes", b"notes", "outcomes", b"outcomes", "parts", b"parts", "sizes", b"sizes", "step_count", b"step_count", "trace", b"trace", "tree", b"tree"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Summary: _TypeAlias = Summary  # noqa: Y015
+
+@_typing.final
+class ReportInputs(_message.Message):
+    """What a report was asked, so that it can be asked again. Not set before 0.3.0."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PREDICATES_FIELD_NUMBER: _builtins.int
+    NODE_COUNT_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    OTHER_TRACE_FIELD_NUMBER: _builtins.int
+    predicates: _builtins.str
+    """YAML, as the caller wrote it; empty if there were none. Lists leave it out."""
+    node_count: _builtins.int
+    """For a summary: at most this many nodes; 0 if its size was chosen for it."""
+    failed: _builtins.str
+    """What counted as a failure; empty if the failures were picked."""
+    other_trace: _builtins.str
+    """The trace that it was set beside, if any: `traces/{id}`."""
+    def __init__(
+        self,
+        *,
+        predicates: _builtins.str = ...,
+        node_count: _builtins.int = ...,
+        failed: _builtins.str = ...,
+        other_trace: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["failed", b"failed", "node_count", b"node_count", "other_trace", b"other_trace", "predicates", b"predicates"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReportInputs: _TypeAlias = ReportInputs  # noqa: Y015
 
 @_typing.final
 class ActionPart(_message.Message):
@@ -1103,6 +1141,7 @@ class Comparison(_message.Message):
     FIGURES_FIELD_NUMBER: _builtins.int
     FAIL_IF_FIELD_NUMBER: _builtins.int
     FAILS_FIELD_NUMBER: _builtins.int
+    INPUTS_FIELD_NUMBER: _builtins.int
     first: _builtins.str
     """The display names of the two traces, or the two models with their versions."""
     second: _builtins.str
@@ -1153,6 +1192,8 @@ class Comparison(_message.Message):
     def figures(self) -> _containers.ScalarMap[_builtins.str, _builtins.float]:
         """By name, the figures that `fail_if` may use."""
 
+    @_builtins.property
+    def inputs(self) -> Global___ReportInputs: ...
     def __init__(
         self,
         *,
@@ -1177,10 +1218,11 @@ class Comparison(_message.Message):
         figures: _abc.Mapping[_builtins.str, _builtins.float] | None = ...,
         fail_if: _builtins.str = ...,
         fails: _builtins.bool = ...,
+        inputs: Global___ReportInputs | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "create_time", b"create_time", "difference", b"difference", "first_results", b"first_results", "return_change", b"return_change", "second_results", b"second_results"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "create_time", b"create_time", "difference", b"difference", "first_results", b"first_results", "inputs", b"inputs", "return_change", b"return_change", "second_results", b"second_results"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "create_time", b"create_time", "difference", b"difference", "display_name", b"display_name", "environment", b"environment", "fail_if", b"fail_if", "fails", b"fails", "failure_definition", b"failure_definition", "failures_within_episodes", b"failures_within_episodes", "figures", b"figures", "first", b"first", "first_results", b"first_results", "name", b"name", "notes", b"notes", "parts", b"parts", "regions", b"regions", "return_change", b"return_change", "second", b"second", "second_results", b"second_results", "state_count", b"state_count", "trace", b"trace"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_difference", b"_difference", "actions", b"actions", "create_time", b"create_time", "difference", b"difference", "display_name", b"display_name", "environment", b"environment", "fail_if", b"fail_if", "fails", b"fails", "failure_definition", b"failure_definition", "failures_within_episodes", b"failures_within_episodes", "figures", b"figures", "first", b"first", "first_results", b"first_results", "inputs", b"inputs", "name", b"name", "notes", b"notes", "parts", b"parts", "regions", b"regions", "return_change", b"return_change", "second", b"second", "second_results", b"second_results", "state_count", b"state_count", "trace", b"trace"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__difference: _TypeAlias = _typing.Literal["difference"]  # noqa: Y015
     _WhichOneofArgType__difference: _TypeAlias = _typing.Literal["_difference", b"_difference"]  # noqa: Y015

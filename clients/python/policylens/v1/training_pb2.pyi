@@ -34,6 +34,7 @@ class CreateModelRequest(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     ANNOTATION_SET_FIELD_NUMBER: _builtins.int
     REQUEST_ID_FIELD_NUMBER: _builtins.int
+    EDITS_FIELD_NUMBER: _builtins.int
     game: _builtins.str
     """A built-in config, such as `pong`; or any environment, whose concepts the job finds first."""
     config: _builtins.str
@@ -51,6 +52,10 @@ class CreateModelRequest(_message.Message):
     """Guides the agent in place of the config's colour rules."""
     request_id: _builtins.str
     """A retry with the same id returns the same job."""
+    @_builtins.property
+    def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptEdit]:
+        """Made to the concepts first, in order. The source must have concepts."""
+
     def __init__(
         self,
         *,
@@ -62,10 +67,11 @@ class CreateModelRequest(_message.Message):
         seed: _builtins.int | None = ...,
         annotation_set: _builtins.str = ...,
         request_id: _builtins.str = ...,
+        edits: _abc.Iterable[Global___ConceptEdit] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_steps", b"_steps", "config", b"config", "game", b"game", "seed", b"seed", "source", b"source", "steps", b"steps"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_steps", b"_steps", "annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "game", b"game", "model_id", b"model_id", "request_id", b"request_id", "seed", b"seed", "source", b"source", "steps", b"steps"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_steps", b"_steps", "annotation_set", b"annotation_set", "base_model", b"base_model", "config", b"config", "edits", b"edits", "game", b"game", "model_id", b"model_id", "request_id", b"request_id", "seed", b"seed", "source", b"source", "steps", b"steps"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
@@ -91,6 +97,7 @@ class FindConceptsRequest(_message.Message):
     EDITS_FIELD_NUMBER: _builtins.int
     ANNOTATION_SET_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    KEEP_FIELD_NUMBER: _builtins.int
     game: _builtins.str
     """An environment, such as `Boxing` or `MiniGrid-Empty-8x8-v0`. A built-in config is not used."""
     config: _builtins.str
@@ -99,6 +106,8 @@ class FindConceptsRequest(_message.Message):
     """Boxes to show in place of the config's colour rules."""
     seed: _builtins.int
     """Of the random play."""
+    keep: _builtins.bool
+    """Stores the report."""
     @_builtins.property
     def edits(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptEdit]:
         """Made to the config's concepts, in order, before it is checked."""
@@ -111,10 +120,11 @@ class FindConceptsRequest(_message.Message):
         edits: _abc.Iterable[Global___ConceptEdit] | None = ...,
         annotation_set: _builtins.str = ...,
         seed: _builtins.int = ...,
+        keep: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["config", b"config", "game", b"game", "source", b"source"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "config", b"config", "edits", b"edits", "game", b"game", "seed", b"seed", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["annotation_set", b"annotation_set", "config", b"config", "edits", b"edits", "game", b"game", "keep", b"keep", "seed", b"seed", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_source: _TypeAlias = _typing.Literal["game", "config"]  # noqa: Y015
     _WhichOneofArgType_source: _TypeAlias = _typing.Literal["source", b"source"]  # noqa: Y015
@@ -189,6 +199,26 @@ Global___FindConceptsResponse: _TypeAlias = FindConceptsResponse  # noqa: Y015
 class ConceptReport(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class DraftEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     CONFIG_FIELD_NUMBER: _builtins.int
     ENVIRONMENT_FIELD_NUMBER: _builtins.int
     CONCEPTS_FIELD_NUMBER: _builtins.int
@@ -198,6 +228,9 @@ class ConceptReport(_message.Message):
     PICTURE_FIELD_NUMBER: _builtins.int
     KEEP_FIELD_NUMBER: _builtins.int
     MOST_PATCHES_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    CREATE_TIME_FIELD_NUMBER: _builtins.int
+    DRAFT_FIELD_NUMBER: _builtins.int
     config: _builtins.str
     """YAML for `CreateModel`. Found concepts come with a starter predicate spec, which edits renew."""
     environment: _builtins.str
@@ -210,6 +243,8 @@ class ConceptReport(_message.Message):
     """K, the most patches that the agent keeps in a frame."""
     most_patches: _builtins.int
     """The most patches that the concepts marked in a frame."""
+    name: _builtins.str
+    """`conceptReports/{id}`, if it is stored."""
     @_builtins.property
     def concepts(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptView]:
         """In the config's order."""
@@ -221,6 +256,12 @@ class ConceptReport(_message.Message):
     @_builtins.property
     def frames(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
         """PNGs of a few frames, enlarged, with the marked patches outlined in their concepts' colours."""
+
+    @_builtins.property
+    def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def draft(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """What someone has typed about it and not yet applied, by the field of their form."""
 
     def __init__(
         self,
@@ -234,14 +275,146 @@ class ConceptReport(_message.Message):
         picture: _builtins.bytes = ...,
         keep: _builtins.int = ...,
         most_patches: _builtins.int = ...,
+        name: _builtins.str = ...,
+        create_time: _timestamp_pb2.Timestamp | None = ...,
+        draft: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["create_time", b"create_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["anchor", b"anchor", "concepts", b"concepts", "config", b"config", "environment", b"environment", "frames", b"frames", "keep", b"keep", "most_patches", b"most_patches", "picture", b"picture", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["anchor", b"anchor", "concepts", b"concepts", "config", b"config", "create_time", b"create_time", "draft", b"draft", "environment", b"environment", "frames", b"frames", "keep", b"keep", "most_patches", b"most_patches", "name", b"name", "picture", b"picture", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ConceptReport: _TypeAlias = ConceptReport  # noqa: Y015
+
+@_typing.final
+class GetConceptReportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetConceptReportRequest: _TypeAlias = GetConceptReportRequest  # noqa: Y015
+
+@_typing.final
+class ListConceptReportsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: _builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    page_size: _builtins.int
+    """100 by default, and 1,000 at most."""
+    page_token: _builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: _builtins.int = ...,
+        page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["page_size", b"page_size", "page_token", b"page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListConceptReportsRequest: _TypeAlias = ListConceptReportsRequest  # noqa: Y015
+
+@_typing.final
+class ListConceptReportsResponse(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONCEPT_REPORTS_FIELD_NUMBER: _builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: _builtins.int
+    next_page_token: _builtins.str
+    @_builtins.property
+    def concept_reports(self) -> _containers.RepeatedCompositeFieldContainer[Global___ConceptReport]: ...
+    def __init__(
+        self,
+        *,
+        concept_reports: _abc.Iterable[Global___ConceptReport] | None = ...,
+        next_page_token: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["concept_reports", b"concept_reports", "next_page_token", b"next_page_token"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ListConceptReportsResponse: _TypeAlias = ListConceptReportsResponse  # noqa: Y015
+
+@_typing.final
+class DeleteConceptReportRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteConceptReportRequest: _TypeAlias = DeleteConceptReportRequest  # noqa: Y015
+
+@_typing.final
+class SaveConceptDraftRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class DraftEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    NAME_FIELD_NUMBER: _builtins.int
+    DRAFT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    @_builtins.property
+    def draft(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """512 KiB at most."""
+
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        draft: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___SaveConceptDraftRequest: _TypeAlias = SaveConceptDraftRequest  # noqa: Y015
 
 @_typing.final
 class ConceptView(_message.Message):

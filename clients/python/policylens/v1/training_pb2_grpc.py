@@ -63,6 +63,26 @@ class TrainingServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_training__pb2.FindConceptsRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_training__pb2.FindConceptsResponse.FromString,
                 _registered_method=True)
+        self.GetConceptReport = channel.unary_unary(
+                '/policylens.v1.TrainingService/GetConceptReport',
+                request_serializer=policylens_dot_v1_dot_training__pb2.GetConceptReportRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_training__pb2.ConceptReport.FromString,
+                _registered_method=True)
+        self.ListConceptReports = channel.unary_unary(
+                '/policylens.v1.TrainingService/ListConceptReports',
+                request_serializer=policylens_dot_v1_dot_training__pb2.ListConceptReportsRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_training__pb2.ListConceptReportsResponse.FromString,
+                _registered_method=True)
+        self.DeleteConceptReport = channel.unary_unary(
+                '/policylens.v1.TrainingService/DeleteConceptReport',
+                request_serializer=policylens_dot_v1_dot_training__pb2.DeleteConceptReportRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.SaveConceptDraft = channel.unary_unary(
+                '/policylens.v1.TrainingService/SaveConceptDraft',
+                request_serializer=policylens_dot_v1_dot_training__pb2.SaveConceptDraftRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
         self.UploadAnnotationSet = channel.stream_unary(
                 '/policylens.v1.TrainingService/UploadAnnotationSet',
                 request_serializer=policylens_dot_v1_dot_training__pb2.UploadAnnotationSetRequest.SerializeToString,
@@ -107,7 +127,7 @@ class TrainingServiceServicer(object):
 
     def ResumeTraining(self, request, context):
         """Starts a new job from the last checkpoint of one that was cancelled or failed.
-        It takes a copy, so the old job can then be deleted.
+        It takes a copy, so the old job can then be deleted. A job is resumed only once.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -121,8 +141,35 @@ class TrainingServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def FindConcepts(self, request, context):
-        """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+        """Finds an environment's concepts, or shows what those of a config mark.
         Sends progress, and then the report. Hanging up stops the work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetConceptReport(self, request, context):
+        """The reports that FindConcepts was asked to keep.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListConceptReports(self, request, context):
+        """Leaves out each one's config, pictures and draft.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteConceptReport(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveConceptDraft(self, request, context):
+        """Replaces a stored report's draft.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -180,6 +227,26 @@ def add_TrainingServiceServicer_to_server(servicer, server):
                     servicer.FindConcepts,
                     request_deserializer=policylens_dot_v1_dot_training__pb2.FindConceptsRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_training__pb2.FindConceptsResponse.SerializeToString,
+            ),
+            'GetConceptReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetConceptReport,
+                    request_deserializer=policylens_dot_v1_dot_training__pb2.GetConceptReportRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_training__pb2.ConceptReport.SerializeToString,
+            ),
+            'ListConceptReports': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListConceptReports,
+                    request_deserializer=policylens_dot_v1_dot_training__pb2.ListConceptReportsRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_training__pb2.ListConceptReportsResponse.SerializeToString,
+            ),
+            'DeleteConceptReport': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteConceptReport,
+                    request_deserializer=policylens_dot_v1_dot_training__pb2.DeleteConceptReportRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'SaveConceptDraft': grpc.unary_unary_rpc_method_handler(
+                    servicer.SaveConceptDraft,
+                    request_deserializer=policylens_dot_v1_dot_training__pb2.SaveConceptDraftRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
             'UploadAnnotationSet': grpc.stream_unary_rpc_method_handler(
                     servicer.UploadAnnotationSet,
@@ -338,6 +405,114 @@ class TrainingService(object):
             '/policylens.v1.TrainingService/FindConcepts',
             policylens_dot_v1_dot_training__pb2.FindConceptsRequest.SerializeToString,
             policylens_dot_v1_dot_training__pb2.FindConceptsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetConceptReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.TrainingService/GetConceptReport',
+            policylens_dot_v1_dot_training__pb2.GetConceptReportRequest.SerializeToString,
+            policylens_dot_v1_dot_training__pb2.ConceptReport.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListConceptReports(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.TrainingService/ListConceptReports',
+            policylens_dot_v1_dot_training__pb2.ListConceptReportsRequest.SerializeToString,
+            policylens_dot_v1_dot_training__pb2.ListConceptReportsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteConceptReport(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.TrainingService/DeleteConceptReport',
+            policylens_dot_v1_dot_training__pb2.DeleteConceptReportRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveConceptDraft(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.TrainingService/SaveConceptDraft',
+            policylens_dot_v1_dot_training__pb2.SaveConceptDraftRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

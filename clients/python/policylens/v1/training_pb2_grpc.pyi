@@ -45,14 +45,21 @@ class TrainingServiceStub:
     """
     ResumeTraining: _grpc.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
-    It takes a copy, so the old job can then be deleted.
+    It takes a copy, so the old job can then be deleted. A job is resumed only once.
     """
     RenderCurve: _grpc.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]
     """The learning curve of a model, or of a job up to its last checkpoint."""
     FindConcepts: _grpc.UnaryStreamMultiCallable[_training_pb2.FindConceptsRequest, _training_pb2.FindConceptsResponse]
-    """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+    """Finds an environment's concepts, or shows what those of a config mark.
     Sends progress, and then the report. Hanging up stops the work.
     """
+    GetConceptReport: _grpc.UnaryUnaryMultiCallable[_training_pb2.GetConceptReportRequest, _training_pb2.ConceptReport]
+    """The reports that FindConcepts was asked to keep."""
+    ListConceptReports: _grpc.UnaryUnaryMultiCallable[_training_pb2.ListConceptReportsRequest, _training_pb2.ListConceptReportsResponse]
+    """Leaves out each one's config, pictures and draft."""
+    DeleteConceptReport: _grpc.UnaryUnaryMultiCallable[_training_pb2.DeleteConceptReportRequest, _empty_pb2.Empty]
+    SaveConceptDraft: _grpc.UnaryUnaryMultiCallable[_training_pb2.SaveConceptDraftRequest, _empty_pb2.Empty]
+    """Replaces a stored report's draft."""
     UploadAnnotationSet: _grpc.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]
     """Takes a zip of PNG frames and one COCO file of boxes."""
     GetAnnotationSet: _grpc.UnaryUnaryMultiCallable[_training_pb2.GetAnnotationSetRequest, _training_pb2.AnnotationSet]
@@ -73,14 +80,21 @@ class TrainingServiceAsyncStub(TrainingServiceStub):
     """
     ResumeTraining: _aio.UnaryUnaryMultiCallable[_training_pb2.ResumeTrainingRequest, _jobs_pb2.Job]  # type: ignore[assignment]
     """Starts a new job from the last checkpoint of one that was cancelled or failed.
-    It takes a copy, so the old job can then be deleted.
+    It takes a copy, so the old job can then be deleted. A job is resumed only once.
     """
     RenderCurve: _aio.UnaryUnaryMultiCallable[_training_pb2.RenderCurveRequest, _training_pb2.RenderCurveResponse]  # type: ignore[assignment]
     """The learning curve of a model, or of a job up to its last checkpoint."""
     FindConcepts: _aio.UnaryStreamMultiCallable[_training_pb2.FindConceptsRequest, _training_pb2.FindConceptsResponse]  # type: ignore[assignment]
-    """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+    """Finds an environment's concepts, or shows what those of a config mark.
     Sends progress, and then the report. Hanging up stops the work.
     """
+    GetConceptReport: _aio.UnaryUnaryMultiCallable[_training_pb2.GetConceptReportRequest, _training_pb2.ConceptReport]  # type: ignore[assignment]
+    """The reports that FindConcepts was asked to keep."""
+    ListConceptReports: _aio.UnaryUnaryMultiCallable[_training_pb2.ListConceptReportsRequest, _training_pb2.ListConceptReportsResponse]  # type: ignore[assignment]
+    """Leaves out each one's config, pictures and draft."""
+    DeleteConceptReport: _aio.UnaryUnaryMultiCallable[_training_pb2.DeleteConceptReportRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    SaveConceptDraft: _aio.UnaryUnaryMultiCallable[_training_pb2.SaveConceptDraftRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Replaces a stored report's draft."""
     UploadAnnotationSet: _aio.StreamUnaryMultiCallable[_training_pb2.UploadAnnotationSetRequest, _training_pb2.AnnotationSet]  # type: ignore[assignment]
     """Takes a zip of PNG frames and one COCO file of boxes."""
     GetAnnotationSet: _aio.UnaryUnaryMultiCallable[_training_pb2.GetAnnotationSetRequest, _training_pb2.AnnotationSet]  # type: ignore[assignment]
@@ -116,7 +130,7 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
         """Starts a new job from the last checkpoint of one that was cancelled or failed.
-        It takes a copy, so the old job can then be deleted.
+        It takes a copy, so the old job can then be deleted. A job is resumed only once.
         """
 
     @_abc_1.abstractmethod
@@ -133,9 +147,40 @@ class TrainingServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _training_pb2.FindConceptsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_training_pb2.FindConceptsResponse], _abc.AsyncIterator[_training_pb2.FindConceptsResponse]]:
-        """Finds an environment's concepts, or shows what those of a config mark. It stores nothing.
+        """Finds an environment's concepts, or shows what those of a config mark.
         Sends progress, and then the report. Hanging up stops the work.
         """
+
+    @_abc_1.abstractmethod
+    def GetConceptReport(
+        self,
+        request: _training_pb2.GetConceptReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_training_pb2.ConceptReport, _abc.Awaitable[_training_pb2.ConceptReport]]:
+        """The reports that FindConcepts was asked to keep."""
+
+    @_abc_1.abstractmethod
+    def ListConceptReports(
+        self,
+        request: _training_pb2.ListConceptReportsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_training_pb2.ListConceptReportsResponse, _abc.Awaitable[_training_pb2.ListConceptReportsResponse]]:
+        """Leaves out each one's config, pictures and draft."""
+
+    @_abc_1.abstractmethod
+    def DeleteConceptReport(
+        self,
+        request: _training_pb2.DeleteConceptReportRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def SaveConceptDraft(
+        self,
+        request: _training_pb2.SaveConceptDraftRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Replaces a stored report's draft."""
 
     @_abc_1.abstractmethod
     def UploadAnnotationSet(

@@ -8,6 +8,9 @@ function element(tag, properties = {}, ...children) {
   return made;
 }
 
+// The score as the agent saw it, and then what its action made of it.
+const scoreText = ({ score, reward }) => [score, ...(reward ? [score + reward] : [])].map((one) => one.toLocaleString("en")).join(" → ");
+
 function swatch(colour) {
   const made = element("i", { className: "swatch" });
   made.style.background = colour;
@@ -93,7 +96,7 @@ function wireControls(move, toggle) {
   find("#play").onclick = toggle;
   document.addEventListener("keydown", (event) => {
     if (event.altKey || event.ctrlKey || event.metaKey || event.defaultPrevented) return;
-    if (event.target.matches("select, input:not([type])")) return;
+    if (event.target.matches("select, textarea, input:not([type])")) return;
     const steps = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
     const presses = event.target.matches("button, summary, [type=checkbox]");
     if (steps) move(event.shiftKey ? 10 * steps : steps);

@@ -1,16 +1,15 @@
 """Jobs, with their progress."""
 
-import time
+from collections.abc import Callable
 
-from flask import Blueprint, redirect, render_template, request
-from flask.typing import ResponseReturnValue
+from flask import Blueprint, render_template
 
-from policylens import PolicyLensError
 from policylens.v1.jobs_pb2 import Job
 from policylens_web.curves import curve_lines
 from policylens_web.forms import Go, go
+from policylens_web.refusals import FieldError, blaming
 from policylens_web.state import console
-from policylens_web.work import QUICK_SECONDS
+from policylens_web.work import OnStage
 
 pages = Blueprint("jobs", __name__)
 SHOWN = 200
@@ -24,22 +23,24 @@ def index() -> str:
 
 
 @pages.get("/jobs/<key>")
-def details(key: str) -> ResponseReturnValue:
+def details(key: str) -> str:
     job = console.client.get_job(key)
-    if "open" in request.args and job.state == job.STATE_SUCCEEDED:
-        return redirect(f"/{job.result}")
     lines = curve_lines(console.client, job.name) if job.kind == job.KIND_TRAINING else []
     return render_template("job.html", job=job, lines=lines)
 
 
 @pages.post("/jobs/<key>/cancel")
 def cancel(key: str) -> Go:
-    return go(f"/{console.client.cancel_job(key).name}")
+    console.client.cancel_job(key)
+    return go("")
 
 
 @pages.post("/jobs/<key>/resume")
 def resume(key: str) -> Go:
-    return go(f"/{console.client.resume_training(key).name}")
+    """Pressed twice, or on a stale page, it leads to the job that went on."""
+    client = console.client
+    later = client.get_job(key).resumed_as
+    return go(f"/{later or client.resume_training(key, request_id=f'resume {key}').name}")
 
 
 @pages.post("/jobs/<key>/delete")
@@ -48,12 +49,16 @@ def delete(key: str) -> Go:
     return go("/jobs")
 
 
-def go_to_result(job: Job) -> Go:
-    """To what a quick job made, or else to its progress."""
-    deadline = time.monotonic() + QUICK_SECONDS
-    while job.state in (job.STATE_QUEUED, job.STATE_RUNNING) and time.monotonic() < deadline:
-        time.sleep(0.1)
-        job = console.client.get_job(job.name)
-    if job.state == job.STATE_FAILED:
-        raise PolicyLensError.from_status(job.error)
-    return go(f"/{job.name}?open")
+def go_to_result(job: Job, field: str = "", undo: Callable[[], object] = lambda: None) -> Go:
+    """Follows a job to what it makes. If it fails, `field` is blamed and `undo` is called."""
+    client = console.client
+
+    def call(advance: OnStage) -> str:
+        try:
+            with blaming(field):
+                return f"/{client.wait(job.name, lambda news: advance(news.progress))}"
+        except FieldError:
+            undo()
+            raise
+
+    return console.works.start(call, stop=lambda: client.cancel_job(job.name))

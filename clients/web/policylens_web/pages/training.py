@@ -1,68 +1,97 @@
 """Looking over an environment's concepts, and starting to train."""
 
-from collections.abc import Iterator
-from functools import partial
+import re
+from collections.abc import Sequence
+from typing import Any
 
 from flask import Blueprint, render_template, request
 
-from policylens.v1.training_pb2 import ConceptEdit, ConceptReport
-from policylens_web.forms import FieldError, Go, blaming, go, text, text_file, whole_number
+from policylens.v1.training_pb2 import ConceptEdit
+from policylens_web.concept_edits import Change, concept_edits
+from policylens_web.forms import Go, go, model_name, text, text_file, whole_number
+from policylens_web.refusals import FieldError, blaming
 from policylens_web.state import console
 from policylens_web.work import OnStage
 
 pages = Blueprint("training", __name__)
 
 
+class Plan:
+    """What either form asks for. Reading it makes every check that is quick."""
+
+    def __init__(self, key: str) -> None:
+        """`key` is that of the concept report on whose page the form is, if it is."""
+        self.name, self.steps = model_name("name"), whole_number("steps", 1, 10**9)
+        self.edits: Sequence[ConceptEdit] = ()
+        self.causes = {"name": "pick another name", "steps": "^config: steps"}
+        self.field = "config" if key else "config_file"
+        config = text("config") if key else text_file("config_file")
+        self.source: dict[str, Any] = {"config": config}
+        if key:
+            self._read_edits(key)
+        elif not config:
+            self.field, self.source = "game", {"game": text("game")}
+            if not text("game"):
+                raise FieldError("game", "name a game, or choose a config")
+
+    def _read_edits(self, key: str) -> None:
+        report = console.client.get_concepts(key)
+        changes = [
+            Change(one.name, text(f"name-{index}"), text(f"fate-{index}"))
+            for index, one in enumerate(report.concepts)
+        ]
+        self.edits = concept_edits(changes, report.anchor, text("anchor"))
+        for index, one in enumerate(changes):  # the server quotes a name that it refuses
+            if one.new != one.old:
+                self.causes[f"name-{index}"] = re.escape(repr(one.new[:80]))
+
+
 @pages.get("/train")
 def index() -> str:
     games = {model.environment.id for model in console.client.list_models()} - {""}
-    return render_template("train.html", games=sorted(games))
+    found = console.client.list_concepts()[::-1]
+    return render_template("train.html", games=sorted(games), found=found)
 
 
 @pages.post("/concepts")
-def concepts() -> Go:
-    client, (game, config), edits = console.client, _source(), list(_edits())
-    show = partial(_show, {"name": text("name"), "steps": text("steps")})
+@pages.post("/conceptReports/<key>/apply")
+def look(key: str = "") -> Go:
+    client, plan = console.client, Plan(key)
+    draft = {field: text(field) for field in ("name", "steps") if text(field)}
 
-    def call(advance: OnStage) -> ConceptReport:
-        return client.find_concepts(game, config=config, edits=edits, on_progress=advance)
+    def call(advance: OnStage) -> str:
+        with blaming(plan.field, **plan.causes):
+            report = client.find_concepts(
+                **plan.source, edits=plan.edits, keep=True, on_progress=advance
+            )
+        client.save_concept_draft(report.name, draft)
+        return f"/{report.name}"
 
-    with blaming("game" if game else "config_file"):
-        return go(console.works.start("Looking at the game", call, show))
+    return console.works.start(call)
 
 
 @pages.post("/train")
-def start() -> Go:
-    client, (game, config), steps = console.client, _source(), whole_number("steps", 1, 10**9)
-    if edits := list(_edits()):
-        config = client.find_concepts(config=config, edits=edits).config
-    return go(f"/{client.train(game, config=config, name=text('name'), steps=steps).name}")
+@pages.post("/conceptReports/<key>/train")
+def start(key: str = "") -> Go:
+    client, plan = console.client, Plan(key)
+    with blaming(plan.field, **plan.causes):
+        job = client.train(**plan.source, edits=plan.edits, name=plan.name, steps=plan.steps)
+    return go(f"/{job.name}")
 
 
-def _show(kept: dict[str, str], report: ConceptReport) -> str:
-    return render_template("concepts.html", report=report, kept=kept)
+@pages.get("/conceptReports/<key>")
+def concepts(key: str) -> str:
+    report = console.client.get_concepts(key)
+    return render_template("concepts.html", report=report, draft=dict(report.draft))
 
 
-def _source() -> tuple[str | None, str | None]:
-    """A game or a config."""
-    if config := text("config") or text_file("config_file"):
-        return None, config
-    if not text("game"):
-        raise FieldError("game", "name a game, or choose a config")
-    return text("game"), None
+@pages.post("/conceptReports/<key>/draft")
+def save_draft(key: str) -> Go:
+    console.client.save_concept_draft(key, request.form.to_dict())
+    return {}
 
 
-def _edits() -> Iterator[ConceptEdit]:
-    """Renames come last, since the form knows each concept by its old name."""
-    form = request.form
-    columns = (form.getlist(name) for name in ("concept", "fate", "rename"))
-    rows = list(zip(*columns, strict=False))
-    if form.get("anchor") != form.get("old_anchor"):
-        yield ConceptEdit(concept=form.get("anchor", ""), make_anchor=True)
-    for concept, fate, _ in rows:
-        if fate.startswith("merge "):
-            yield ConceptEdit(concept=concept, merge_into=fate.removeprefix("merge "))
-    yield from (ConceptEdit(concept=one, drop=True) for one, fate, _ in rows if fate == "drop")
-    for concept, fate, name in rows:
-        if fate == "keep" and name.strip() != concept:
-            yield ConceptEdit(concept=concept, rename=name.strip())
+@pages.post("/conceptReports/<key>/delete")
+def delete(key: str) -> Go:
+    console.client.delete_concepts(key)
+    return go("")

@@ -92,7 +92,7 @@ async function load(number, wanted = () => true) {
   reach = Math.max(0.995 * reach, ...step.margins.map(Math.abs)); // so that bars keep one scale
   drawDecision(find("#actual"), step);
   find("#objects").replaceChildren(...step.objects.map(objectButton));
-  find("#count").textContent = `${step.last ? "game over" : `step ${number.toLocaleString("en")}`} · score ${step.score.toLocaleString("en")}`;
+  find("#count").textContent = `${step.last ? "game over" : `step ${number.toLocaleString("en")}`} · score ${scoreText(step)}`;
   enableChips();
   draw(null);
 }

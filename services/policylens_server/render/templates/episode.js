@@ -73,13 +73,14 @@ async function show(wanted, note = "") {
   else drawVotes(find(".votes"), rows, step.sides, data.reach);
   drawSentence(document, step.action, data.sentences[step.sentence]);
   const place = (data.firstRow + index).toLocaleString("en");
-  find("#count").textContent = game ? `step ${place} · score ${step.score.toLocaleString("en")}` : `row ${place}`;
+  find("#count").textContent = game ? `step ${place} · score ${scoreText(step)}` : `row ${place}`;
   find("#remarks").textContent = [note, step.remarks].filter(Boolean).join(" ");
   find("#value").textContent = step.value;
   find("#reward").textContent = step.reward;
 
   const node = nodes[index];
-  find("#node").replaceChildren(element("b", {}, `Now in node ${node}: `), data.labels[node] ?? "");
+  find("#node").replaceChildren(element("b", {}, `Now in node ${node}: `), data.labels[node] ?? "", element("span", { className: "departure" }, step.departure));
+  find(".graph").classList.toggle("departing", Boolean(step.departure));
   find("g[aria-current]")?.removeAttribute("aria-current");
   boxes[node]?.setAttribute("aria-current", "true");
   if (boxes[node]) reveal(boxes[node], timer ? "smooth" : "instant");
