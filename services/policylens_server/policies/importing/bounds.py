@@ -1,4 +1,4 @@
-"""What a runtime does to a policy's amounts before it acts: it clips them, and may rescale them."""
+"""What a runtime does to a policy's amounts before it acts: it squashes, clips or rescales them."""
 
 from typing import NamedTuple
 
@@ -8,35 +8,71 @@ from policylens_server.models.contract import Doubles
 
 EXACT = 0.01  # of a part's standard deviation
 PILE = 3  # times the steps that any other value has
+OFTEN = 0.1  # of the amounts
+SLIVER = 2.0**-64  # a switch is on above 0: it is clipped to this, and rescaled to 1
 
 
 class Bounds(NamedTuple):
-    """`clip(amounts, low, high) * scale + offset`. Each is [parts]."""
+    """`clip(amounts, low, high) * scale + offset`. Each of those is [parts]."""
 
     low: Doubles
     high: Doubles
     scale: Doubles
     offset: Doubles
+    squashes: bool = False  # by tanh, before the rest
 
     @staticmethod
     def within(limit: float, parts: int) -> "Bounds":
-        return Bounds(*(np.full(parts, value, np.float64) for value in (-limit, limit, 1, 0)))
+        ones = np.ones(parts)
+        return Bounds(-limit * ones, limit * ones, ones, 0 * ones)
 
     def apply(self, amounts: Doubles) -> Doubles:
+        amounts = np.tanh(amounts) if self.squashes else amounts
         return np.asarray(amounts.clip(self.low, self.high) * self.scale + self.offset)
 
     def __str__(self) -> str:
-        ends = self.apply(np.stack([self.low, self.high])).T
-        ranges = dict.fromkeys(f"[{low:.4g}, {high:.4g}]" for low, high in ends)
-        how = "clipped" if (self.scale == 1).all() and not self.offset.any() else "rescaled"
-        return f"{how} to {', '.join(list(ranges)[:4])}{', …' * (len(ranges) > 4)}"
+        is_switch, words = self.high == SLIVER, []
+        ends = np.stack([self.low, self.high]) * self.scale + self.offset
+        ends = ends[:, ~is_switch & np.isfinite(ends).any(0)]
+        if ranges := list(dict.fromkeys(f"[{low:.4g}, {high:.4g}]" for low, high in ends.T)):
+            is_rescaled = (self.scale[~is_switch] != 1).any() or self.offset.any()
+            how = "squashed by tanh" if self.squashes else "rescaled" if is_rescaled else "clipped"
+            words.append(f"{how} to {', '.join(ranges[:4])}{', …' * (len(ranges) > 4)}")
+        if is_switch.any():
+            words.append(f"{is_switch.sum()} of them 1 above 0 and otherwise 0")
+        return ", ".join(words)
 
 
 def find_bounds(amounts: Doubles, taken: Doubles, is_squashed: bool) -> Bounds | None:
     """Those that the trace shows. Both arrays are [steps, parts]."""
     if np.allclose(amounts, taken, 1e-4, 1e-4):
         return None
-    return _rescaled(amounts, taken, is_squashed) or _clipped(amounts, taken)
+    bounds = _rescaled(amounts, taken, is_squashed)
+    if not (bounds or is_squashed):
+        bounds = _squashed(amounts, taken)
+    return bounds or _with_switches(_clipped(amounts, taken), amounts, taken)
+
+
+def _squashed(amounts: Doubles, taken: Doubles) -> Bounds | None:
+    """As SAC does to a mean. Under noise, it shows only as a trace that never reaches ±1."""
+    unit, plain = np.tanh(amounts), Bounds.within(1, amounts.shape[1])
+    is_exact = (np.abs(unit - taken) <= EXACT * taken.std(0)).all()
+    is_closer = np.abs(unit - taken).sum() < np.abs(amounts - taken).sum()
+    stays_inside = np.abs(taken).max() < 1 and np.mean(np.abs(amounts) > 1) > OFTEN
+    stays_inside = stays_inside and not _clipped(amounts, taken)
+    bounds = plain if is_closer and (is_exact or stays_inside) else _rescaled(unit, taken, True)
+    return bounds and bounds._replace(squashes=True)
+
+
+def _with_switches(bounds: Bounds | None, amounts: Doubles, taken: Doubles) -> Bounds | None:
+    """Beside amounts, Godot RL gives one number for each button, which is pressed above 0."""
+    is_flag = np.isin(taken, (0, 1)).all(0) & (np.ptp(taken, axis=0) == 1)
+    is_switch = is_flag & (np.abs(amounts - 0.5) < 0.5 - EXACT).any(0)
+    if not is_switch.any():
+        return bounds
+    low, high, scale, offset, _ = bounds or Bounds.within(np.inf, len(is_switch))
+    low, high = np.where(is_switch, 0, low), np.where(is_switch, SLIVER, high)
+    return Bounds(low, high, np.where(is_switch, 1 / SLIVER, scale), offset)
 
 
 def _clipped(amounts: Doubles, taken: Doubles) -> Bounds | None:

@@ -100,10 +100,11 @@ def _root(graph: Graph, tensor: str) -> tuple[str, bool]:
     root, has_softmax = tensor, False
     while True:
         node = graph.maker(tensor)
-        other = graph.maker(node.input[1]).op_type if node.input[1:] else ""
+        other = graph.maker(node.input[1]).op_type if node.input[1:] else None
+        keeps_order = node.op_type in (*LAYOUT, "Log") or (node.op_type, other) == ("Concat", None)
         if node.op_type in SOFTMAXES or (node.op_type, other) == ("Sub", "ReduceLogSumExp"):
             root, has_softmax = node.input[0], True
-        elif has_softmax or not (node.op_type in (*LAYOUT, "Log") or _adds_epsilon(graph, tensor)):
+        elif has_softmax or not (keeps_order or _adds_epsilon(graph, tensor)):
             return root, has_softmax
         tensor = node.input[0]
 

@@ -96,8 +96,10 @@ def _add_scores(plain: "_Builder", file: ExportedFile, reading: Reading) -> str:
     if not (reading.bounds or reading.has_deviations):
         return scores
     amounts = plain.columns(scores, 0, reading.amounts)
-    for operator, operand in zip(("Max", "Min", "Mul", "Add"), reading.bounds or (), strict=False):
-        amounts = plain.add(operator, amounts, plain.constant(operand, FLOAT))
+    if bounds := reading.bounds:
+        amounts = plain.add("Tanh", amounts) if bounds.squashes else amounts
+        for operator, operand in zip(("Max", "Min", "Mul", "Add"), bounds[:4], strict=True):
+            amounts = plain.add(operator, amounts, plain.constant(operand, FLOAT))
     if not reading.choices:
         return amounts
     end = reading.first_choice + sum(reading.choices)

@@ -127,9 +127,8 @@ def _read(
         raise InvalidInputError(f"a policy that gives {about.outputs} has no odds to sample by")
     if file.mask and file.size(file.mask) != sum(reading.choices):
         raise InvalidInputError(f"expected a mask for the choices of {reading}; found {file.mask}")
-    graph = rewrite(file, reading)
     probes = observations[np.linspace(0, len(observations) - 1, PROBES).astype(np.intp)]
-    network = settle_batching(graph, about, probes)
+    graph, network = settle_batching(rewrite(file, reading), about, probes)
     prove(file, reading, played, *play_plain(network, observations, starts))
     about.rewritten, about.recurrent, about.has_value = True, bool(file.states), bool(file.value)
     about.understood[:] = in_sentences(file, reading)

@@ -71,17 +71,26 @@ def in_sentences(file: ExportedFile, reading: Reading) -> list[str]:
         takes += f" It takes a mask in {file.mask.name!r}."
     if file.ignored:
         takes += f" It needs no {listing(port.name for port in file.ignored)}."
-    outputs = listing(dict.fromkeys(head.output for head in file.heads))
+    outputs = " and ".join(dict.fromkeys(_output(file, head.output) for head in file.heads))
     gives = f"Its action, from {outputs}, is {reading}, {reading.source}."
-    if reading.source == BY_TRACE and reading.choices and not file.heads[0].kind:
+    if (
+        reading.source == BY_TRACE
+        and reading.parts == len(reading.choices) == 1
+        and not file.heads[0].kind
+    ):
         gives += " For Q-values, give --outputs q-values." * (reading.kind == "logits")
     if file.graph.noise or file.graph.draws:
         gives += " Its sampling is left out."
     if file.value:
-        gives += f" Its value is {file.value!r}."
+        gives += f" Its value is {_output(file, file.value)}."
     if file.reads_frames:
         return [takes, gives]
     return [takes, gives, reading.verdict or "The trace has no actions to compare it with."]
+
+
+def _output(file: ExportedFile, name: str) -> str:
+    """An exporter gives an unnamed output the number of its node."""
+    return f"output {file.graph.outputs.index(name) + 1}" if name.isdecimal() else repr(name)
 
 
 def _in_graph(file: ExportedFile, settings: ImportSettings) -> Reading | None:
@@ -169,7 +178,7 @@ def _untold(file: ExportedFile, size: int, has_actions: bool) -> InvalidInputErr
     if has_actions:
         why = "no one reading gives the trace's actions"
     return InvalidInputError(
-        f"cannot tell what the {size} number(s) of {file.heads[0].output!r} mean: {why}. "
+        f"cannot tell what the {size} number(s) of {_output(file, file.heads[0].output)} mean: {why}. "
         f"Say which they are (in Python, `outputs=` and `action_parts=`):"
         f"{readings.options_for(size)}"
     )
