@@ -1,10 +1,11 @@
 """The cuts that a tree may make. They are round numbers, so a label can state them exactly."""
 
 import math
+import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from policylens_server.traces.trace import Feature
 Bins = NDArray[np.integer[Any]]
 
 CUTS_PER_FEATURE = 128
+ROUNDING_ERROR = 1e-9  # of the usual gap between values: no cut parts 0 from sin(π)
 FEW_WEIGHTS = 4
 CATEGORIES_PER_FEATURE = 16
 CATEGORIES_PER_CUT = 5  # or runs of numbered ones; more would not fit in a label
@@ -160,10 +162,14 @@ def round_cuts(values: Floats, count: int = CUTS_PER_FEATURE) -> Iterator[tuple[
     marks = np.unique(ordered)
     if len(marks) > count:
         marks = np.unique(ordered[np.linspace(0, len(ordered) - 1, count + 1).astype(np.intp)])
-    whole = is_whole(values)
-    for low, high in zip(marks.tolist(), marks[1:].tolist(), strict=False):
+    whole, pairs = is_whole(values), list(pairwise(marks.tolist()))
+    usual_gap = statistics.median_low([high - low for low, high in pairs] or [0])
+    for low, high in pairs:
         cut, digits = roundest(low, high)
-        yield (math.ceil(cut) - 0.5, 1) if whole else (cut, digits)
+        if whole:
+            yield math.ceil(cut) - 0.5, 1
+        elif high - low >= ROUNDING_ERROR * usual_gap:
+            yield cut, digits
 
 
 def roundest(low: float, high: float) -> tuple[float, int]:
