@@ -26,8 +26,9 @@ def battery(client, folder):
         left = Sub(hundred, x) y = ReduceMin(left, second)}"""
     policy = write_policy(folder / "battery.onnx", text, hundred=100.0, second=[1])
     power = np.min(100 - np.array(MARKET), 1) + 0.001
-    trace = write_trace(folder / "market.csv", MARKET, ["price", "charge (%)"], power)
-    settings = {"outputs": "amounts", "action_names": ["power (kW)"]}
+    trace = write_trace(folder / "market.csv", MARKET, ["price", "soc"], power)
+    spec = b"{actions: [power (kW)], features: {soc: charge (%)}}"
+    settings = {"outputs": "amounts", "predicates": spec}
     return client.import_policy(policy, "battery", states=trace, **settings)
 
 
@@ -73,7 +74,7 @@ def test_the_smallest_change_moves_an_amount_by_half_its_spread(client, battery)
     change, spread = e.smallest_change, np.min(100 - np.array(MARKET), 1).std()
     assert e.reasons.spread == approx(spread)
     # Half of the spread is 14.7, and charges are whole numbers.
-    assert (change.feature, change.amount, change.new_amount) == ("charge (%)", 0, 15)
+    assert (change.feature, change.amount, change.new_amount) == ("soc", 0, 15)
     assert change.sentence == "It would set power to 15 kW, not 0 kW, if charge were 85%, not 100%"
 
 

@@ -1,13 +1,14 @@
 """Makes the Model and the files of an imported policy, or refuses it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from policylens.v1.models_pb2 import Environment, ImportSettings, Model, PolicyFeature
 from policylens_common.env_packages import is_atari
 from policylens_server import npz
-from policylens_server.analysis.predicates import compile_groups
+from policylens_server.analysis.predicates import compile_groups, name_features
 from policylens_server.analysis.spec import read_spec, write_spec
 from policylens_server.errors import InvalidInputError
 from policylens_server.explain.features import feature_names
@@ -43,6 +44,9 @@ def describe_feature_policy(
         if given.name in (*ENVIRONMENT_SETTINGS, "unit_pixels"):
             raise InvalidInputError(f"{given.name} is for a policy on frames, which takes concepts")
     model = _draft(settings, Model(history=1))
+    if settings.predicates:
+        named = name_features(trace.features, read_spec(settings.predicates))
+        trace = replace(trace, features=named)
     model.imported.features.extend(_describe_features(trace))
     count = min(KEPT_STATES, KEPT_VALUES // len(trace.features))
     model, plain = _try(graph, model, settings, stored.to_bytes(_first_steps(trace, count)))
