@@ -7,7 +7,7 @@ PROTOC := .tools/protoc-$(PROTOC_VERSION)
 UV_VERSION := 0.13.15
 UV := .tools/uv-$(UV_VERSION)
 
-.PHONY: demo test lint protos lock gpu-check
+.PHONY: demo docs test lint protos lock gpu-check
 
 demo: .venv/.serve
 	@$(BIN)/policylens demo
@@ -15,6 +15,12 @@ demo: .venv/.serve
 # With CI=true this also runs the tests that need the tools that .ci/tools installs.
 test: .venv/.develop
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(if $(CI),,-m "not ci")
+
+# Runs the tutorials. A warning, such as a broken link or a page that the README lacks, fails it.
+docs: .venv/.develop
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . site/html
+	cp site/html/README.html site/html/index.html
+	@echo "$(CURDIR)/site/html/index.html"
 
 lint: .venv/.develop
 	$(BIN)/ruff check

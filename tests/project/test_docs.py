@@ -17,6 +17,7 @@ from policylens_server.configs.schema import GameConfig
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 GUIDES = [
+    "../README",
     "api",
     "comparing",
     "concepts",
@@ -27,6 +28,7 @@ GUIDES = [
     "inference",
     "models",
     "monitoring",
+    "notebooks",
     "summarizer",
     "traces",
     "training",

@@ -1,5 +1,7 @@
 """The SDK's public names, and that it documents itself."""
 
+import ast
+import doctest
 import inspect
 import json
 import pkgutil
@@ -9,7 +11,7 @@ import yaml
 from harness import Command
 
 import policylens
-from policylens import _aio, _inference, _many, environments, episodes
+from policylens import _aio, _inference, _many, environments, episodes, moments, replay
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,12 +25,46 @@ def public_calls(*owners):
     }
 
 
-def test_every_public_call_has_a_docstring():
-    classes = [getattr(policylens, name) for name in policylens.__all__]
-    streams = _inference.Stream, _many.ManyStream, _aio.AsyncStream
-    calls = public_calls(*classes, *streams, environments, episodes)
-    assert len(calls) > 60
-    assert [name for name, call in calls.items() if not call.__doc__] == []
+def documented_calls():
+    public = [getattr(policylens, name) for name in policylens.__all__]
+    streams = _inference.Stream, _many.ManyStream, _aio.AsyncStream, _aio.AsyncManyStream
+    calls = public_calls(*public, *streams) | {"Client": policylens.Client.__init__}
+    calls |= {call.__name__: call for call in public if inspect.isfunction(call)}
+    for module in (environments, episodes, moments, replay):
+        own = public_calls(module).items()
+        calls |= {name: call for name, call in own if call.__module__ == module.__name__}
+    return {name: call for name, call in calls.items() if not name.startswith("PolicyLensError")}
+
+
+def test_every_public_call_gives_its_arguments_and_an_example():
+    calls, lacking = documented_calls(), []
+    assert len(calls) > 100
+    options = inspect.signature(policylens.Client.explain).parameters
+    for name, call in calls.items():
+        text = inspect.getdoc(call) or ""
+        wanted = set(inspect.signature(call).parameters) - {"self", "client"}
+        if "options are those of `explain`" in " ".join(text.split()):
+            wanted -= set(options)
+        if "arguments of `" not in " ".join(text.split()):
+            lacking += [f"{name}({one})" for one in wanted if f"    {one}: " not in text]
+        lacking += [f"{name}: an example"] * ("Example:\n    >>> " not in text)
+    assert lacking == []
+
+
+def test_the_examples_fit_the_signatures():
+    fitted = 0
+    for call in documented_calls().values():
+        examples = doctest.DocTestParser().get_examples(call.__doc__ or "")
+        for node in ast.walk(ast.parse("".join(example.source for example in examples))):
+            if isinstance(node, ast.Call) and (name := ast.unparse(node.func)).startswith(
+                "client."
+            ):
+                method = getattr(policylens.Client, name.split(".")[1].partition("(")[0])
+                if name == f"client.{method.__name__}":
+                    keywords = {keyword.arg: None for keyword in node.keywords}
+                    inspect.signature(method).bind("client", *node.args, **keywords)
+                    fitted += 1
+    assert fitted > 70
 
 
 def test_a_clients_signatures_name_every_keyword():
