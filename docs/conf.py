@@ -71,11 +71,13 @@ def command_reference(_):
     return text.partition("\n")[2]  # without its title
 
 
-def add_generated(app, page, source):
+def complete(app, page, source):
     generate = {"README": contents, "docs/sdk": sdk_reference, "docs/command": command_reference}
     if page in generate:
         source[0] += generate[page](source[0])
+    # A site has no page for a folder of the checkout.
+    source[0] = re.sub(r"\[([^\]]+)\]\(\.\./[^)]+/\)", r"\1", source[0])
 
 
 def setup(app):
-    app.connect("source-read", add_generated)
+    app.connect("source-read", complete)
