@@ -69,7 +69,7 @@ def test_every_call_takes_one(client, frame, lander):
     summary = client.summarize(SIGNAL, holdout=SIGNAL)
     assert client.locate(summary, SIGNAL[["speed"]]).actions == SIGNAL.action.tolist()
     assert client.compare(SIGNAL, SIGNAL.assign(action=1 - SIGNAL.action)).difference > 0.9
-    assert client.compare(lander, lander, states=frame.iloc[:200, 2:10]).difference == 0
+    assert client.compare(lander, lander, states=frame.iloc[:200]).difference == 0
     assert client.reliance(lander, frame.iloc[:, 2:10], decisions=20).decisions == 20
     expected = client.explain(lander, frame.iloc[40]).logits
     np.testing.assert_allclose(client.explain_row(lander, frame, 40).logits, expected)

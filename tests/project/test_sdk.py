@@ -11,7 +11,7 @@ import yaml
 from harness import Command
 
 import policylens
-from policylens import _aio, _inference, _many, environments, episodes, moments, replay
+from policylens import _aio, _inference, _many, environments, episodes, export, moments, replay
 
 ROOT = Path(__file__).parents[2]
 
@@ -30,7 +30,7 @@ def documented_calls():
     streams = _inference.Stream, _many.ManyStream, _aio.AsyncStream, _aio.AsyncManyStream
     calls = public_calls(*public, *streams) | {"Client": policylens.Client.__init__}
     calls |= {call.__name__: call for call in public if inspect.isfunction(call)}
-    for module in (environments, episodes, moments, replay):
+    for module in (environments, episodes, export, moments, replay):
         own = public_calls(module).items()
         calls |= {name: call for name, call in own if call.__module__ == module.__name__}
     return {name: call for name, call in calls.items() if not name.startswith("PolicyLensError")}

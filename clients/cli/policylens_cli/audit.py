@@ -65,8 +65,8 @@ def audit(
     )
     if report.blamed:
         print(
-            f"\n{report.blamed} sentences blame a concept. Giving it a typical state lowers the "
-            f"margin in {report.lowered_by_typical_state:.0%} of them."
+            f"\nSentences that blame a concept: {report.blamed}. Giving it a typical state lowers "
+            f"the margin in {report.lowered_by_typical_state:.0%} of them."
         )
     print("", *report.notes, sep="\n")
 

@@ -3,20 +3,18 @@
 import shutil
 import sys
 import tempfile
-import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import grpc
-import numpy as np
-from numpy.typing import ArrayLike
 
 from policylens._connection import Connection, FilePath, upload_parts
-from policylens._jobs import OnProgress, wait
+from policylens._jobs import OnProgress, finish
 from policylens._models import get_model
 from policylens._onnx_file import read_onnx
+from policylens._progress import in_notebook
 from policylens._summarizer import AnyTrace, Columns, predicate_source
 from policylens._trace_input import sample_states, trace_input
 from policylens._training import read_config
@@ -29,7 +27,7 @@ def import_policy(
     policy: Any,
     name: str,
     *,
-    states: AnyTrace | np.ndarray | Mapping[str, ArrayLike] | None = None,
+    states: AnyTrace | None = None,
     concepts: FilePath | None = None,
     outputs: str = "",
     predicates: FilePath | bytes | None = None,
@@ -54,33 +52,44 @@ def import_policy(
     on_progress: OnProgress | None = None,
     quiet: bool = False,
 ) -> Model:
-    """Registers `policy` as the next version of the model `name`, and prints how it was read.
+    """Stores a policy that was trained elsewhere as a model, and prints how it was read.
 
-        client.import_policy("policy.onnx", "lander", states="trace.csv")
-        client.import_policy(PPO.load("pong.zip"), "theirs", concepts="pong")
+    Args:
+        policy: An ONNX file, a Stable-Baselines3 model or a torch module. The last two are exported
+            here, and checked against the original.
+        name: The model, whose next version it becomes.
+        states: For a policy on feature vectors: a trace or DataFrame, an array [steps, ...], or
+            such arrays by input name.
+        concepts: For a policy on frames: a model of the same game, or a config from which an
+            encoder is trained.
+        outputs: `logits`, `probabilities`, `q-values`, `amounts` or `gaussian`. The graph, its
+            names and the trace's actions usually tell.
+        predicates: A YAML file or its bytes, which gives sentences their words.
+        action_names: [outputs].
+        action_parts: The number of choices in each part of a MultiDiscrete action.
+        clip: Amounts stay within plus and minus this.
+        other_agent: The trace's actions are another's. Without this, a policy that plainly does not
+            take them is refused.
+        terms: A deploy.yaml. The features of a term, an input or a tile cast one vote.
+        open_groups: Those whose features vote one by one instead.
+        groups: Other voters, such as `{"legs": ["left_leg", "right_leg"]}`.
+        columns: Which of the trace's columns is what.
+        annotations: An uploaded set, from which the encoder learns in place of colour rules.
+        frame_skip: Of the game that it plays. This and the next two are by default the concepts'.
+        sticky_actions: The chance that the game repeats the last action.
+        pool_frames: Each frame is the maximum of its step's last two.
+        atari_wrapper: Plays an ONNX file as Stable-Baselines3's `make_atari_env` would.
+        sample: It plays by drawing its actions.
+        unit_pixels: It takes floats from 0 to 1.
+        example: An input [1, ...], for a module that needs one to be exported.
+        vec_normalize: A Stable-Baselines3 model's normaliser, if it is not attached.
+        request_id: Makes a repeated call register only one version.
+        on_progress: Follows the job that trains an encoder.
+        quiet: Prints nothing.
 
-    `policy` is an ONNX file, a Stable-Baselines3 model or a torch module. The last two are
-    exported here, and checked against the original. A module may need an `example` input
-    [1, ...], and a model its `vec_normalize` if it is not attached.
-
-    A policy on feature vectors needs `states`: a trace, read by `columns`, an array
-    [steps, ...], or such arrays by input name. It is refused if it plainly does not take the
-    trace's actions, unless they are those of an `other_agent`.
-
-    `terms` is a deploy.yaml. The features of a term, an input or a tile cast one vote, unless it
-    is among the `open_groups`. `groups` makes other voters: {"legs": ["left_leg", "right_leg"]}.
-
-    A policy on frames needs `concepts`: a model of the same game, or a config from which an
-    encoder is trained, with colour rules or `annotations`. `on_progress` follows that job.
-    `frame_skip`, `sticky_actions`, `pool_frames` and `sample` say how it plays, and
-    `unit_pixels` that it takes floats from 0 to 1. `atari_wrapper` plays an ONNX file as
-    Stable-Baselines3's `make_atari_env` would.
-
-    The graph, its names and the trace's actions usually tell what the outputs mean. If not,
-    `outputs` is `logits`, `probabilities`, `q-values`, `amounts` or `gaussian`, `action_parts` has
-    the number of choices in each part of a MultiDiscrete action, and amounts stay within ±`clip`.
-    `predicates`, a YAML spec, and `action_names` [outputs] give sentences their words.
-    A retry with the same `request_id` registers no second version. `quiet` prints nothing.
+    Example:
+        >>> client.import_policy(policylens.sample("lunarlander-ppo.onnx"), "lander", states=frame)
+        >>> client.import_policy(PPO.load("pong.zip"), "theirs", concepts="pong")
     """
     if (states is None) == (concepts is None):
         raise invalid("give states for a policy on feature vectors, or concepts for one on frames")
@@ -114,8 +123,6 @@ def import_policy(
         _name_concepts(client, concepts, settings)
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if isinstance(states, Mapping):
-            states = _saved(states, folder)
         if isinstance(policy, str | Path):
             graph = read_onnx(Path(policy))
         else:
@@ -126,8 +133,7 @@ def import_policy(
         upload = folder / "upload"
         upload.write_bytes(graph)
         if states is not None:
-            trace = _saved(states, folder) if isinstance(states, np.ndarray) else states
-            given, path = stack.enter_context(trace_input(trace, columns))
+            given, path = stack.enter_context(trace_input(states, columns))
             settings.states.CopyFrom(given)
             if path:
                 with path.open("rb") as source, upload.open("ab") as target:
@@ -143,7 +149,7 @@ def import_policy(
         model: Model
         if settings.concept_game or settings.HasField("concept_config"):
             job = client._training.TrainConcepts(parts)
-            model = get_model(client, wait(client, job.name, on_progress))
+            model = get_model(client, finish(client, job.name, on_progress))
         else:
             model = client._models.ImportPolicy(parts)
     if not quiet:
@@ -165,20 +171,8 @@ def _name_concepts(client: Connection, concepts: FilePath, settings: ImportSetti
         settings.concept_game = str(concepts)
 
 
-def _saved(arrays: Mapping[str, ArrayLike] | np.ndarray, folder: Path) -> Path:
-    """As a trace's file."""
-    named = arrays if isinstance(arrays, Mapping) else {"obs": arrays}
-    with zipfile.ZipFile(path := folder / "states.npz", "w") as archive:
-        for name, array in named.items():  # np.savez has keywords of its own
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                try:
-                    np.save(member, np.asarray(array), allow_pickle=False)
-                except ValueError:
-                    raise invalid(f"the states' {name!r} is not an array of numbers") from None
-    return path
-
-
 def _report(model: Model) -> None:
+    """A notebook would show stderr as a warning."""
     about = model.imported
     for line in (*about.understood, *(f"note: {note}" for note in about.notes)):
-        print(line, file=sys.stderr, flush=True)
+        print(line, file=sys.stdout if in_notebook() else sys.stderr, flush=True)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from policylens._connection import Connection
 from policylens._explanations import Explanations
-from policylens._frames import Frame
+from policylens._frames import Frame, whole
 from policylens._inference import explain_options
 from policylens._many import ManyStream
 from policylens._models import get_model, pinned
@@ -67,6 +67,8 @@ def explain_rows(
     found, listed = get_model(client, model), rows_of(rows)
     if not len(listed):
         raise invalid("there are no rows to explain")
+    if found.imported.features and np.ndim(listed[0]) > 1:  # each in its own shape, such as 5 × 5
+        listed = [whole(row).features for row in listed]
     masks = None if action_masks is None else np.asarray(action_masks)
     if masks is not None and masks.shape[:1] != (len(listed),):
         raise invalid(f"action_masks must have an entry for each of {len(listed):,} rows")
@@ -121,13 +123,13 @@ def _steps(model: Model, rows: Any, count: int, episodes: ArrayLike | None) -> I
 
 def _joined(replies: Sequence[api.Explanations]) -> api.Explanations:
     """Each packed array has the games' axis first, so their bytes follow one another."""
-    whole = api.Explanations(source=replies[0].source)
-    for field in whole.DESCRIPTOR.fields:
+    joined = api.Explanations(source=replies[0].source)
+    for field in joined.DESCRIPTOR.fields:
         if field.type == field.TYPE_BYTES:
-            setattr(whole, field.name, b"".join(getattr(one, field.name) for one in replies))
+            setattr(joined, field.name, b"".join(getattr(one, field.name) for one in replies))
     first = 0
     for reply in replies:
         for game, rest in reply.rest.items():
-            whole.rest[first + game].CopyFrom(rest)
+            joined.rest[first + game].CopyFrom(rest)
         first += len(Explanations(reply))
-    return whole
+    return joined

@@ -33,9 +33,19 @@ def export_policy(
     vec_normalize: Any,
     states: States | None = None,
 ) -> bytes:
-    """The ONNX file. What the policy itself tells of its outputs is put into `settings`.
+    """A policy's ONNX file.
 
-    The file must give what the original gives, on the user's `states` and on made-up ones.
+    Args:
+        policy: A Stable-Baselines3 model or a torch module.
+        settings: Gets what the policy itself tells of its outputs.
+        on_frames: Whether it reads frames, and not feature vectors.
+        example: An input [1, ...], or None.
+        vec_normalize: As for `Client.import_policy`.
+        states: The user's own, [n, features]. The file must give what the original gives, on these
+            and on made-up ones.
+
+    Example:
+        >>> graph = export_policy(PPO.load("cartpole.zip"), ImportSettings(), False, None, None)
     """
     if hasattr(policy, "policy") and hasattr(policy, "observation_space"):
         from policylens._sb3 import plain_model

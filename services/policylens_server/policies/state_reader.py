@@ -132,6 +132,8 @@ def _by_feature_name(parts: Mapping[str, FeatureVector]) -> dict[str, Sequence[f
         source, dot, feature = name.partition(".")
         if dot and plain(source) in OBSERVATIONS:
             named[feature] = named[name]
+        elif plain(name) in OBSERVATIONS:  # its values are `obs_0`, `obs_1` and so on
+            named.setdefault("obs", named[name])
     return {plain(name): values for name, values in named.items()} | named
 
 
