@@ -96,3 +96,4 @@ def test_the_demo_has_a_frame_of_video_and_a_row_of_trace_for_each_step(demo):
     assert graph["fidelity"]["graph"] > graph["fidelity"]["commonestAction"]
     assert "MountainCar" in (demo / "report.html").read_text()
     assert "it is falling fast (y_velocity -0.981)" in (demo / "lander.html").read_text()
+    assert "<code>y_velocity</code> look swapped" in (demo / "miswired.html").read_text()

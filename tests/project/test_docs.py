@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 GUIDES = [
     "../README",
     "api",
+    "check",
     "comparing",
     "concepts",
     "diagnosis",

@@ -19,7 +19,7 @@ METHODS = (
 RESOLVERS = "envs concepts training models.trial policies.importing.examples"
 PURE = [f"{SERVER}.{name}" for name in METHODS.split()]
 PLUMBING = [f"{SERVER}.{name}" for name in ("storage", "jobs", "rpc", "telemetry")]
-ANALYSES = [f"{SERVER}.analysis.{name}" for name in ("caps", "compare", "diagnosis")]
+ANALYSES = [f"{SERVER}.analysis.{name}" for name in ("caps", "check", "compare", "diagnosis")]
 EXPORTERS = ("export", "_plain_policy", "_sb3", "_sb3_inputs", "_torch_modules", "_torchrl")
 TORCH = ["torch", f"{SERVER}.sct"]
 

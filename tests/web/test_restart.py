@@ -72,6 +72,22 @@ def test_what_was_typed_and_made_outlasts_the_console(browser, tmp_path):
         page.find(".card", "taken up again")
 
 
+@only("firefox-laptop")
+def test_a_miswired_lander_is_checked(page, client):
+    good = SAMPLES / "lunarlander-ppo.csv"
+    client.import_policy(good.with_suffix(".onnx"), "wired", states=good, quiet=True)
+    page.click("nav a", "Traces")
+    with leaving(page):
+        page.click(".samples button", "lunarlander-miswired")
+    assert client.get_trace(value(page, "good")).display_name == good.name
+    answered(page, "Check wiring", model="models/wired@1")
+    assert value(page, "model") == "models/wired@1"
+    with page.inside("iframe"):
+        page.find("body", "obs[2:4] = obs[[3, 2]]")
+    page.click(".tools a", "its reports")
+    page.find("#checks", "x_velocity and y_velocity look swapped")
+
+
 @only("firefox-phone")
 def test_a_key_has_what_its_scopes_allow(browser, tmp_path):
     keys = {scope: f"{scope}-0123456789abcdef" for scope in ("summarize", "explain", "train")}

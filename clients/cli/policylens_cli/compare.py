@@ -17,7 +17,7 @@ from policylens_cli.summarize import check_outputs
 from policylens_cli.trace_options import Column, Predicates, parse_columns
 
 if TYPE_CHECKING:
-    from policylens import Comparison
+    from policylens import Check, Comparison
 
 app = typer.Typer()
 FAILED_GATE = 3  # the exit code; errors have 1
@@ -85,7 +85,7 @@ def compare(
                 on_progress=show,
             )
         note(f"stored {comparison.name}")
-        _write(comparison, out or [], as_json)
+        write_report(comparison, out or [], as_json)
     if comparison.fails:
         raise typer.Exit(FAILED_GATE)
 
@@ -116,11 +116,11 @@ def render(name: str, out: Reports = None, server: Server = None) -> None:
 
     check_outputs(out or [], [], REPORT_FORMATS)
     with connect(server, "summarizer") as client:
-        _write(client.get_comparison(name), out or [], as_json=False)
+        write_report(client.get_comparison(name), out or [], as_json=False)
 
 
-def _write(comparison: Comparison, outputs: list[Path], as_json: bool) -> None:
+def write_report(report: Comparison | Check, outputs: list[Path], as_json: bool) -> None:
     for path in outputs:
-        comparison.save(path)
+        report.save(path)
         note(f"wrote {path}")
-    sys.stdout.buffer.write(comparison.render("json" if as_json else "text"))
+    sys.stdout.buffer.write(report.render("json" if as_json else "text"))

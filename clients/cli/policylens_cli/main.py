@@ -15,7 +15,7 @@ from policylens_cli.failures import describe_failure
 # Each has an `app` of commands. The help lists them in this order.
 MODULES = (
     *("play", "ui", "explain", "evaluate", "reliance", "audit"),
-    *("summarize", "predicates", "compare", "diagnose"),
+    *("summarize", "predicates", "compare", "diagnose", "check"),
     *("concepts", "train", "frames"),
     *("serve", "doctor", "models", "jobs"),
 )

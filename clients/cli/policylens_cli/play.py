@@ -25,7 +25,7 @@ SAMPLES = Path(__file__).with_name("samples")
 def demo(
     out: Annotated[Path, typer.Option(metavar="DIR")] = Path("demo"), server: Server = None
 ) -> None:
-    """Explain a game of Pong, a MountainCar trace and an imported LunarLander agent."""
+    """Explain a game of Pong, a MountainCar trace and a LunarLander, sound and miswired."""
     with connect(server, "inference", "summarizer") as client:
         mountain_car = client.summarize(
             SAMPLES / "mountaincar-ppo.csv",
@@ -34,7 +34,7 @@ def demo(
         )
         out.mkdir(parents=True, exist_ok=True)
         try:
-            _show_imported(client, out / "lander.html")
+            _show_imported(client, out)
         except policylens.PolicyLensError as error:
             if error.code.name not in ("PERMISSION_DENIED", "UNIMPLEMENTED"):
                 raise
@@ -42,7 +42,8 @@ def demo(
         _play(client, client.get_model("pong"), out, others=[mountain_car])
 
 
-def _show_imported(client: Client, page: Path) -> None:
+def _show_imported(client: Client, out: Path) -> None:
+    page, checked = out / "lander.html", out / "miswired.html"
     trace = SAMPLES / "lunarlander-ppo.csv"
     spec = SAMPLES / "lunarlander.yaml"
     model = client.import_policy(
@@ -51,10 +52,12 @@ def _show_imported(client: Client, page: Path) -> None:
     name = f"demo-lander@{model.version}"
     try:
         client.write_episode_page(name, trace, 40, page)
+        client.check(SAMPLES / "lunarlander-miswired.csv", against=trace, model=name).save(checked)
     finally:
         with suppress(policylens.PolicyLensError):  # deleting needs the scope `admin`
             client.delete_model(name)
     note(f"an imported agent, step by step: {page.resolve()}")
+    note(f"the same agent with a wiring fault, found: {checked.resolve()}")
 
 
 @app.command()

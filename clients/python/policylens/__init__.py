@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from policylens._aio import AsyncClient as AsyncClient
+    from policylens._check import Check as Check
     from policylens._client import Client as Client
     from policylens._comparison import Comparison as Comparison
     from policylens._diagnosis import Diagnosis as Diagnosis
@@ -22,6 +23,7 @@ __version__ = "0.3.0"
 # Imported on first use: the command's help needs none of them, and Recorder needs an extra.
 _MODULES = {
     "AsyncClient": "policylens._aio",
+    "Check": "policylens._check",
     "Client": "policylens._client",
     "Comparison": "policylens._comparison",
     "Diagnosis": "policylens._diagnosis",

@@ -1,6 +1,7 @@
 """One client for the whole API. Each call is a function in the module of its subject."""
 
 from policylens import (
+    _check,
     _comparison,
     _diagnosis,
     _importing,
@@ -98,6 +99,14 @@ class Client(Connection):
     list_diagnoses = _diagnosis.list_diagnoses
     delete_diagnosis = _diagnosis.delete_diagnosis
     render_diagnosis = _diagnosis.render_diagnosis
+
+    # Checks of a deployment
+    check = _check.check
+    start_check = _check.start_check
+    get_check = _check.get_check
+    list_checks = _check.list_checks
+    delete_check = _check.delete_check
+    render_check = _check.render_check
 
     # Jobs
     get_job = _jobs.get_job

@@ -77,7 +77,7 @@ def explain_rows(
     options = explain_options(
         fields, sample, seed, earlier_masks, reasons, features, overlay, foil, smallest_change
     )
-    index = rows.index if is_frame(rows) else range(len(listed))  # type: ignore[union-attr]
+    index: Any = rows.index if is_frame(rows) else range(len(listed))  # type: ignore[union-attr]
     steps = _steps(found, rows, len(listed), episodes)
     replies: dict[int, api.Explanations] = {}  # by their first row
     done = 0

@@ -97,7 +97,7 @@ def _cells(name: str, part: Any) -> Any:
 
 
 def _length(columns: Mapping[str, Any]) -> int:
-    lengths = {name: len(column) if np.iterable(column) else 1 for name, column in columns.items()}
+    lengths = {name: len(one) if np.iterable(one) else 1 for name, one in columns.items()}  # type: ignore[arg-type]
     longest = max(lengths, key=lengths.__getitem__, default="")
     for name, length in lengths.items():
         if length != lengths[longest]:
@@ -116,7 +116,7 @@ def _plain(name: str, cells: Any) -> Iterator[tuple[str, NDArray[Any]]]:
         yield name, array
         return
     if hasattr(cells, "isna"):  # pandas has several kinds of empty cell
-        array = np.where(cells.isna(), None, array)
+        array = np.where(cells.isna(), np.array(None), array)
     listed = array.ravel().tolist()
     present = [cell for cell in listed if cell is not None]
     if name == SPACES:  # a Recorder fills only its first cell

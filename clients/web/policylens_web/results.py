@@ -62,6 +62,15 @@ KINDS = {  # by collection
         _difference,
         ("predicates", "failed", "other"),
     ),
+    "checks": Kind(
+        "Checks",
+        "check",
+        Client.list_checks,
+        Client.get_check,
+        Client.delete_check,
+        lambda one: (one.findings[0].label if one.findings else one.verdict).replace("`", ""),
+        traces=lambda one: (one.trace, one.good_trace),
+    ),
 }
 
 

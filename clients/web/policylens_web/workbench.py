@@ -4,7 +4,10 @@ from typing import Any
 
 from flask import render_template
 
-from policylens_web.results import kind_of, stored_results
+from policylens._models import pinned
+from policylens.v1.check_pb2 import Check
+from policylens_web.matching import fits
+from policylens_web.results import kind_of, newest_first, stored_results
 from policylens_web.state import console
 
 
@@ -21,10 +24,15 @@ def workbench(template: str, trace: str, shown: Any = None) -> str:
     asked = dict.fromkeys(("predicates", "nodes", "failed", "other"), "")
     for report in own:
         asked |= _fields_of(report)
-    is_stored = any(one.name == trace for one in traces)
+    checks = [shown] if isinstance(shown, Check) else results["checks"]
+    check = next((one for one in checks if one.trace == trace), Check())
+    asked |= {"good": check.good_trace, "model": check.model}
+    stored = console.client.get_trace(trace) if trace in (one.name for one in traces) else None
+    models = [one for one in newest_first(console.client.list_models) if one.imported.features]
     return render_template(
         template,
-        trace=console.client.get_trace(trace) if is_stored else None,
+        trace=stored,
+        policies=[pinned(one) for one in models if stored and fits(one, stored)],
         others=[one for one in traces if one.name != trace],
         results=results,
         asked=asked,

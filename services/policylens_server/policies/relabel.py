@@ -14,8 +14,11 @@ from policylens_server.traces.trace import Action, Ending, Trace
 GAMES_AT_ONCE = 1024
 
 
-def relabel(policy: Policy, trace: Trace) -> Trace:
-    """The trace with the policy's best actions in place of its own, and without their scores."""
+def relabel(policy: Policy, trace: Trace, odds: bool = False) -> Trace:
+    """The trace with the policy's best actions in place of its own, and without their scores.
+
+    With `odds`, a single choice keeps the policy's probabilities.
+    """
     states = values_of(trace, slice(None), columns_for(policy.model, trace))
     ends = trace.endings != Ending.CONTINUES if policy.recurrent else np.ones(len(states), bool)
     scores = _scores(policy.actor, states, np.flatnonzero(ends))
@@ -31,6 +34,8 @@ def relabel(policy: Policy, trace: Trace) -> Trace:
         names = [f"({', '.join(map(str, choices))})" for choices in seen.tolist()]
     else:
         names, codes = space.names, taken[:, 0].astype(np.intp)
+        if odds:
+            bare = replace(bare, probabilities=space.probabilities(scores).astype(np.float64))
     table = tuple(Action(number, name) for number, name in enumerate(names))
     return replace(
         bare, action_table=table, actions=codes, action_ranges=None, continuous_actions=None

@@ -17,6 +17,7 @@ _GRANTS = {
         "CreateSummary GetSummary ListSummaries DeleteSummary RenderSummary Locate "
         "CreateDiagnosis GetDiagnosis ListDiagnoses DeleteDiagnosis RenderDiagnosis "
         "CreateComparison GetComparison ListComparisons DeleteComparison RenderComparison "
+        "CreateCheck GetCheck ListChecks DeleteCheck RenderCheck "
         "CreatePredicateSpec GetPredicateSpec ListPredicateSpecs DeletePredicateSpec "
         "SuggestPredicateSpec CheckPredicateSpec"
     ),

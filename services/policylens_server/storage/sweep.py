@@ -18,7 +18,7 @@ from policylens_server.storage.store import Store
 log = logging.getLogger(__name__)
 # Only these folders are looked at, since a user may keep other things beside them.
 COLLECTIONS = (
-    *("annotationSets", "comparisons", "diagnoses", "jobs", "models"),
+    *("annotationSets", "checks", "comparisons", "diagnoses", "jobs", "models"),
     *("predicateSpecs", "summaries", "traces"),
     *("conceptReports", "relianceReports"),
 )

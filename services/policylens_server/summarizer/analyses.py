@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
+from policylens.v1.check_pb2 import Check
 from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
 from policylens_server.analysis.caps.suggest_spec import suggest_spec
 from policylens_server.analysis.caps.summarize import SummaryOptions, summarize
+from policylens_server.analysis.check.check import check
 from policylens_server.analysis.compare.compare import REGIONS, compare, compare_models
 from policylens_server.analysis.compare.gate import apply_gate
 from policylens_server.analysis.correlates import Relabel
@@ -41,10 +43,10 @@ def summary_of(
     return summarize(traces[0], spec, holdout, options, progress, relabel)
 
 
-def _asking(policy: "Policy") -> Relabel:
+def _asking(policy: "Policy", odds: bool = False) -> Relabel:
     from policylens_server.policies.relabel import relabel  # it loads ONNX Runtime
 
-    return partial(relabel, policy)
+    return partial(relabel, policy, odds=odds)
 
 
 def options_of(request: api.CreateSummaryRequest) -> SummaryOptions:
@@ -87,6 +89,16 @@ def comparison_of(
         comparison = compare(traces[0], traces[1], spec, regions, request.failed, same_seeds)
     apply_gate(comparison, request.fail_if)
     return comparison
+
+
+def check_of(
+    request: api.CreateCheckRequest,
+    traces: list[Trace],
+    progress: ProgressCallback,
+    policy: "Policy | None" = None,
+) -> Check:
+    """`traces` are the deployed one and the good one."""
+    return check(traces[0], traces[1], _asking(policy, odds=True) if policy else None, progress)
 
 
 def suggested_spec(_: Empty, traces: list[Trace], progress: ProgressCallback) -> PredicateSpec:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from google.protobuf.message import Message
 
 from policylens.v1 import summarizer_pb2 as api
+from policylens.v1.check_pb2 import Check
 from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, Summary
 from policylens_server.analysis.caps.locate import check_summary
@@ -41,6 +42,7 @@ class Library:
         self.summaries = Reports(store, "summaries", "summary", Summary)
         self.diagnoses = Reports(store, "diagnoses", "diagnosis", Diagnosis)
         self.comparisons = Reports(store, "comparisons", "comparison", Comparison)
+        self.checks = Reports(store, "checks", "check", Check)
 
     def add_trace(self, request: api.UploadTraceRequest, path: Path) -> api.Trace:
         with needing_room("keep the trace"), scratch_folder() as folder:

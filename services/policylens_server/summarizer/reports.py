@@ -2,11 +2,12 @@
 
 from typing import TypeVar
 
+from policylens.v1.check_pb2 import Check, Fault
 from policylens.v1.diagnosis_pb2 import Diagnosis, Finding
 from policylens.v1.summary_pb2 import Comparison, GraphNode, Summary
 from policylens_server.storage.renamable import DISPLAY_NAME, Renamable, renamed
 
-Report = TypeVar("Report", Summary, Diagnosis, Comparison)
+Report = TypeVar("Report", Summary, Diagnosis, Comparison, Check)
 
 
 class Reports(Renamable[Report]):
@@ -30,6 +31,9 @@ def _listed(report: Report) -> Report:
         brief.nodes.extend(GraphNode(id=node.id, label=node.label) for node in report.nodes)
     elif isinstance(brief, Comparison):
         del brief.regions[:], brief.actions[:], brief.parts[:]
+    elif isinstance(brief, Check):
+        del brief.findings[:], brief.fits[:]
+        brief.findings.extend(Fault(label=f.label, kind=f.kind) for f in report.findings)
     else:
         del brief.features[:], brief.actions[:], brief.findings[:], brief.node_risks[:]
         brief.ClearField("graph")

@@ -7,6 +7,7 @@ from google.protobuf.empty_pb2 import Empty
 
 from policylens.v1 import summarizer_pb2 as api
 from policylens.v1 import summarizer_pb2_grpc as stubs
+from policylens.v1.check_pb2 import Check
 from policylens.v1.diagnosis_pb2 import Diagnosis
 from policylens.v1.jobs_pb2 import Job
 from policylens.v1.summary_pb2 import Comparison, PredicateSpec, SpecReport, Summary
@@ -16,9 +17,14 @@ from policylens_server.jobs.worker import in_threads
 from policylens_server.rpc.host import Host
 from policylens_server.rpc.transfer import chunks, receive
 from policylens_server.storage.traces import column_messages
-from policylens_server.summarizer import analyses, comparisons, runner
+from policylens_server.summarizer import analyses, checks, comparisons, runner
 from policylens_server.summarizer.analyzer import Analyzer
-from policylens_server.summarizer.formats import render, render_comparison, render_diagnosis
+from policylens_server.summarizer.formats import (
+    render,
+    render_check,
+    render_comparison,
+    render_diagnosis,
+)
 from policylens_server.summarizer.library import Library
 from policylens_server.summarizer.steps import steps_around
 from policylens_server.threads import ThreadPool
@@ -37,6 +43,7 @@ def mount(host: Host) -> None:
         Job.KIND_SUMMARY: runner.run_summary,
         Job.KIND_DIAGNOSIS: runner.run_diagnosis,
         Job.KIND_COMPARISON: comparisons.run_comparison,
+        Job.KIND_CHECK: checks.run_check,
     }
     for kind, run in runners.items():
         host.add_workers(kind, in_threads(partial(run, analyzer), workers), workers)
@@ -161,6 +168,27 @@ class SummarizerServicer(stubs.SummarizerServiceServicer):
         comparison = await self.threads.run(self.library.comparisons.whole, request.name)
         for chunk in chunks(await self.threads.run(render_comparison, comparison, request.format)):
             yield api.RenderComparisonResponse(chunk=chunk)
+
+    async def CreateCheck(self, request: api.CreateCheckRequest, context: object) -> Job:
+        return await self.threads.run(checks.submit_check, self.jobs, self.library, request)
+
+    def GetCheck(self, request: api.GetCheckRequest, context: object) -> Check:
+        return self.library.checks.whole(request.name)
+
+    def ListChecks(self, request: api.ListChecksRequest, context: object) -> api.ListChecksResponse:
+        found, token = self.library.checks.page(request.page_size, request.page_token)
+        return api.ListChecksResponse(checks=found, next_page_token=token)
+
+    def DeleteCheck(self, request: api.DeleteCheckRequest, context: object) -> Empty:
+        self.library.checks.delete(self.library.checks.id(request.name))
+        return Empty()
+
+    async def RenderCheck(
+        self, request: api.RenderCheckRequest, context: object
+    ) -> AsyncIterator[api.RenderCheckResponse]:
+        check = await self.threads.run(self.library.checks.whole, request.name)
+        for chunk in chunks(await self.threads.run(render_check, check, request.format)):
+            yield api.RenderCheckResponse(chunk=chunk)
 
     async def Locate(
         self, request_iterator: AsyncIterator[api.LocateRequest], context: object

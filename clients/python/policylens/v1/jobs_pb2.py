@@ -28,7 +28,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from google.rpc import status_pb2 as google_dot_rpc_dot_status__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18policylens/v1/jobs.proto\x12\rpolicylens.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17google/rpc/status.proto\"\xc8\x04\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.policylens.v1.Job.Kind\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x05state\x18\x04 \x01(\x0e\x32\x18.policylens.v1.Job.State\x12)\n\x08progress\x18\x05 \x01(\x0b\x32\x17.policylens.v1.Progress\x12\x10\n\x08\x61ttempts\x18\x06 \x01(\x05\x12\x0e\n\x06result\x18\x07 \x01(\t\x12!\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x12.google.rpc.Status\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nresumed_as\x18\x0b \x01(\t\"j\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n\rKIND_TRAINING\x10\x01\x12\x10\n\x0cKIND_SUMMARY\x10\x02\x12\x12\n\x0eKIND_DIAGNOSIS\x10\x03\x12\x13\n\x0fKIND_COMPARISON\x10\x04\"\x7f\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTATE_QUEUED\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x13\n\x0fSTATE_CANCELLED\x10\x05\"\x83\x02\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x12\x0c\n\x04rate\x18\x04 \x01(\x01\x12,\n\ttime_left\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x35\n\x07metrics\x18\x06 \x03(\x0b\x32$.policylens.v1.Progress.MetricsEntry\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x16\n\x0e\x66ound_concepts\x18\x08 \x03(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1d\n\rGetJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"8\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x10ListJobsResponse\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.policylens.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x0fWatchJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x10\x43\x61ncelJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x10\x44\x65leteJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\xdf\x02\n\nJobService\x12:\n\x06GetJob\x12\x1c.policylens.v1.GetJobRequest\x1a\x12.policylens.v1.Job\x12K\n\x08ListJobs\x12\x1e.policylens.v1.ListJobsRequest\x1a\x1f.policylens.v1.ListJobsResponse\x12@\n\x08WatchJob\x12\x1e.policylens.v1.WatchJobRequest\x1a\x12.policylens.v1.Job0\x01\x12@\n\tCancelJob\x12\x1f.policylens.v1.CancelJobRequest\x1a\x12.policylens.v1.Job\x12\x44\n\tDeleteJob\x12\x1f.policylens.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18policylens/v1/jobs.proto\x12\rpolicylens.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17google/rpc/status.proto\"\xd8\x04\n\x03Job\x12\x0c\n\x04name\x18\x01 \x01(\t\x12%\n\x04kind\x18\x02 \x01(\x0e\x32\x17.policylens.v1.Job.Kind\x12\x13\n\x0b\x64\x65scription\x18\x03 \x01(\t\x12\'\n\x05state\x18\x04 \x01(\x0e\x32\x18.policylens.v1.Job.State\x12)\n\x08progress\x18\x05 \x01(\x0b\x32\x17.policylens.v1.Progress\x12\x10\n\x08\x61ttempts\x18\x06 \x01(\x05\x12\x0e\n\x06result\x18\x07 \x01(\t\x12!\n\x05\x65rror\x18\x08 \x01(\x0b\x32\x12.google.rpc.Status\x12/\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12,\n\x08\x65nd_time\x18\n \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x12\n\nresumed_as\x18\x0b \x01(\t\"z\n\x04Kind\x12\x14\n\x10KIND_UNSPECIFIED\x10\x00\x12\x11\n\rKIND_TRAINING\x10\x01\x12\x10\n\x0cKIND_SUMMARY\x10\x02\x12\x12\n\x0eKIND_DIAGNOSIS\x10\x03\x12\x13\n\x0fKIND_COMPARISON\x10\x04\x12\x0e\n\nKIND_CHECK\x10\x05\"\x7f\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x10\n\x0cSTATE_QUEUED\x10\x01\x12\x11\n\rSTATE_RUNNING\x10\x02\x12\x13\n\x0fSTATE_SUCCEEDED\x10\x03\x12\x10\n\x0cSTATE_FAILED\x10\x04\x12\x13\n\x0fSTATE_CANCELLED\x10\x05\"\x83\x02\n\x08Progress\x12\r\n\x05stage\x18\x01 \x01(\t\x12\x0c\n\x04\x64one\x18\x02 \x01(\x03\x12\r\n\x05total\x18\x03 \x01(\x03\x12\x0c\n\x04rate\x18\x04 \x01(\x01\x12,\n\ttime_left\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x35\n\x07metrics\x18\x06 \x03(\x0b\x32$.policylens.v1.Progress.MetricsEntry\x12\x10\n\x08warnings\x18\x07 \x03(\t\x12\x16\n\x0e\x66ound_concepts\x18\x08 \x03(\t\x1a.\n\x0cMetricsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\"\x1d\n\rGetJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\"8\n\x0fListJobsRequest\x12\x11\n\tpage_size\x18\x01 \x01(\x05\x12\x12\n\npage_token\x18\x02 \x01(\t\"M\n\x10ListJobsResponse\x12 \n\x04jobs\x18\x01 \x03(\x0b\x32\x12.policylens.v1.Job\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\"\x1f\n\x0fWatchJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x10\x43\x61ncelJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\" \n\x10\x44\x65leteJobRequest\x12\x0c\n\x04name\x18\x01 \x01(\t2\xdf\x02\n\nJobService\x12:\n\x06GetJob\x12\x1c.policylens.v1.GetJobRequest\x1a\x12.policylens.v1.Job\x12K\n\x08ListJobs\x12\x1e.policylens.v1.ListJobsRequest\x1a\x1f.policylens.v1.ListJobsResponse\x12@\n\x08WatchJob\x12\x1e.policylens.v1.WatchJobRequest\x1a\x12.policylens.v1.Job0\x01\x12@\n\tCancelJob\x12\x1f.policylens.v1.CancelJobRequest\x1a\x12.policylens.v1.Job\x12\x44\n\tDeleteJob\x12\x1f.policylens.v1.DeleteJobRequest\x1a\x16.google.protobuf.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,27 +38,27 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PROGRESS_METRICSENTRY']._loaded_options = None
   _globals['_PROGRESS_METRICSENTRY']._serialized_options = b'8\001'
   _globals['_JOB']._serialized_start=163
-  _globals['_JOB']._serialized_end=747
+  _globals['_JOB']._serialized_end=763
   _globals['_JOB_KIND']._serialized_start=512
-  _globals['_JOB_KIND']._serialized_end=618
-  _globals['_JOB_STATE']._serialized_start=620
-  _globals['_JOB_STATE']._serialized_end=747
-  _globals['_PROGRESS']._serialized_start=750
-  _globals['_PROGRESS']._serialized_end=1009
-  _globals['_PROGRESS_METRICSENTRY']._serialized_start=963
-  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1009
-  _globals['_GETJOBREQUEST']._serialized_start=1011
-  _globals['_GETJOBREQUEST']._serialized_end=1040
-  _globals['_LISTJOBSREQUEST']._serialized_start=1042
-  _globals['_LISTJOBSREQUEST']._serialized_end=1098
-  _globals['_LISTJOBSRESPONSE']._serialized_start=1100
-  _globals['_LISTJOBSRESPONSE']._serialized_end=1177
-  _globals['_WATCHJOBREQUEST']._serialized_start=1179
-  _globals['_WATCHJOBREQUEST']._serialized_end=1210
-  _globals['_CANCELJOBREQUEST']._serialized_start=1212
-  _globals['_CANCELJOBREQUEST']._serialized_end=1244
-  _globals['_DELETEJOBREQUEST']._serialized_start=1246
-  _globals['_DELETEJOBREQUEST']._serialized_end=1278
-  _globals['_JOBSERVICE']._serialized_start=1281
-  _globals['_JOBSERVICE']._serialized_end=1632
+  _globals['_JOB_KIND']._serialized_end=634
+  _globals['_JOB_STATE']._serialized_start=636
+  _globals['_JOB_STATE']._serialized_end=763
+  _globals['_PROGRESS']._serialized_start=766
+  _globals['_PROGRESS']._serialized_end=1025
+  _globals['_PROGRESS_METRICSENTRY']._serialized_start=979
+  _globals['_PROGRESS_METRICSENTRY']._serialized_end=1025
+  _globals['_GETJOBREQUEST']._serialized_start=1027
+  _globals['_GETJOBREQUEST']._serialized_end=1056
+  _globals['_LISTJOBSREQUEST']._serialized_start=1058
+  _globals['_LISTJOBSREQUEST']._serialized_end=1114
+  _globals['_LISTJOBSRESPONSE']._serialized_start=1116
+  _globals['_LISTJOBSRESPONSE']._serialized_end=1193
+  _globals['_WATCHJOBREQUEST']._serialized_start=1195
+  _globals['_WATCHJOBREQUEST']._serialized_end=1226
+  _globals['_CANCELJOBREQUEST']._serialized_start=1228
+  _globals['_CANCELJOBREQUEST']._serialized_end=1260
+  _globals['_DELETEJOBREQUEST']._serialized_start=1262
+  _globals['_DELETEJOBREQUEST']._serialized_end=1294
+  _globals['_JOBSERVICE']._serialized_start=1297
+  _globals['_JOBSERVICE']._serialized_end=1648
 # @@protoc_insertion_point(module_scope)

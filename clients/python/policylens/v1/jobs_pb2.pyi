@@ -37,6 +37,7 @@ class Job(_message.Message):
         KIND_SUMMARY: Job._Kind.ValueType  # 2
         KIND_DIAGNOSIS: Job._Kind.ValueType  # 3
         KIND_COMPARISON: Job._Kind.ValueType  # 4
+        KIND_CHECK: Job._Kind.ValueType  # 5
 
     class Kind(_Kind, metaclass=_KindEnumTypeWrapper): ...
     KIND_UNSPECIFIED: Job.Kind.ValueType  # 0
@@ -44,6 +45,7 @@ class Job(_message.Message):
     KIND_SUMMARY: Job.Kind.ValueType  # 2
     KIND_DIAGNOSIS: Job.Kind.ValueType  # 3
     KIND_COMPARISON: Job.Kind.ValueType  # 4
+    KIND_CHECK: Job.Kind.ValueType  # 5
 
     class _State:
         ValueType = _typing.NewType("ValueType", _builtins.int)

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from policylens.v1 import check_pb2 as policylens_dot_v1_dot_check__pb2
 from policylens.v1 import diagnosis_pb2 as policylens_dot_v1_dot_diagnosis__pb2
 from policylens.v1 import jobs_pb2 as policylens_dot_v1_dot_jobs__pb2
 from policylens.v1 import summarizer_pb2 as policylens_dot_v1_dot_summarizer__pb2
@@ -166,6 +167,31 @@ class SummarizerServiceStub(object):
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.SerializeToString,
                 response_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.FromString,
                 _registered_method=True)
+        self.CreateCheck = channel.unary_unary(
+                '/policylens.v1.SummarizerService/CreateCheck',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreateCheckRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetCheck = channel.unary_unary(
+                '/policylens.v1.SummarizerService/GetCheck',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.GetCheckRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_check__pb2.Check.FromString,
+                _registered_method=True)
+        self.ListChecks = channel.unary_unary(
+                '/policylens.v1.SummarizerService/ListChecks',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.ListChecksRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListChecksResponse.FromString,
+                _registered_method=True)
+        self.DeleteCheck = channel.unary_unary(
+                '/policylens.v1.SummarizerService/DeleteCheck',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.DeleteCheckRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.RenderCheck = channel.unary_stream(
+                '/policylens.v1.SummarizerService/RenderCheck',
+                request_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderCheckRequest.SerializeToString,
+                response_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderCheckResponse.FromString,
+                _registered_method=True)
         self.CreatePredicateSpec = channel.unary_unary(
                 '/policylens.v1.SummarizerService/CreatePredicateSpec',
                 request_serializer=policylens_dot_v1_dot_summarizer__pb2.CreatePredicateSpecRequest.SerializeToString,
@@ -239,7 +265,7 @@ class SummarizerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def DeleteTrace(self, request, context):
-        """Summaries, diagnoses and comparisons made from it stay.
+        """Summaries, diagnoses, comparisons and checks made from it stay.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -366,6 +392,39 @@ class SummarizerServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def RenderComparison(self, request, context):
+        """Sends an account or a report in chunks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateCheck(self, request, context):
+        """Queues a job that looks for wiring faults in a deployed agent. Its result is the new check.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetCheck(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListChecks(self, request, context):
+        """Leaves out each one's fits. Findings have only a label and a kind.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteCheck(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderCheck(self, request, context):
         """Sends an account or a report in chunks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -538,6 +597,31 @@ def add_SummarizerServiceServicer_to_server(servicer, server):
                     servicer.RenderComparison,
                     request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.FromString,
                     response_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.SerializeToString,
+            ),
+            'CreateCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateCheck,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.CreateCheckRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_jobs__pb2.Job.SerializeToString,
+            ),
+            'GetCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCheck,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.GetCheckRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_check__pb2.Check.SerializeToString,
+            ),
+            'ListChecks': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListChecks,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.ListChecksRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.ListChecksResponse.SerializeToString,
+            ),
+            'DeleteCheck': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteCheck,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.DeleteCheckRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'RenderCheck': grpc.unary_stream_rpc_method_handler(
+                    servicer.RenderCheck,
+                    request_deserializer=policylens_dot_v1_dot_summarizer__pb2.RenderCheckRequest.FromString,
+                    response_serializer=policylens_dot_v1_dot_summarizer__pb2.RenderCheckResponse.SerializeToString,
             ),
             'CreatePredicateSpec': grpc.unary_unary_rpc_method_handler(
                     servicer.CreatePredicateSpec,
@@ -1248,6 +1332,141 @@ class SummarizerService(object):
             '/policylens.v1.SummarizerService/RenderComparison',
             policylens_dot_v1_dot_summarizer__pb2.RenderComparisonRequest.SerializeToString,
             policylens_dot_v1_dot_summarizer__pb2.RenderComparisonResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/CreateCheck',
+            policylens_dot_v1_dot_summarizer__pb2.CreateCheckRequest.SerializeToString,
+            policylens_dot_v1_dot_jobs__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/GetCheck',
+            policylens_dot_v1_dot_summarizer__pb2.GetCheckRequest.SerializeToString,
+            policylens_dot_v1_dot_check__pb2.Check.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListChecks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/ListChecks',
+            policylens_dot_v1_dot_summarizer__pb2.ListChecksRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.ListChecksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/DeleteCheck',
+            policylens_dot_v1_dot_summarizer__pb2.DeleteCheckRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderCheck(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/policylens.v1.SummarizerService/RenderCheck',
+            policylens_dot_v1_dot_summarizer__pb2.RenderCheckRequest.SerializeToString,
+            policylens_dot_v1_dot_summarizer__pb2.RenderCheckResponse.FromString,
             options,
             channel_credentials,
             insecure,

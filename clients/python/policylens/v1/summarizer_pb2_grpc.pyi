@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
 from grpc import aio as _aio
+from policylens.v1 import check_pb2 as _check_pb2
 from policylens.v1 import diagnosis_pb2 as _diagnosis_pb2
 from policylens.v1 import jobs_pb2 as _jobs_pb2
 from policylens.v1 import summarizer_pb2 as _summarizer_pb2
@@ -51,7 +52,7 @@ class SummarizerServiceStub:
     GetTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]
     ListTraces: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]
     DeleteTrace: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]
-    """Summaries, diagnoses and comparisons made from it stay."""
+    """Summaries, diagnoses, comparisons and checks made from it stay."""
     ReadSteps: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ReadStepsRequest, _summarizer_pb2.ReadStepsResponse]
     """The steps around one row of a stored trace, within its episode."""
     Rename: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.RenameRequest, _empty_pb2.Empty]
@@ -84,6 +85,14 @@ class SummarizerServiceStub:
     DeleteComparison: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteComparisonRequest, _empty_pb2.Empty]
     RenderComparison: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderComparisonRequest, _summarizer_pb2.RenderComparisonResponse]
     """Sends an account or a report in chunks."""
+    CreateCheck: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreateCheckRequest, _jobs_pb2.Job]
+    """Queues a job that looks for wiring faults in a deployed agent. Its result is the new check."""
+    GetCheck: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetCheckRequest, _check_pb2.Check]
+    ListChecks: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.ListChecksRequest, _summarizer_pb2.ListChecksResponse]
+    """Leaves out each one's fits. Findings have only a label and a kind."""
+    DeleteCheck: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteCheckRequest, _empty_pb2.Empty]
+    RenderCheck: _grpc.UnaryStreamMultiCallable[_summarizer_pb2.RenderCheckRequest, _summarizer_pb2.RenderCheckResponse]
+    """Sends an account or a report in chunks."""
     CreatePredicateSpec: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]
     """Stores a spec under a name that is not yet taken."""
     GetPredicateSpec: _grpc.UnaryUnaryMultiCallable[_summarizer_pb2.GetPredicateSpecRequest, _summary_pb2.PredicateSpec]
@@ -113,7 +122,7 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     GetTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetTraceRequest, _summarizer_pb2.Trace]  # type: ignore[assignment]
     ListTraces: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListTracesRequest, _summarizer_pb2.ListTracesResponse]  # type: ignore[assignment]
     DeleteTrace: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteTraceRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Summaries, diagnoses and comparisons made from it stay."""
+    """Summaries, diagnoses, comparisons and checks made from it stay."""
     ReadSteps: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ReadStepsRequest, _summarizer_pb2.ReadStepsResponse]  # type: ignore[assignment]
     """The steps around one row of a stored trace, within its episode."""
     Rename: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.RenameRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -145,6 +154,14 @@ class SummarizerServiceAsyncStub(SummarizerServiceStub):
     """Leaves out each one's regions, actions and parts."""
     DeleteComparison: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteComparisonRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     RenderComparison: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderComparisonRequest, _summarizer_pb2.RenderComparisonResponse]  # type: ignore[assignment]
+    """Sends an account or a report in chunks."""
+    CreateCheck: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreateCheckRequest, _jobs_pb2.Job]  # type: ignore[assignment]
+    """Queues a job that looks for wiring faults in a deployed agent. Its result is the new check."""
+    GetCheck: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.GetCheckRequest, _check_pb2.Check]  # type: ignore[assignment]
+    ListChecks: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.ListChecksRequest, _summarizer_pb2.ListChecksResponse]  # type: ignore[assignment]
+    """Leaves out each one's fits. Findings have only a label and a kind."""
+    DeleteCheck: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.DeleteCheckRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    RenderCheck: _aio.UnaryStreamMultiCallable[_summarizer_pb2.RenderCheckRequest, _summarizer_pb2.RenderCheckResponse]  # type: ignore[assignment]
     """Sends an account or a report in chunks."""
     CreatePredicateSpec: _aio.UnaryUnaryMultiCallable[_summarizer_pb2.CreatePredicateSpecRequest, _summary_pb2.PredicateSpec]  # type: ignore[assignment]
     """Stores a spec under a name that is not yet taken."""
@@ -208,7 +225,7 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.DeleteTraceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Summaries, diagnoses and comparisons made from it stay."""
+        """Summaries, diagnoses, comparisons and checks made from it stay."""
 
     @_abc_1.abstractmethod
     def ReadSteps(
@@ -354,6 +371,44 @@ class SummarizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _summarizer_pb2.RenderComparisonRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.RenderComparisonResponse], _abc.AsyncIterator[_summarizer_pb2.RenderComparisonResponse]]:
+        """Sends an account or a report in chunks."""
+
+    @_abc_1.abstractmethod
+    def CreateCheck(
+        self,
+        request: _summarizer_pb2.CreateCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_jobs_pb2.Job, _abc.Awaitable[_jobs_pb2.Job]]:
+        """Queues a job that looks for wiring faults in a deployed agent. Its result is the new check."""
+
+    @_abc_1.abstractmethod
+    def GetCheck(
+        self,
+        request: _summarizer_pb2.GetCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_check_pb2.Check, _abc.Awaitable[_check_pb2.Check]]: ...
+
+    @_abc_1.abstractmethod
+    def ListChecks(
+        self,
+        request: _summarizer_pb2.ListChecksRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_summarizer_pb2.ListChecksResponse, _abc.Awaitable[_summarizer_pb2.ListChecksResponse]]:
+        """Leaves out each one's fits. Findings have only a label and a kind."""
+
+    @_abc_1.abstractmethod
+    def DeleteCheck(
+        self,
+        request: _summarizer_pb2.DeleteCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]: ...
+
+    @_abc_1.abstractmethod
+    def RenderCheck(
+        self,
+        request: _summarizer_pb2.RenderCheckRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_summarizer_pb2.RenderCheckResponse], _abc.AsyncIterator[_summarizer_pb2.RenderCheckResponse]]:
         """Sends an account or a report in chunks."""
 
     @_abc_1.abstractmethod

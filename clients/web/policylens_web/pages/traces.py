@@ -1,4 +1,4 @@
-"""Traces: their list, and asking for one's graph, a diagnosis or a comparison."""
+"""Traces: their list, and asking for one's graph, a diagnosis, a comparison or a check."""
 
 from flask import Blueprint, render_template
 
@@ -74,6 +74,14 @@ def compare(key: str) -> Go:
         return f"/{made.name}"
 
     return console.works.start(call)
+
+
+@pages.post("/traces/<key>/check")
+def check(key: str) -> Go:
+    trace, good = console.client.get_trace(key), Trace(name=text("good"))
+    with blaming("good"):
+        job = console.client.start_check(trace, against=good, model=text("model"))
+    return go_to_result(job, "good")
 
 
 def checked(trace: Trace, predicates: str) -> bytes | None:

@@ -67,13 +67,17 @@ def reread(key: str) -> Go:
 
 @pages.post("/samples/<name>")
 def sample(name: str) -> Go:
-    """Opens its graph, or for a flawed agent its diagnosis."""
+    """Opens its graph, a flawed agent's diagnosis, or a miswired one's check."""
     client, path = console.client, console.samples.get(name) or abort(404, "no such sample")
     task, _, agent = name.rpartition("-")
-    flawed, (trace, _) = agent == "flawed", store_once(path)
-    if made := stored_results(client, trace.name)["diagnoses" if flawed else "summaries"]:
+    trace, _ = store_once(path)
+    collection = {"flawed": "diagnoses", "miswired": "checks"}.get(agent, "summaries")
+    if made := stored_results(client, trace.name)[collection]:
         return go(f"/{made[0].name}")
-    start = client.start_diagnosis if flawed else client.start_summary
+    if collection == "checks":
+        good, _ = store_once(console.samples[f"{task}-ppo"])
+        return go_to_result(client.start_check(trace, against=good))
+    start = client.start_diagnosis if collection == "diagnoses" else client.start_summary
     return go_to_result(start(trace, predicates=path.with_name(f"{task}.yaml")))
 
 

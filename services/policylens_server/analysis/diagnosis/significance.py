@@ -82,7 +82,7 @@ def separation(count: Floats, failed: Floats, expected: Floats, failures: float)
     return (_divergence(failed, expected, count) + outside) * (failed > expected)
 
 
-def _divergence(observed: Floats, expected: Floats, total: Floats | float) -> Floats:
+def _divergence(observed: Floats | float, expected: Floats, total: Floats | float) -> Floats:
     """The log likelihood ratio of a binomial count."""
     rest = rel_entr(np.maximum(total - observed, 0), np.maximum(total - expected, TINY))
     return rel_entr(observed, np.maximum(expected, TINY)) + rest

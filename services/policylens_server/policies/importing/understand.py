@@ -178,8 +178,8 @@ def _untold(file: ExportedFile, size: int, has_actions: bool) -> InvalidInputErr
     if has_actions:
         why = "no one reading gives the trace's actions"
     return InvalidInputError(
-        f"cannot tell what the {size} number(s) of {_output(file, file.heads[0].output)} mean: {why}. "
-        f"Say which they are (in Python, `outputs=` and `action_parts=`):"
+        f"cannot tell what the {size} number(s) of {_output(file, file.heads[0].output)} "
+        f"mean: {why}. Say which they are (in Python, `outputs=` and `action_parts=`):"
         f"{readings.options_for(size)}"
     )
 

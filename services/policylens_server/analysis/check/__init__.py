@@ -1,0 +1,1 @@
+"""Finds the wiring fault of a deployed agent. docs/check.md describes the method."""
