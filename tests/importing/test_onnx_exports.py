@@ -70,6 +70,9 @@ def play(policy, states=X[:6]):
         (X.clip(-1, 1), "4 amounts, clipped to [-1, 1]"),
         (X[:, :2].clip(-0.5, 0.5), "2 amounts, without the deviations that follow, clipped"),
         (2 * X.clip(-1, 1) + 2, "rescaled to [0, 4]"),
+        (np.tanh(X), "4 amounts, squashed by tanh to [-1, 1]"),
+        (2 * np.tanh(X[:, :2]), "without the deviations that follow, squashed by tanh to [-2, 2]"),
+        (np.c_[X[:, :3].clip(-1, 1), X[:, 3] > 0], "1 of them 1 above 0 and otherwise 0"),
         (np.c_[X[:, :2], X[:, 2:].argmax(1)], "2 amounts, and a choice among 2"),
     ],
 )
@@ -170,6 +173,13 @@ def test_an_lstms_states_are_paired_whatever_their_order_and_names(imported, nam
         expected.append(hidden := leave * np.tanh(cell))
     policy = imported(text, w=w, r=r, first=[0])
     assert play(policy) == approx(np.array(expected), abs=1e-5) and not policy.model.imported.notes
+
+
+def test_a_file_that_reshapes_for_one_row_still_runs_many_at_once(imported):
+    text = """(float[1,4] obs) => (float[1,4] actions) {
+        steps = Reshape(obs, sequence) twice = Add(steps, steps) actions = Reshape(twice, row)}"""
+    policy = imported(text, 2 * X, sequence=[1, 1, 4], row=[1, 4])
+    assert play(policy) == approx(2 * X[:6]) and not policy.model.imported.notes
 
 
 def test_terms_name_and_group_the_features_and_a_group_opens(imported):
