@@ -150,7 +150,7 @@ def lerobot(folder, names=JOINTS):
 def test_lerobot(read, tmp_path, names):
     trace = read(Path(shutil.make_archive(tmp_path / "arm", "zip", lerobot(tmp_path / "a", names))))
     assert check(trace) == JOINTS
-    assert trace.action_ranges.names == ("action.left", "action.right")
+    assert trace.action_ranges.names == ("left", "right")
     assert "Left out, as images: 'observation.images.top'." in trace.notes
 
 
