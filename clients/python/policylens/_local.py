@@ -28,7 +28,7 @@ class LocalClient(Client):
         super().__init__(address, api_key="", timeout=timeout)
         self._temporary = not store
         # Streams hold the channel, and so keep the services alive when the client is dropped.
-        self._stop = weakref.finalize(self.channel, _stop, process)
+        self._stop = weakref.finalize(self.channel, _hang_up, self._raw_channel, process)
 
     def __repr__(self) -> str:
         return f"<Client with private services{', closed' * self._closed}>"
@@ -105,6 +105,11 @@ def _start(store: str) -> tuple[subprocess.Popen[bytes], str]:
             _stop(process)
             raise
     return process, answer["address"]
+
+
+def _hang_up(channel: grpc.Channel, process: subprocess.Popen[bytes]) -> None:
+    channel.close()  # or gRPC prints that the server went away
+    _stop(process)
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
