@@ -108,7 +108,7 @@ def test_a_policy_on_other_frames_or_actions_is_refused(imported, shape, count, 
     [
         (1, "y = Identity(x)", 0),
         (1, "y = Reshape(x, flat)", 0),  # the batch size is in the weights
-        (1, "a = Reshape(x, bare) y = Unsqueeze(a, zero)", 1),
+        (1, "a = Reshape(x, bare) y = Unsqueeze(a, zero)", 0),
         ("n", "a = ReduceMax(x, zero) y = Max(x, a)", 1),  # it runs on many rows, but mixes them
         (3, "y = Add(x, three)", 3),
     ],

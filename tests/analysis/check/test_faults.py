@@ -1,5 +1,6 @@
 """Faults that are planted in closed loop are named, and their repairs undo them."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -31,7 +32,7 @@ def model(trace):
     [
         ("obs[[0, 1]] = obs[[1, 0]]", "", "`angle_base` and `angle_elbow` look swapped"),
         ("obs[5] *= -1", "", "`speed_elbow` looks to have the wrong sign"),
-        ("obs[2] += 0.5", "", "`angle_wrist` looks 0.5 too high"),
+        ("obs[5] += 0.6", "", "`speed_elbow` looks 0.6 too high"),
         (
             "obs[4:8] *= 180 / np.pi",
             "",
@@ -45,7 +46,8 @@ def model(trace):
 )
 def test_a_fault_is_named_and_its_line_of_code_undoes_it(sense, act, label):
     (fault,) = check(deployed(sense, act), GOOD).findings
-    assert fault.label.replace("0.49", "0.5").startswith(label[:-1])
+    assert fault.label.startswith(label)
+    assert "rough" not in fault.account or act
     lines = fault.repair.split("; ")
     on_obs, on_action = ("".join(x for x in lines if x.startswith(n)) for n in ("obs", "action"))
     mended = deployed(f"{sense}\n{on_obs}", f"{on_action}\n{act}")
@@ -69,6 +71,13 @@ def test_amounts_are_measured(options, kind, features, amount):
     assert fault.amount == pytest.approx(amount, rel=0.05)
     assert len(fault.plots) == 2
     assert ("Every sensor is 2 steps late" in fault.alternatives) == ("act" in options)
+
+
+def test_an_amount_that_the_physics_hardly_shows_is_given_as_a_range():
+    (fault,) = check(deployed("obs[2] += 0.5"), GOOD).findings
+    assert (fault.kind, fault.features) == (Fault.KIND_OFFSET, ["angle_wrist"])
+    low, high = re.search(r"rough: any from (\S+) to (\S+)", fault.account).groups()
+    assert float(low) < 0.55 < float(high)
 
 
 def test_noise_is_found_beside_another_fault():

@@ -11,7 +11,7 @@ from policylens_server.analysis.check import plots
 from policylens_server.analysis.check.dynamics import Dynamics
 from policylens_server.analysis.check.logs import Log
 from policylens_server.analysis.check.repairs import Repair
-from policylens_server.analysis.check.search import ROWS, Trial
+from policylens_server.analysis.check.search import ROWS, Judge, Trial
 from policylens_server.analysis.check.signals import Damage
 from policylens_server.analysis.check.words import (
     code_of,
@@ -56,6 +56,13 @@ def by_physics(dynamics: Dynamics, trial: Trial, before: Log, after: Log) -> Fin
         f"The good trace's physics predicts the next `{before.names[dynamics.targets[equation]]}` "
         f"with {errors[0]} times its usual error. After the repair, that is {errors[1]} times."
     )
+    if fault.kind in (Fault.KIND_SCALE, Fault.KIND_OFFSET):
+        amounts = Judge(dynamics, before).amounts_alike(trial.repair)
+        if len(amounts) > 1:
+            fault.account += (
+                f" The amount is rough: any from {number(amounts[0])} to {number(amounts[-1])} fits "
+                "about as well."
+            )
     weights = dynamics.fit(after, subsample(after.rows, ROWS)).weights[equation]
 
     def plot(title: str, log: Log) -> EvidencePlot:

@@ -105,6 +105,12 @@ class Judge:
             minimize_scalar(loss, bounds=(-0.7, 0.7), options={"xatol": 0.003, "maxiter": 14})
         return max(trials, key=lambda trial: trial.gain)
 
+    def amounts_alike(self, repair: Repair) -> list[float]:
+        """Those near its own that fit as well, as where the physics hardly reads the feature."""
+        near = [replace(repair, amount=repair.amount * factor) for factor in np.geomspace(0.5, 2, 9)]
+        least = self.trial(repair).gain - TIE
+        return sorted(other.amount for other in near if self.trial(other).gain > least)
+
 
 def search(dynamics: Dynamics, groups: Groups, log: Log) -> list[Trial]:
     """Adds the best repair while one helps. Then it drops those that explain too little."""
@@ -147,12 +153,18 @@ def _is_plausible(repair: Repair, good: Log, log: Log, slack: float) -> bool:
             return False
     elif repair.kind in FITTED and 1 / LEAST_FACTOR < repair.amount < LEAST_FACTOR:
         return False
+    return _strays(repair, good, log) < slack
+
+
+def _strays(repair: Repair, good: Log, log: Log) -> float:
+    """How much further out of the good log's range it takes the first steps of episodes."""
+    columns = list(repair.columns)
     low, high = good.ranges[:, columns, None]
     before, after = (
         np.nan_to_num(np.abs(values - values.clip(low, high)) / good.spreads[columns, None])
         for values in (log.at(columns, log.starts), repair.read(log, log.starts))
     )
-    return bool((after - before)[np.less(columns, log.features)].sum(0).mean() < slack)
+    return float((after - before)[np.less(columns, log.features)].sum(0).mean())
 
 
 def _joined(found: list[Trial], new: Trial) -> list[Trial]:
@@ -201,6 +213,11 @@ def _best_repair(dynamics: Dynamics, groups: Groups, log: Log) -> Trial | None:
     control = Judge(dynamics, dynamics.good)
     while trials[0].repair.kind == Fault.KIND_DELAY and control.trial(trials[0].repair).gain > 0:
         del trials[0]
+    # The physics may not tell a scale from an offset, where the feature's values do.
+    alike = [t for t in trials if t.repair.kind in FITTED and t.merit > trials[0].merit - TIE]
+    strays = {t.repair: _strays(t.repair, dynamics.good, log) for t in alike}
+    worse = {repair for repair, far in strays.items() if far > min(strays.values()) + SLACK}
+    trials = [trial for trial in trials if trial.repair not in worse]
     best = judge.weighed(trials[0])
     tied = sorted((t for t in trials if t.gain > best.gain - TIE), key=lambda trial: trial.merit)
     rivals = {(t.repair.kind, t.repair.columns): t.repair for t in tied if _differ(t, best)}
