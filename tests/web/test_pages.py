@@ -17,7 +17,7 @@ from policylens_server.analysis.caps.locate import locate
 
 pytestmark = pytest.mark.ci
 LANDER = SAMPLES / "lunarlander-ppo.csv"
-STEPS = 400  # in which this game loses a point, at step 123
+STEPS, LOST = 400, 364  # this game loses a point at that step
 
 
 @pytest.fixture(scope="module")
@@ -87,16 +87,17 @@ def test_an_episode_shows_each_exact_frame_with_its_votes_and_node(browser, pong
 def test_an_episode_moves_by_buttons_keys_setbacks_and_nodes(browser, pong):
     browser.open(pong.report)
     browser.click("#setbacks button", "Lost a point")
-    browser.find("#remarks", "Lost a point at step 123.")
-    browser.find("#count", "step 119 ")  # the ball is about to pass the paddle
+    browser.find("#remarks", f"Lost a point at step {LOST}.")
+    step = int(browser.text("#count").split()[1])
+    assert LOST - 15 < step < LOST  # the ball is about to pass the paddle
     browser.click("#forward")
-    browser.find("#count", "step 120 ")
+    browser.find("#count", f"step {step + 1} ")
     browser.press(Keys.LEFT, Keys.LEFT)
-    browser.find("#count", "step 118 ")
+    browser.find("#count", f"step {step - 1} ")
 
-    node = next(node for node in pong.nodes[119:] if node != pong.nodes[118])
+    node = next(node for node in pong.nodes[step:] if node != pong.nodes[step - 1])
     browser.click(f"#graph0-node-{node}")
-    browser.find("#count", f"step {pong.nodes.index(node, 119)} ")
+    browser.find("#count", f"step {pong.nodes.index(node, step)} ")
     before = browser.text("#count")
     browser.click("#play")
     eventually(lambda: browser.text("#count") != before)

@@ -9,27 +9,30 @@ LEAST_GAIN = 8.0  # in bits: about what the best cut gains by chance
 MOSTLY = 0.95  # if this share of the steps are in shared states, no trees are needed
 
 
-def find_cells(states: States, ids: Rows, agents: Rows, actions: Rows) -> tuple[Rows, Mask]:
-    """Each step's cell, and whether a deep tree of the other agent's would have acted otherwise.
+def find_cells(states: States, ids: Rows, agents: Rows, actions: Rows) -> tuple[Rows, Mask, Mask]:
+    """Each step's cell, and whether a deep tree would have acted otherwise: the other agent's, and
+    its own.
 
     A state that both agents visit is a cell. Elsewhere, a cell is a leaf of one agent's tree
     intersected with a leaf of the other's.
     """
     shared = tally(ids, agents, ids.max() + 1, 2).min(axis=1)[ids] > 0
-    unexpected, intersection = np.zeros(len(ids), bool), np.zeros(len(ids), np.intp)
+    unexpected, erratic = np.zeros((2, len(ids)), bool)
+    intersection = np.zeros(len(ids), np.intp)
     if shared.mean() > MOSTLY:
-        return ids, unexpected
+        return ids, unexpected, erratic
     inputs = ranks(states)
     for own in (agents == 0, agents == 1):
         leaves = _leaves(inputs, actions, own)
         usual = tally(leaves[own], actions[own], MOST_LEAVES, actions.max() + 1).argmax(axis=1)
         unexpected |= ~own & (actions != usual[leaves])
+        erratic |= own & (actions != usual[leaves])
         intersection = intersection * MOST_LEAVES + leaves
     # Where a flaw swaps two actions, the flawed agent's tree may miss it. A tree of the unexpected
     # steps sees it as one patch.
     patches = _leaves(inputs, unexpected.astype(np.intp), agents >= 0)
     cells = np.where(shared, ids, len(ids) + intersection * MOST_LEAVES + patches)
-    return np.unique(cells, return_inverse=True)[1], unexpected
+    return np.unique(cells, return_inverse=True)[1], unexpected, erratic
 
 
 def _leaves(inputs: Rows, actions: Rows, fitted: Mask) -> Rows:

@@ -69,7 +69,7 @@ def find_small_regions(steps: PooledSteps, columns: Rows) -> Iterator[Path]:
 class _RegionSearch:
     def __init__(self, steps: PooledSteps, columns: Rows) -> None:
         self.steps = steps
-        cells, self.unexpected = find_cells(
+        cells, self.unexpected, self.erratic = find_cells(
             steps.states[:, columns], steps.ids, steps.agents, steps.actions
         )
         self.cells, counts = cells, steps.counts(cells)
@@ -122,7 +122,9 @@ class _RegionSearch:
         complete = self.unexpected[inside & own].sum() >= COMPLETE_GAP * (inside & own).sum()
         # Far more of the other's steps mean that the box has spread to where only that one goes.
         shared = inside[~own].mean() <= MOST_LOPSIDED * inside[own].mean()
-        return self._evidence(inside) if complete and shared else 0.0, path
+        # Among many noisy choices every action is unexpected, even in the other's own steps.
+        steady = self.erratic[inside & ~own].sum() <= (inside & ~own).sum() / 2
+        return self._evidence(inside) if complete and shared and steady else 0.0, path
 
     def _evidence(self, inside: Mask) -> float:
         counts = self.steps.counts(self.cells, inside)

@@ -27,14 +27,31 @@ class SctMemory(NamedTuple):
     unsearched: Flags  # [n]: `found` is out of date, since the game last stepped alone
 
 
+class PatchEncoder:
+    """Apart from the policy, so that its masker makes no cycle that would keep it loaded."""
+
+    def __init__(self, graph: bytes, runtime: Runtime) -> None:
+        self._most_patches = FIXED_PATCHES[-1] if runtime.fixed_sizes else CPU_PATCHES
+        self._session = runtime.open(graph, FIXED_PATCHES)
+
+    def __call__(self, places: Indices, patches: Pixels) -> Floats:
+        if len(places) < 2:  # ONNX Runtime rounds differently when a product has a single row
+            spare = np.zeros((2, *patches.shape[1:]), np.uint8)
+            return self(np.append(places, [0, 0]), np.concatenate([patches, spare]))[:-2]
+        if len(places) <= self._most_patches:
+            return self._session.run(patches, places)[0]
+        runs = -(-len(places) // self._most_patches)
+        ends = [len(places) * run // runs for run in range(runs + 1)]
+        return np.concatenate([self(places[a:b], patches[a:b]) for a, b in pairwise(ends)])
+
+
 class SctPolicy(FramePolicy):
     """Encodes only the patches that changed, and looks for objects only once in each frame."""
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
         super().__init__(model, runtime)
-        self._most_patches = FIXED_PATCHES[-1] if runtime.fixed_sizes else CPU_PATCHES
         encode, decide = split(graph)
-        self._encoder = runtime.open(encode, FIXED_PATCHES)
+        self._encode = PatchEncoder(encode, runtime)
         self.decider = open_decider(model, decide, runtime)
         if model.architecture == "sparse":  # an unguided one's concepts mean nothing
             self.masker = FrameMasker(model, self._encode)
@@ -77,16 +94,6 @@ class SctPolicy(FramePolicy):
         patches = grid.view(frames).reshape(-1, grid.side, grid.side, 3)
         places = np.arange(len(patches)) % grid.size
         return self._encode(places, patches).reshape(len(frames), grid.size, -1)
-
-    def _encode(self, places: Indices, patches: Pixels) -> Floats:
-        if len(places) < 2:  # ONNX Runtime rounds differently when a product has a single row
-            spare = np.zeros((2, *patches.shape[1:]), np.uint8)
-            return self._encode(np.append(places, [0, 0]), np.concatenate([patches, spare]))[:-2]
-        if len(places) <= self._most_patches:
-            return self._encoder.run(patches, places)[0]
-        runs = -(-len(places) // self._most_patches)
-        ends = [len(places) * run // runs for run in range(runs + 1)]
-        return np.concatenate([self._encode(places[a:b], patches[a:b]) for a, b in pairwise(ends)])
 
 
 class BaselinePolicy(FramePolicy):
