@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gymnasium.wrappers import TimeLimit
 
+import policylens
 from policylens import Diagnosis
 from policylens.replay import replay
 from policylens_server.analysis.diagnosis.diagnose import diagnose
@@ -61,7 +62,7 @@ def test_a_costly_amount_is_found_beside_dear_days_and_priced():
         return [0.0] if flaw.holds(state) else world.agent()(state)
 
     store = TimeLimit(world.make(), world.limit)
-    found = replay(Diagnosis(diagnosis, None), store, flawed, episodes=3)
+    found = replay(Diagnosis(diagnosis, policylens.Client()), store, flawed, episodes=3)
     assert sum(found.changed_returns) > sum(found.returns)
 
 

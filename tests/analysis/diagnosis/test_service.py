@@ -192,9 +192,10 @@ def test_the_command_prints_json_in_the_users_words(command, walked, tmp_path):
 
 @pytest.mark.ci
 def test_a_pixel_agents_page_has_frames_and_votes(command, tmp_path):
-    command("play", "seaquest@2", "--episodes", 3, "--out", ".")
-    found = json.loads(command("diagnose", "trace.csv", "--out", "why.html", "--json"))
-    assert "lost life" in found["definition"] and "oxygen" in found["findings"][0]["label"]
+    command("play", "pong@2", "--max-steps", 1400, "--out", ".")
+    won = "--failed", "reward > 0"  # it loses too few points to tell why
+    found = json.loads(command("diagnose", "trace.csv", *won, "--out", "why.html", "--json"))
+    assert "ball" in found["findings"][0]["label"]
     page = (tmp_path / "why.html").read_text()
     assert len(re.findall(r'alt="[^"]+ rather than [^"]+" src="data:image/png', page)) >= 6
 

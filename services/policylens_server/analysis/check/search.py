@@ -107,7 +107,9 @@ class Judge:
 
     def amounts_alike(self, repair: Repair) -> list[float]:
         """Those near its own that fit as well, as where the physics hardly reads the feature."""
-        near = [replace(repair, amount=repair.amount * factor) for factor in np.geomspace(0.5, 2, 9)]
+        near = [
+            replace(repair, amount=repair.amount * factor) for factor in np.geomspace(0.5, 2, 9)
+        ]
         least = self.trial(repair).gain - TIE
         return sorted(other.amount for other in near if self.trial(other).gain > least)
 
