@@ -17,6 +17,11 @@ UNREVISED = (
 )
 
 
+def host_with(**reading):
+    models = SimpleNamespace(get=REVISION_1.get, check_name=lambda name, game: None, **reading)
+    return SimpleNamespace(settings=Settings(), models=models)
+
+
 @pytest.mark.parametrize(
     ("asked", "revision"),
     [
@@ -34,21 +39,17 @@ UNREVISED = (
     ],
 )
 def test_a_job_gets_the_newest_network_unless_it_has_a_base(asked, revision):
-    models = SimpleNamespace(
-        get=REVISION_1.get, read=lambda _, file: REVISION_1.read("kept@1", file)
-    )
-    host = SimpleNamespace(settings=Settings(), models=models)
+    host = host_with(read=lambda _, file: REVISION_1.read("kept@1", file))
     plan, _ = make_plan(host, CreateModelRequest(**asked))
     assert parse_config(plan.config).network.revision == revision
 
 
 def test_a_plan_spells_out_its_own_learners_settings_and_a_base_model_keeps_its_learner():
-    models = SimpleNamespace(get=REVISION_1.get)
-    host = SimpleNamespace(settings=Settings(), models=models)
+    host = host_with()
     plan, _ = make_plan(host, CreateModelRequest(config=GOOD + "learner: q_learning"))
     assert "munchausen" in plan.config and "ppo" not in plan.config
 
-    models.read = lambda *_: plan.config.encode()
+    host.models.read = lambda *_: plan.config.encode()
     _, further = make_plan(host, CreateModelRequest(base_model="kept@1", game="pong"))
     assert further.learner == "q_learning"
     with pytest.raises(InvalidInputError, match="learner must be the base model's: q_learning"):

@@ -60,8 +60,8 @@ def by_physics(dynamics: Dynamics, trial: Trial, before: Log, after: Log) -> Fin
         amounts = Judge(dynamics, before).amounts_alike(trial.repair)
         if len(amounts) > 1:
             fault.account += (
-                f" The amount is rough: any from {number(amounts[0])} to {number(amounts[-1])} fits "
-                "about as well."
+                f" The amount is rough: any from {number(amounts[0])} to {number(amounts[-1])} "
+                "fits about as well."
             )
     weights = dynamics.fit(after, subsample(after.rows, ROWS)).weights[equation]
 
