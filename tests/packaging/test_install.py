@@ -52,7 +52,7 @@ class Venv:
         command = [self.folder / "venv/bin/policylens", "ui", "--port", "0"]
         with running(command, env=os.environ | {"PYTHONPATH": ""}, stdout=subprocess.PIPE) as ui:
             address = ui.stdout.readline().decode().strip()
-            for path in ("/", "/static/console.js", "/shared/theme.css"):
+            for path in ("/", "/static/forms.js", "/shared/theme.css"):
                 with urlopen(address.replace("/?", f"{path}?")) as page:
                     assert page.read()
 
