@@ -15,7 +15,7 @@ from policylens.v1.jobs_pb2 import Job
 class Check(Report[check_pb2.Check]):
     """What is wired wrongly. It has every field of its `message`: `findings` and more."""
 
-    _height = 480
+    _height = 720
 
     def _render(self, format: ReportFormat) -> bytes:
         return render_check(self._client, self.message.name, format)

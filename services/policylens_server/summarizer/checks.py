@@ -31,6 +31,8 @@ def submit_check(jobs: Jobs, library: Library, request: api.CreateCheckRequest) 
         request.model = key_of(model)
     request.trace, request.good_trace = deployed.name, good.name
     names = f"{deployed.display_name} against {good.display_name}"
+    if deployed.display_name == good.display_name:  # as two DataFrames are
+        names = "A deployed trace against a good one"
     request.display_name = request.display_name or names[:MAX_DISPLAY_NAME]
     description = f"check {request.display_name}"
     return jobs.submit(Job.KIND_CHECK, description, request, request.request_id, asked)
