@@ -21,8 +21,8 @@ from policylens.v1.check_pb2 import Check, Fault
 from policylens_server.analysis.check.check import check
 from policylens_server.traces import stored
 
-SEED = 100  # the constants were chosen on seeds under 10, and in these worlds:
-TUNED = ("pendulum", "cartpole", "drone", "lander", "battery", "go1")
+SEED = 300  # the method and its constants were chosen on lower seeds, and in these worlds:
+TUNED = ("pendulum", "cartpole", "drone", "lander", "battery", "go1", "mountain car", "cheetah")
 GOOD_STEPS, STEPS, FEW_STEPS = 20_000, 2_000, 200
 
 
@@ -198,7 +198,7 @@ def main():
     parser.add_argument("--worlds", type=Path)
     parser.add_argument("--only", nargs="*")
     parser.add_argument("--seed", type=int, default=SEED)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--cache", type=Path, help="A folder that keeps the traces.")
     parser.add_argument("--evidently", action="store_true")
     options = parser.parse_args()

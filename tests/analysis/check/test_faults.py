@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -107,6 +108,18 @@ def test_noise_is_found_beside_another_fault():
 def test_no_wire_is_blamed_for_the_world(options, outcome, words):
     result = check(deployed(**options), GOOD)
     assert (result.outcome, result.findings) == (outcome, []) and words in result.verdict
+
+
+@pytest.mark.parametrize("name", ["cartpole", "drone"])
+def test_more_weight_is_neither_every_sensor_scaled_nor_a_height_offset(name, monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    import wiring_faults
+    from check_worlds import worlds
+
+    world = next(world for world in worlds(None) if world.name == name)
+    good = wiring_faults.record(world, 8000, 0)
+    result = check(wiring_faults.record(world, 2000, 1, heavier=1.4), good)
+    assert not result.findings and result.outcome == Check.OUTCOME_WORLD_DIFFERS
 
 
 def test_a_fault_that_the_policy_ignores_ranks_last():

@@ -65,7 +65,8 @@ class Screen:
         singles = [(c,) for c in [*sensors, *([] if log.chooses else log.actions)]]
         for group in [*singles, *(group for group in groups if tried.intersection(group))]:
             mixed = group[0] < log.features <= group[-1]
-            if not mixed:
+            # Every sensor being late is the same as the action being so.
+            if not mixed and {*group} != {*self.linear.targets}:
                 yield from (Repair(Fault.KIND_DELAY, group, delay) for delay in DELAYS)
             if not log.chooses or group[-1] < log.features:
                 yield Repair(Fault.KIND_SIGN, group)

@@ -127,8 +127,8 @@ def search(dynamics: Dynamics, groups: Groups, log: Log) -> list[Trial]:
         if len(found) > 1 or best.repair.sources:
             found = _retried(dynamics, log, found)
     while found:
-        weakest = min(found, key=lambda trial: (_holds(trial, log), trial.merit))
-        if _holds(weakest, log):
+        weakest = min(found, key=lambda trial: (_holds(trial, dynamics.good, log), trial.merit))
+        if _holds(weakest, dynamics.good, log):
             break
         found = _retried(dynamics, log, [trial for trial in found if trial is not weakest])
     return found
@@ -138,7 +138,9 @@ def least_gain(log: Log) -> float:
     return LEAST_GAIN + 20 / len(log.rows)
 
 
-def _holds(trial: Trial, log: Log) -> bool:
+def _holds(trial: Trial, good: Log, log: Log) -> bool:
+    if trial.repair.kind == Fault.KIND_OFFSET and _starts_deny(trial.repair, good, log):
+        return False
     least_share = LEAST_SHARES.get(trial.repair.kind, LEAST_SHARE)
     return trial.merit >= least_gain(log) and trial.share >= least_share
 
@@ -156,6 +158,17 @@ def _is_plausible(repair: Repair, good: Log, log: Log, slack: float) -> bool:
     elif repair.kind in FITTED and 1 / LEAST_FACTOR < repair.amount < LEAST_FACTOR:
         return False
     return _strays(repair, good, log) < slack
+
+
+def _starts_deny(offset: Repair, good: Log, log: Log) -> bool:
+    """Episodes start as in the good log, and would not with the offset taken off.
+
+    More weight is a steady pull, which the physics alone takes for an offset of the height.
+    """
+    usual, own = (one.values[offset.columns[0], one.starts] for one in (good, log))
+    error = usual.std() * np.sqrt(1 / len(usual) + 1 / len(own))
+    gap = np.nanmean(own) - usual.mean()
+    return bool(len(usual) >= 5 and abs(gap) <= 2.5 * error < abs(gap - offset.amount) / 2)
 
 
 def _strays(repair: Repair, good: Log, log: Log) -> float:

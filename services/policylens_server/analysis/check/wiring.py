@@ -20,6 +20,7 @@ from policylens_server.analysis.check.signals import Damage
 
 # An action that keeps more of its effect than this, but not all, is put down to a heavier body.
 HEAVIER = 0.52
+ALIKE = 1.1  # the ratio of two scales that count as one
 MOST_PASSES = 4
 LEAST_UNCLIPPED = 150  # steps
 
@@ -43,6 +44,7 @@ def check_wiring(dynamics: Dynamics, log: Log) -> Wiring:
         if not more or left == 1:
             break
         damage += more
+    trials = _as_weaker_action(trials, dynamics, log)
     weaker = [t for t in trials if could_be_mass(log, t.repair) and HEAVIER < t.repair.amount < 1]
     repairs = [trial.repair for trial in (*trials, *ranged)]
     mended = repaired(log, repairs)
@@ -56,9 +58,24 @@ def check_wiring(dynamics: Dynamics, log: Log) -> Wiring:
     speeds = [pair for pair in groups.speeds if {*pair} <= {*dynamics.columns}]
     slowed = signals.held(good, logged) or signals.other_rate(good, mended, speeds)
     found += [findings.by_signal(good, log, one) for one in slowed]
+    # An agent that another fault has led astray is jolted about, which can look like noise.
+    found.sort(key=lambda finding: finding.fault.kind == Fault.KIND_NOISE)
     judges = Judge(dynamics, log), Judge(dynamics, mended)
     misfits = judges[0].misfits(judges[0].rows), judges[1].misfits(judges[1].rows)
     return Wiring(found, dynamics, misfits, weaker[0].repair if weaker else None)
+
+
+def _as_weaker_action(trials: list[Trial], dynamics: Dynamics, log: Log) -> list[Trial]:
+    """In linear physics, every sensor reading too little is the same as an action doing so."""
+    repairs = [trial.repair for trial in trials]
+    if {repair.kind for repair in repairs} != {Fault.KIND_SCALE}:
+        return trials
+    amounts = np.array([repair.amount for repair in repairs])
+    every = {column for repair in repairs for column in repair.columns} == {*dynamics.targets}
+    if not every or amounts.min() < HEAVIER or amounts.max() > min(1, ALIKE * amounts.min()):
+        return trials
+    weaker = Repair(Fault.KIND_SCALE, tuple(log.actions), float(amounts.mean()))
+    return [replace(trials[0], repair=weaker)] if could_be_mass(log, weaker) else trials
 
 
 def _around(damage: list[Damage], dynamics: Dynamics, log: Log) -> tuple[Dynamics, Log]:
