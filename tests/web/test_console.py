@@ -157,6 +157,21 @@ def test_an_imported_policy_is_stepped_through_and_shows_what_it_relies_on(page,
         page.find("table", "y_velocity")
 
 
+@only("firefox-laptop")
+def test_a_robots_policy_votes_by_its_terms_and_one_can_be_opened(page, client):
+    page.click(".starts a", "Import")
+    page.click("summary", "groups")
+    files = {"policy": "policy.onnx", "states": "simulation.csv", "terms": "deploy.yaml"}
+    for field, file in files.items():
+        page.fill(f"[name={field}]", SAMPLES / "arm" / file)
+    page.fill("[name=name]", "arm")
+    page.fill("[name=open]", "legs" + Keys.ENTER)
+    page.find(".field:has([name=open]) + .error", "there is no group 'legs'")
+    page.fill("[name=open]", "joint positions" + Keys.ENTER)
+    assert "--" not in page.text("#understood")
+    assert {"elbow_angle", "joint velocities"} <= {*client.get_model("arm").concepts}
+
+
 @only("chromium-phone", "firefox-laptop")
 def test_found_concepts_are_edited_and_trained_on_in_a_job_that_stops_and_resumes(
     page, store, tmp_path, monkeypatch

@@ -34,11 +34,11 @@ from policylens.v1.reliance_pb2 import (
     RelianceRequest,
     RenderRelianceRequest,
 )
-from policylens_common.constants import MAX_SEARCHED
 from policylens_common.errors import invalid
 
 EPISODES = 5  # in the user's environment, for each hidden feature
 SCORED = 24  # features, with the largest shares, that are hidden there
+SEARCHED = 24  # with more features, a smallest change at every step would make a page slow
 
 
 class Reliance(Report[RelianceReport]):
@@ -256,8 +256,7 @@ def write_episode_page(
         (np.array(step.frame.features.values) for step in episode.steps),
         fields=["action", "warnings"],
         reasons=True,
-        smallest_change=len(found.concepts) <= SCORED
-        and len(found.imported.features) <= MAX_SEARCHED,
+        smallest_change=len(found.imported.features) <= SEARCHED,
     )
     for step, explanation in zip(episode.steps, explanations, strict=True):
         step.explanation.CopyFrom(explanation.message)

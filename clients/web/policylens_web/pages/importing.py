@@ -24,6 +24,7 @@ CAUSES = {
     "other_agent": "does not act as its trace",
     "outputs": "cannot tell what|outputs|expected (probabilities|a deviation)|not amounts",
     "action_parts": "action parts",
+    "open": "to open; there are",
     "terms": r"\bterms\b",
     "predicates": "predicate|the spec",
     "groups": r"\bgroup",
@@ -94,6 +95,7 @@ def _of_features(files: ExitStack) -> dict[str, Any]:
         "action_parts": list(map(int, parts)),
         "clip": number("clip", 0, 10**9),
         "groups": {name.strip(): re.split(r"\s*,\s*", rest.strip()) for name, _, rest in lines},
+        "open_groups": [name.strip() for name in text("open").split(",") if name.strip()],
     }
 
 
