@@ -12,6 +12,8 @@ from harness import Command
 from PIL import Image
 from pytest import approx
 
+pytestmark = pytest.mark.ci
+
 
 @pytest.fixture
 def frames(tmp_path):

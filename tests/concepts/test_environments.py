@@ -64,6 +64,7 @@ def test_frames_are_shrunk_and_steps_skipped(address):
         assert third.shape == (72, 96, 3) and (small.step(2)[0] == third[::2, ::2]).all()
 
 
+@pytest.mark.ci
 def test_the_command_finds_concepts_and_then_checks_a_config(command, client, tmp_path):
     table = command("concepts", "Orchard-v0", "--out", "found")
     assert [line.split()[:3] for line in table.splitlines()[1:2]] == [

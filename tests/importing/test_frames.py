@@ -50,6 +50,7 @@ def test_on_request_each_object_of_a_concept_has_its_own_vote(client, watcher):
     assert margins == {60: approx(2, abs=1e-5), 20: approx(0, abs=1e-5)}
 
 
+@pytest.mark.ci
 def test_a_recurrent_policy_gives_its_own_outputs_and_a_hidden_ball_is_not_remembered(
     client, folder
 ):

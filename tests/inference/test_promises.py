@@ -29,6 +29,7 @@ def test_pong_keeps_the_ball_and_the_paddles(client):
     assert both / either >= 0.95
 
 
+@pytest.mark.ci
 def test_pong_wins_but_loses_with_the_ball_painted_out(client):
     model = client.get_model("pong")
     assert sum(step.reward for step in play(client, model, 0)) >= 10

@@ -42,6 +42,7 @@ def frozen(server):
         server.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.ci
 def test_a_frozen_server_is_given_up_on_but_a_paused_game_is_not(server):
     first, second = footage()[:2]
     with policylens.Client(server.address, timeout=TIMEOUT) as client:

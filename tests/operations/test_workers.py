@@ -16,6 +16,7 @@ import policylens
 from policylens_server.errors import PreconditionError
 from policylens_server.rpc.shared_port import reserve
 
+pytestmark = pytest.mark.ci
 STREAM = "policylens.v1.InferenceService/StreamExplain"
 
 

@@ -3,12 +3,14 @@
 import tomllib
 from pathlib import Path
 
+import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.ci
 def test_the_lock_pins_every_dependency_and_names_no_source():
     lines = (ROOT / "constraints.txt").read_text().splitlines()
     assert not [line for line in lines if "/" in line]

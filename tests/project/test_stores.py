@@ -87,6 +87,7 @@ def test_released_imports_and_diagnoses_open(tmp_path):
             assert expected["findings"][0] in diagnosis.render(format).decode().lower()
 
 
+@pytest.mark.ci
 def test_a_revision_1_model_trains_further_and_the_job_outlives_it(tmp_path):
     release, store = STORES / "0.1.0", tmp_path / "store"
     with opened(release, store) as (client, expected):

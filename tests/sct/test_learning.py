@@ -120,6 +120,7 @@ def test_nudged_play_is_on_policy(expert):
     assert entropies[0] != approx(entropies[1], rel=0.05)
 
 
+@pytest.mark.ci
 def test_two_processes_average_their_gradients_and_end_with_equal_weights(tmp_path):
     command = [sys.executable, "-c", ONE_OF_TWO, tmp_path]
     pair = [subprocess.Popen([*command, rank], cwd=Path(__file__).parents[1]) for rank in "01"]

@@ -91,6 +91,7 @@ def test_an_export_that_disagrees_with_torch_is_refused(pong):
         check_parity(pong, graph, frames)
 
 
+@pytest.mark.ci
 def test_the_seed_decides_the_model():
     first, again, other = (
         trained(atari_run(tiny_config(seed=seed))).weights() for seed in (3, 3, 4)

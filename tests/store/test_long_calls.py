@@ -41,6 +41,7 @@ def test_silent_videos_keep_nobody_out_and_are_dropped(client, monkeypatch):
             next(silent_video(client, stack, header))
 
 
+@pytest.mark.ci
 def test_batches_that_time_out_stop_and_never_have_more_than_their_threads(client, monkeypatch):
     client.explain("pong", footage()[:1], first=True)
     read, release, real = [], threading.Event(), recorded.naming

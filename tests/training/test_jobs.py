@@ -20,6 +20,7 @@ from policylens_server.policies.sct import older_graphs
 from policylens_server.storage.store import Store
 from policylens_server.training.checkpoints import Checkpoints
 
+pytestmark = pytest.mark.ci
 WITHOUT_TORCH = (
     "import sys; sys.modules['torch'] = None; from policylens_cli.main import main; main()"
 )
@@ -164,20 +165,17 @@ def test_a_run_that_diverges_fails_with_the_cause_and_keeps_its_last_good_checkp
         eager.get_model("wild")
 
 
-@pytest.mark.ci
 def test_more_processes_than_gpus_are_refused_before_nccl_starts(client, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with refused("FAILED_PRECONDITION", r"each of the 2 process.* finds no GPU"):
         client.wait(client.train(config=tiny_yaml(processes=2, device="cuda"), name="gpus").name)
 
 
-@pytest.mark.ci
 def test_two_processes_share_one_run(client):
     name = client.wait(client.train(config=tiny_yaml(processes=2), name="pair").name)
     assert curve_steps(client, name) == [16, 32, 48, 64]
 
 
-@pytest.mark.ci
 @pytest.mark.parametrize("architecture", ["paper", "unguided"])
 def test_the_architectures_for_comparison_give_the_same_outputs(client, architecture):
     name = client.wait(client.train(config=tiny_yaml(architecture, steps=16)).name)
@@ -186,7 +184,6 @@ def test_the_architectures_for_comparison_give_the_same_outputs(client, architec
     np.testing.assert_allclose(e.bias + e.votes.sum((0, 1)), e.logits, atol=1e-4)
 
 
-@pytest.mark.ci
 def test_a_job_outlives_its_worker_and_a_wiped_redis_and_registers_one_model(tmp_path):
     import redis
 

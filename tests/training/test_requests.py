@@ -71,6 +71,7 @@ def test_other_bad_requests(client):
         client.train("pong", annotations="annotationSets/none")
 
 
+@pytest.mark.ci
 def test_every_built_in_game_is_accepted_under_any_spelling(tmp_path):
     with (
         serving("training", "--store", tmp_path, training_workers=0) as server,
