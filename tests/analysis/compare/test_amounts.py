@@ -1,5 +1,7 @@
 """Two agents whose actions are amounts, two noisy runs of one agent, and the gate."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from analysis.made_up import make_spec, make_trace, with_amounts
@@ -57,6 +59,15 @@ def test_two_runs_with_many_noisy_choices_do_not_differ():
         return make_trace({"x": x, "y": y}, (scores + rng.gumbel(size=scores.shape)).argmax(1))
 
     assert compare(run(0), run(1), make_spec()).difference == 0
+
+
+def test_runs_that_visit_other_parts_of_a_box_do_not_differ_in_it(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "benchmarks")
+    from compare_chance import CASES, differs, record
+
+    first = record(CASES["6 actions"], 1009, 0)
+    assert not differs(first, record(CASES["6 actions"], 1009, 1))
+    assert differs(first, record(CASES["6 actions"], 1009, 1, changed=True))
 
 
 def earning(returns):

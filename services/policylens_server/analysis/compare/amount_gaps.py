@@ -15,20 +15,16 @@ import numpy as np
 from policylens.v1 import summary_pb2 as pb
 from policylens.v1.summary_pb2 import ComparedRegion as Region
 from policylens_server.analysis.amounts import amounts_of, spreads
-from policylens_server.analysis.arrays import Floats, Mask, Rows, ranks, subsample
+from policylens_server.analysis.arrays import Floats, Mask, Rows, subsample
 from policylens_server.analysis.caps.fitting import Sample, make_sample
+from policylens_server.analysis.compare.like_states import MOST_STEPS, blocks_of, held_out
 from policylens_server.analysis.compare.tolerance import TOLERANCE, part_gaps, tolerance_note
-from policylens_server.analysis.episodes import Episodes
 from policylens_server.analysis.labels import Labeller
 from policylens_server.analysis.predicates import Group
 from policylens_server.analysis.tree import Among, Below, leaves_of, paths, size
 from policylens_server.traces.trace import Trace
 
-MOST_STEPS = 20_000  # of each agent
 MOST_FEATURES = 64  # past this, the forest reads only those that bear most on the amounts
-FEWEST_BLOCKS = 40  # of each agent; with fewer episodes than this, they are cut into stretches
-TREES, LEAF_STEPS = 10, 8
-AGENT_WEIGHT = 1e-3  # so small that the forest cuts only where the amounts differ
 FALSE_ALARMS = 0.02  # the chance of any, over all the leaves and parts that are tested
 LEAST_OVERLAP = 0.1  # of the overlap of two agents that visit the same states
 GOOD_ENOUGH = 0.85  # of the best tree's score, for a smaller tree to be preferred
@@ -95,7 +91,7 @@ class _Residuals:
         self.amounts = np.vstack([amounts_of(trace)[rows] for trace, rows in pairs])
         self.spreads = spreads(self.amounts)
         self.is_second = np.arange(len(states)) >= len(pairs[0][1])
-        blocks = np.concatenate([_blocks(trace)[rows] for trace, rows in pairs])
+        blocks = np.concatenate([blocks_of(trace)[rows] for trace, rows in pairs])
         self.tested, self.blocks = blocks % 2 == 1, 2 * blocks + self.is_second
         actions, endings = np.zeros(len(states), np.intp), np.empty(0, np.int8)
         self.trace = Trace(first.features, states, (), actions, endings)
@@ -105,22 +101,13 @@ class _Residuals:
         self.products = (scaled - usual) * self.agent_left[:, None]
 
     def _predict(self, amounts: Floats, avoided: set[int]) -> tuple[Floats, Floats]:
-        """Each step's amounts, and the chance that it is the second's, from the other half."""
-        from sklearn.ensemble import ExtraTreesRegressor  # slow to load
-
         columns = [i for i in range(len(self.trace.features)) if i not in avoided]
         if len(columns) > MOST_FEATURES:
             whole = replace(self.trace, continuous_actions=amounts)
             asked = make_sample(whole, np.arange(len(amounts)), (), avoided).binned.questions
             columns = sorted({q.feature for q in asked if isinstance(q, Below | Among)})
-        inputs = ranks(self.trace.states[:, columns or [0]])
-        targets = np.column_stack([amounts, AGENT_WEIGHT * self.is_second])
-        predicted = np.tile(targets.mean(axis=0), (len(targets), 1))
-        for half in (self.tested, ~self.tested):
-            if half.any() and not half.all():
-                forest = ExtraTreesRegressor(TREES, min_samples_leaf=LEAF_STEPS, random_state=0)
-                predicted[half] = forest.fit(inputs[~half], targets[~half]).predict(inputs[half])
-        return predicted[:, :-1], (predicted[:, -1] / AGENT_WEIGHT).clip(0, 1)
+        states = self.trace.states[:, columns or [0]]
+        return held_out(states, amounts, self.is_second, self.tested)
 
     def weight(self, rows: Mask) -> float:
         """How much the tested steps among `rows` can tell: little, where only one agent goes."""
@@ -175,11 +162,3 @@ class _Residuals:
         """[agents, parts], in the parts' own units."""
         weights = self._overlap_weights(rows)
         return weights @ self.amounts / weights.sum(axis=1, keepdims=True)
-
-
-def _blocks(trace: Trace) -> Rows:
-    """Each step's episode or, if there are few, its stretch of the trace."""
-    episodes, steps = Episodes(trace), len(trace.actions)
-    if len(episodes.lengths) >= FEWEST_BLOCKS:
-        return episodes.of_row
-    return np.arange(steps) * 2 * FEWEST_BLOCKS // steps

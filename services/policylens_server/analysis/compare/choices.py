@@ -22,6 +22,7 @@ from policylens_server.analysis.arrays import (
 )
 from policylens_server.analysis.caps.fitting import Sample, make_sample
 from policylens_server.analysis.caps.locate import MAX_NODES
+from policylens_server.analysis.compare.like_states import ChoiceGaps, blocks_of
 from policylens_server.analysis.compare.sentences import CLEAR_GAP
 from policylens_server.analysis.compare.small_regions import PooledSteps, find_small_regions
 from policylens_server.analysis.labels import Labeller
@@ -49,7 +50,7 @@ def compare_choices(
 ) -> pb.Comparison:
     """Only the regions, the difference and notes."""
     comparison = pb.Comparison()
-    steps, weights = _pool(first, second)
+    steps, weights, blocks = _pool(first, second)
     states = steps.states
 
     def sample(actions: Rows, rows: Mask) -> Sample:
@@ -59,8 +60,9 @@ def compare_choices(
     own = [sample(steps.actions, steps.agents == agent) for agent in (0, 1)]
     fine = [leaves_of(_grow(each, FINE_NODES)[-1], states) for each in own]
     cells = fine[0] * FINE_NODES + fine[1]
-    paths = find_small_regions(steps, _features_cut(own))
-    small_regions = {path: follows(path, states) for path in paths}
+    gaps = ChoiceGaps(steps, blocks, columns := _features_cut(own))
+    boxes = ((path, follows(path, states)) for path in find_small_regions(steps, columns))
+    small_regions = {path: inside for path, inside in boxes if gaps.remain(inside)}
 
     # Where one agent gets stuck, its steps would outweigh all around, and the tree would blur them.
     kept = np.ones(len(states), bool)
@@ -73,11 +75,11 @@ def compare_choices(
     room = regions - min(len(small_regions), regions // 3)
     trees = _grow(sample(kinds, kept), room)
     tree = min(trees, key=lambda tree: _cost(leaves_of(tree, states)[kept], kinds[kept]))
-    verdicts = _judge_regions(steps, cells, leaves_of(tree, states), size(tree), kept)[0]
+    verdicts = _judge_regions(gaps, cells, leaves_of(tree, states), size(tree), kept)[0]
     if set(verdicts) == {Region.VERDICT_ALIKE}:
         tree = None
     leaves = leaves_of(tree, states)
-    broad = _judge_regions(steps, cells, leaves, size(tree), kept)[0]
+    broad = _judge_regions(gaps, cells, leaves, size(tree), kept)[0]
     covered = np.array(broad)[leaves] == Region.VERDICT_DIFFERENT
     unlisted = [path for path, inside in small_regions.items() if covered[inside].mean() < MOSTLY]
     listed = unlisted[: regions - size(tree)]
@@ -85,7 +87,7 @@ def compare_choices(
     labeller = Labeller(first.features, states, groups)
     labels = [*labeller.labels(tree), *map(labeller.strict, listed)]
     region_ids = _regions_of(tree, listed, states)
-    verdicts, by_step = _judge_regions(steps, cells, region_ids, len(labels), np.ones_like(kept))
+    verdicts, by_step = _judge_regions(gaps, cells, region_ids, len(labels), np.ones_like(kept))
     in_small_region = _regions_of(tree, unlisted, states) >= size(tree)
     by_step[in_small_region] = ALIKE + 1
     if shared := weights[by_step != UNSHARED].sum():
@@ -134,9 +136,10 @@ def _judge(steps: PooledSteps, cells: Rows, rows: Mask, least_z: float = CLEAR_Z
 
 
 def _judge_regions(
-    steps: PooledSteps, cells: Rows, region_ids: Rows, count: int, rows: Mask
+    gaps: ChoiceGaps, cells: Rows, region_ids: Rows, count: int, rows: Mask
 ) -> tuple[list[Region.Verdict.ValueType], Rows]:
     """The verdict on each of `count` regions, and on each step's cell within its region."""
+    steps = gaps.steps
     # A cell may straddle regions, and what is said of a region must rest on its own steps.
     by_step = _judge(steps, cells * count + region_ids, rows)
     overall = _judge(steps, region_ids, rows)
@@ -146,14 +149,15 @@ def _judge_regions(
     verdicts = []
     for index in range(count):
         here = (region_ids == index) & rows
-        if not proved[here].any():  # then its cells that seem to differ may do so by chance
+        # Otherwise its cells that seem to differ may do so by chance.
+        if not (proved[here].any() and gaps.remain(here & proved)):
             by_step[here] = np.minimum(by_step[here], ALIKE)
         verdicts.append(_region_verdict(by_step[here], overall[here]))
     return verdicts, by_step
 
 
-def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
-    """Some steps of each agent, and how many steps each stands for.
+def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats, Rows]:
+    """Some steps of each agent, how many steps each stands for, and its block.
 
     Only so many visits to one state are kept, so that an agent which gets stuck there, or a state
     that every episode passes, does not crowd out the rare ones.
@@ -172,7 +176,8 @@ def _pool(first: Trace, second: Trace) -> tuple[PooledSteps, Floats]:
     actions = np.concatenate([first.actions[rows[0]], second.actions[rows[1]]])
     agents = np.repeat([0, 1], [len(own) for own in rows])
     steps = PooledSteps(first.features, states, state_ids(states), agents, actions)
-    return steps, np.concatenate(weights)
+    blocks = np.concatenate([blocks_of(first)[rows[0]], blocks_of(second)[rows[1]]])
+    return steps, np.concatenate(weights), blocks
 
 
 def _features_cut(samples: Sequence[Sample]) -> Rows:
