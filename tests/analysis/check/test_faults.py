@@ -11,7 +11,8 @@ from analysis.arm import NAMES, PARTS, record, running, steer
 from policylens.v1.check_pb2 import Check, Fault
 from policylens_server.analysis.check.check import check
 from policylens_server.analysis.check.noise import _log_likelihood
-from policylens_server.analysis.check.repairs import composed, swap
+from policylens_server.analysis.check.orders import _evident
+from policylens_server.analysis.check.repairs import composed, reorder, swap
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces import ranges
 
@@ -168,6 +169,11 @@ def test_traces_that_cannot_be_checked_are_refused():
             check(given, GOOD)
     with pytest.raises(InvalidInputError, match="does not give the good trace's actions"):
         check(trace, GOOD, lambda asked: model(replace(asked, states=-asked.states)))
+
+
+def test_an_order_leaves_alone_the_columns_that_nothing_reads():
+    cycle = reorder([0, 1, 2], [1, 2, 0])
+    assert _evident(composed(cycle, swap(3, 4)), known={0}) == cycle
 
 
 def test_two_swaps_make_a_cycle():

@@ -27,7 +27,18 @@ def orders(screen: Screen, groups: Groups) -> Iterator[Repair]:
     families = [(group,) for group in [sensors, actions, *terms, *alone] if len(group) > 2]
     families += [terms, (*terms, actions)] if terms else []
     for family in dict.fromkeys(families):
-        yield from (repair for repair in _best_orders(screen, family) if repair.columns)
+        repairs = (_evident(repair, known) for repair in _best_orders(screen, family))
+        yield from (repair for repair in repairs if repair.columns)
+
+
+def _evident(repair: Repair, known: set[int]) -> Repair:
+    """Without the cycles among columns that no equation reads, for which nothing speaks."""
+    sources, kept = dict(zip(repair.columns, repair.sources, strict=True)), dict[int, int]()
+    for column in known.intersection(sources):
+        while column not in kept:
+            kept[column] = sources[column]
+            column = sources[column]
+    return reorder(list(kept), list(kept.values()))
 
 
 def _best_orders(screen: Screen, family: tuple[Columns, ...]) -> Iterator[Repair]:
