@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from policylens_server.analysis.arrays import Floats, Rows
+from policylens_server.analysis.check.dynamics import echoes
 from policylens_server.analysis.check.groups import Groups
 from policylens_server.analysis.check.logs import Log
 from policylens_server.analysis.check.repairs import Columns, Repair, reorder
@@ -25,7 +26,10 @@ def orders(screen: Screen, groups: Groups) -> Iterator[Repair]:
     alone = [group for group in alone if len(group) <= max(len(actions), 16)]
     families: list[tuple[Columns, ...]]
     families = [(group,) for group in [sensors, actions, *terms, *alone] if len(group) > 2]
-    families += [terms, (*terms, actions)] if terms else []
+    # The last action is often kept apart from the joints' readings, and in an order of its own.
+    echoing = {feature for feature, _ in echoes(screen.linear.good)}
+    for joints in terms, tuple(term for term in terms if not echoing.issuperset(term)):
+        families += [joints, (*joints, actions)] if joints else []
     for family in dict.fromkeys(families):
         repairs = (_evident(repair, known) for repair in _best_orders(screen, family))
         yield from (repair for repair in repairs if repair.columns)
