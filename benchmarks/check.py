@@ -21,7 +21,7 @@ from policylens.v1.check_pb2 import Check, Fault
 from policylens_server.analysis.check.check import check
 from policylens_server.traces import stored
 
-SEED = 500  # the method and its constants were chosen on lower seeds, and in these worlds:
+SEED = 600  # the method and its constants were chosen on lower seeds, and in these worlds:
 TUNED = ("pendulum", "cartpole", "drone", "lander", "battery", "go1", "mountain car", "cheetah")
 GOOD_STEPS, STEPS, FEW_STEPS = 20_000, 2_000, 200
 

@@ -6,15 +6,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from analysis.arm import NAMES, PARTS, record, running, steer
+from analysis.arm import JOINTS, LENGTH, NAMES, PARTS, record, running, steer
 
 from policylens.v1.check_pb2 import Check, Fault
 from policylens_server.analysis.check.check import check
+from policylens_server.analysis.check.dynamics import learn
+from policylens_server.analysis.check.logs import matched
 from policylens_server.analysis.check.noise import _log_likelihood
 from policylens_server.analysis.check.orders import _evident
-from policylens_server.analysis.check.repairs import composed, reorder, swap
+from policylens_server.analysis.check.repairs import Repair, composed, reorder, swap
+from policylens_server.analysis.check.search import Judge, _at_its_source
 from policylens_server.errors import InvalidInputError
 from policylens_server.traces import ranges
+from policylens_server.traces.trace import Feature
 
 GOOD = record(80, seed=0)
 BY_KIND = "obs[:8] = obs[[2, 0, 3, 1, 6, 4, 7, 5]]", "action[[2, 0, 3, 1]] = action.copy()"
@@ -121,6 +125,28 @@ def test_more_weight_is_neither_every_sensor_scaled_nor_a_height_offset(name, mo
     good = wiring_faults.record(world, 8000, 0)
     result = check(wiring_faults.record(world, 2000, 1, heavier=1.4), good)
     assert not result.findings and result.outcome == Check.OUTCOME_WORLD_DIFFERS
+
+
+def test_a_weak_action_is_not_blamed_on_all_that_it_moves():
+    # Linear joints that start at rest move 0.3 times as far, which sensors could read too.
+    def swing(seed, factor):
+        rng = np.random.default_rng(seed)
+        actions = rng.normal(size=GOOD.continuous_actions.shape)
+        states = np.zeros((len(actions), 12))
+        for row in np.flatnonzero(np.arange(len(actions)) % LENGTH):
+            angles, speeds, _ = states[row - 1].reshape(3, 4)
+            sent = factor * actions[row - 1]
+            speeds = 0.8 * speeds - 0.3 * angles + sent + factor * rng.normal(0, 0.05, 4)
+            states[row] = np.r_[angles + 0.1 * speeds, speeds, sent]
+        features = tuple(map(Feature, [*NAMES[:8], *(f"last_{joint}" for joint in JOINTS)]))
+        trace = replace(GOOD, features=features, states=states)
+        return ranges.with_amounts(trace, trace.action_ranges, actions)
+
+    log, good, _, _ = matched(swing(1, 0.3), swing(0, 1))
+    judge = Judge(learn(good), log)
+    for sensors, blamed in (range(12), range(12, 16)), (range(8), range(8)):
+        trial = judge.trial(Repair(Fault.KIND_SCALE, tuple(sensors), 0.3))
+        assert _at_its_source(judge, trial).repair.columns == tuple(blamed)
 
 
 def test_a_fault_that_the_policy_ignores_ranks_last():

@@ -9,7 +9,7 @@ import numpy as np
 
 from policylens.v1.check_pb2 import Fault
 from policylens_server.analysis.arrays import Floats, Rows, subsample
-from policylens_server.analysis.check.dynamics import Dynamics
+from policylens_server.analysis.check.dynamics import Dynamics, echoes
 from policylens_server.analysis.check.groups import Groups
 from policylens_server.analysis.check.logs import MIN_STEPS, Log
 from policylens_server.analysis.check.orders import orders
@@ -29,6 +29,7 @@ LEAST_FACTOR = 1.1
 LEAST_OFFSET = 0.1  # in standard deviations, as is the slack
 SLACK, UNTUNED_SLACK = 0.5, 5
 TIE = 0.05
+NEARLY = 0.8  # of another repair's gain
 FITTED = (Fault.KIND_SCALE, Fault.KIND_OFFSET, Fault.KIND_RATE)
 
 
@@ -233,10 +234,20 @@ def _best_repair(dynamics: Dynamics, groups: Groups, log: Log) -> Trial | None:
     strays = {t.repair: _strays(t.repair, dynamics.good, log) for t in alike}
     worse = {repair for repair, far in strays.items() if far > min(strays.values()) + SLACK}
     trials = [trial for trial in trials if trial.repair not in worse]
-    best = judge.weighed(trials[0])
+    best = judge.weighed(_at_its_source(judge, trials[0]))
     tied = sorted((t for t in trials if t.gain > best.gain - TIE), key=lambda trial: trial.merit)
     rivals = {(t.repair.kind, t.repair.columns): t.repair for t in tied if _differ(t, best)}
     return replace(best, rivals=tuple(rivals.values())[::-1][:2])
+
+
+def _at_its_source(judge: Judge, trial: Trial) -> Trial:
+    """A scaled action scales all that it moves, and the last action too, as if they were wrong."""
+    repair = trial.repair
+    parts = sorted(part for echo, part in echoes(judge.dynamics.good) if echo in repair.columns)
+    if repair.kind != Fault.KIND_SCALE or not 0 < len(parts) < len(repair.columns):
+        return trial
+    source = judge.trial(replace(repair, columns=tuple(parts)))
+    return source if source.gain > NEARLY * trial.gain else trial
 
 
 def _differ(first: Trial, second: Trial) -> bool:
