@@ -177,15 +177,6 @@ def learn(good: Log) -> Dynamics:
     return replace(dynamics, gram=dynamics.gram + _assumed(dynamics))
 
 
-def echoes(log: Log) -> set[tuple[int, int]]:
-    """Each feature that only repeats the last action, with that action's column."""
-    rows = subsample(log.rows, 200)
-    seen, done = log.values[: log.features, rows + 1], log.values[log.features :, rows]
-    close = np.abs(seen[:, None] - done) <= 0.01 * log.spreads[log.features :, None]
-    found = (close.mean(2) > 0.98) & (log.liveliness[: log.features, None] > 0.1)
-    return {(feature, log.features + part) for feature, part in np.argwhere(found).tolist()}
-
-
 def typical(residuals: Floats) -> Floats:
     """The size of each row, by a mean that a few collisions hardly move."""
     return np.sqrt(np.abs(residuals)).mean(-1) ** 2
@@ -244,7 +235,7 @@ def _assumed(dynamics: Dynamics) -> Floats:
 
 def _pool(good: Log) -> Rows:
     """Products of two columns, and of three where those are few enough."""
-    left_out = {feature for feature, _ in echoes(good)}
+    left_out = {feature for feature, _ in good.echoes}
     columns = [c for c in range(len(good.names)) if c not in left_out]
     pool = [(*pair, ONE) for pair in itertools.combinations_with_replacement(columns, 2)]
     if math.comb(len(columns) + 2, 3) + len(pool) <= POOL:

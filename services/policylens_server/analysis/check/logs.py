@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from policylens_server.analysis.arrays import Floats, Rows
+from policylens_server.analysis.arrays import Floats, Rows, subsample
 from policylens_server.errors import InvalidInputError, LimitError
 from policylens_server.traces.align import align
 from policylens_server.traces.table import listing, plain
@@ -77,6 +77,15 @@ class Log:
     def liveliness(self) -> Floats:
         """The share of steps on which each column changes."""
         return (self.steps(self.rows)[1] != 0).mean(1)
+
+    @cached_property
+    def echoes(self) -> set[tuple[int, int]]:
+        """Each feature that only repeats the last action, with that action's column."""
+        rows, first = subsample(self.rows, 200), self.features
+        seen, done = self.values[:first, rows + 1], self.values[first:, rows]
+        close = np.abs(seen[:, None] - done) <= 0.01 * self.spreads[first:, None]
+        found = (close.mean(2) > 0.98) & (self.liveliness[:first, None] > 0.1)
+        return {(feature, first + part) for feature, part in np.argwhere(found).tolist()}
 
 
 def check_sizes(steps: int, good_steps: int, features: int) -> None:

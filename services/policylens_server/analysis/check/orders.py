@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from policylens_server.analysis.arrays import Floats, Rows
-from policylens_server.analysis.check.dynamics import echoes
 from policylens_server.analysis.check.groups import Groups
 from policylens_server.analysis.check.logs import Log
 from policylens_server.analysis.check.repairs import Columns, Repair, reorder
@@ -27,7 +26,7 @@ def orders(screen: Screen, groups: Groups) -> Iterator[Repair]:
     families: list[tuple[Columns, ...]]
     families = [(group,) for group in [sensors, actions, *terms, *alone] if len(group) > 2]
     # The last action is often kept apart from the joints' readings, and in an order of its own.
-    echoing = {feature for feature, _ in echoes(screen.linear.good)}
+    echoing = {feature for feature, _ in screen.linear.good.echoes}
     for joints in terms, tuple(term for term in terms if not echoing.issuperset(term)):
         families += [joints, (*joints, actions)] if joints else []
     for family in dict.fromkeys(families):

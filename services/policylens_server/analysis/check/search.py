@@ -9,7 +9,7 @@ import numpy as np
 
 from policylens.v1.check_pb2 import Fault
 from policylens_server.analysis.arrays import Floats, Rows, subsample
-from policylens_server.analysis.check.dynamics import Dynamics, echoes
+from policylens_server.analysis.check.dynamics import Dynamics
 from policylens_server.analysis.check.groups import Groups
 from policylens_server.analysis.check.logs import MIN_STEPS, Log
 from policylens_server.analysis.check.orders import orders
@@ -243,7 +243,7 @@ def _best_repair(dynamics: Dynamics, groups: Groups, log: Log) -> Trial | None:
 def _at_its_source(judge: Judge, trial: Trial) -> Trial:
     """A scaled action scales all that it moves, and the last action too, as if they were wrong."""
     repair = trial.repair
-    parts = sorted(part for echo, part in echoes(judge.dynamics.good) if echo in repair.columns)
+    parts = sorted(part for echo, part in judge.dynamics.good.echoes if echo in repair.columns)
     if repair.kind != Fault.KIND_SCALE or not 0 < len(parts) < len(repair.columns):
         return trial
     source = judge.trial(replace(repair, columns=tuple(parts)))

@@ -8,7 +8,7 @@ import numpy as np
 from policylens.v1.check_pb2 import Fault
 from policylens_server.analysis.arrays import Floats
 from policylens_server.analysis.check import findings, signals
-from policylens_server.analysis.check.dynamics import Dynamics, echoes
+from policylens_server.analysis.check.dynamics import Dynamics
 from policylens_server.analysis.check.findings import Finding, could_be_mass
 from policylens_server.analysis.check.groups import Groups, find_groups
 from policylens_server.analysis.check.logs import Log
@@ -117,5 +117,5 @@ def _idle(good: Log, log: Log) -> list[int]:
     A repair of the action would break such an echo, though the echo is sound.
     """
     constant = np.ptp(np.hstack([good.values, log.values]), axis=1) == 0
-    echoing = {feature for feature, _ in echoes(good) & echoes(log)}
+    echoing = {feature for feature, _ in good.echoes & log.echoes}
     return [column for column in log.sensors if constant[column] or column in echoing]
