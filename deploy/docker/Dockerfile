@@ -1,7 +1,11 @@
 # Three images. From the root of the checkout:
 #   docker build --file deploy/docker/Dockerfile --target cpu|gpu|train --tag NAME .
 
-FROM python:3.11-slim-bookworm AS cpu
+# Any Debian 12 with Python 3.11 and its venv module, and any Ubuntu 24.04 with CUDA 13 and cuDNN 9.
+ARG CPU_BASE=python:3.11-slim-bookworm
+ARG GPU_BASE=nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04
+
+FROM $CPU_BASE AS cpu
 # The pygraphviz wheel links against these libraries, and needs a font to draw labels.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
@@ -26,7 +30,7 @@ RUN --mount=type=bind,target=/src \
 USER 65532:65532
 
 # ONNX Runtime's GPU build needs CUDA 13 and cuDNN 9. The `gpu` extra would add a second copy.
-FROM nvidia/cuda:13.0.1-cudnn-runtime-ubuntu24.04 AS gpu
+FROM $GPU_BASE AS gpu
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends fontconfig-config fonts-dejavu-core \
         libexpat1 libglib2.0-0t64 libx11-6 libxext6 libxrender1 python3-venv \

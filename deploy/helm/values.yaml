@@ -38,6 +38,11 @@ drain:
   delaySeconds: 10
   graceSeconds: 120
 
+# A server has `startSeconds` to start, and any pod `timeoutSeconds` to answer a probe.
+probes:
+  startSeconds: 180
+  timeoutSeconds: 10
+
 # Every workload also takes nodeSelector, tolerations, affinity and podAnnotations.
 # `autoscaling.metrics` replaces `cpuPercent` with any metrics of a HorizontalPodAutoscaler.
 gateway:

@@ -33,16 +33,24 @@ def stages():
     return found
 
 
+def copy_context(folder):
+    """The files that .dockerignore lets into a build."""
+    folder.mkdir()
+    rules = (ROOT / ".dockerignore").read_text().splitlines()
+    for path in (path for rule in rules if rule[0] == "!" for path in ROOT.glob(rule[1:])):
+        if path.is_dir():
+            caches = shutil.ignore_patterns("__pycache__")
+            shutil.copytree(path, folder / path.relative_to(ROOT), ignore=caches)
+        else:
+            shutil.copy(path, folder)
+    return folder
+
+
 class Images(dict):
     """Builds each target when it is first asked for."""
 
     def __init__(self, folder):
-        self.folder, self.context = folder, folder / "context"
-        self.context.mkdir()
-        rules = (ROOT / ".dockerignore").read_text().splitlines()
-        for path in (path for rule in rules if rule[0] == "!" for path in ROOT.glob(rule[1:])):
-            copy = shutil.copytree if path.is_dir() else shutil.copy
-            copy(path, self.context / path.relative_to(ROOT))
+        self.folder, self.context = folder, copy_context(folder / "context")
 
     def __missing__(self, target):
         image = Image(self.folder / target)

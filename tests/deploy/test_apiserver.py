@@ -6,7 +6,18 @@ from contextlib import ExitStack
 
 import pytest
 import yaml
-from deploy.tools import CHART, PATIENCE, free_port, helm, is_listening, pod_templates, render, run
+from deploy.tools import (
+    CHART,
+    PATIENCE,
+    free_port,
+    helm,
+    is_listening,
+    kubectl_command,
+    pod_templates,
+    render,
+    run,
+    write_access,
+)
 from harness import eventually
 
 pytestmark = pytest.mark.ci
@@ -60,26 +71,18 @@ spec:
 def kubeconfig(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cluster")
     etcd, peers, port = *(f"http://127.0.0.1:{free_port()}" for _ in range(2)), free_port()
-    run("openssl", "genrsa", "-out", folder / "accounts.key", 2048)
-    (folder / "tokens.csv").write_text("token,tester,1,system:masters\n")
-    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"}
-    config = {
-        "clusters": [{"name": "it", "cluster": cluster}],
-        "users": [{"name": "it", "user": {"token": "token"}}],
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-        "current-context": "it",
-    }
-    (folder / "kubeconfig").write_text(yaml.safe_dump(config))
+    write_access(folder, port)
     commands = (
         f"""etcd --data-dir etcd --listen-client-urls {etcd} --advertise-client-urls {etcd}
         --listen-peer-urls {peers} --initial-advertise-peer-urls {peers}
         --initial-cluster default={peers}""",
-        f"""kube-apiserver --etcd-servers {etcd} --cert-dir . --secure-port {port}
+        f"""kube-apiserver --etcd-servers {etcd} --secure-port {port}
+        --tls-cert-file apiserver.crt --tls-private-key-file apiserver.key
         --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --endpoint-reconciler-type none
         --token-auth-file tokens.csv --authorization-mode RBAC
         --service-cluster-ip-range 10.0.0.0/24
-        --service-account-issuer https://127.0.0.1 --service-account-key-file accounts.key
-        --service-account-signing-key-file accounts.key""",
+        --service-account-issuer https://127.0.0.1 --service-account-key-file apiserver.key
+        --service-account-signing-key-file apiserver.key""",
     )
     with ExitStack() as stack, (folder / "log").open("w") as log:
         for command in commands:
@@ -96,10 +99,6 @@ def kubeconfig(tmp_path_factory):
 
         eventually(ready, PATIENCE)
         yield folder / "kubeconfig"
-
-
-def kubectl_command(kubeconfig):
-    return "kubectl", f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent}/cache"
 
 
 def test_install_upgrade_and_uninstall_in_a_restricted_namespace(kubeconfig):

@@ -76,6 +76,16 @@ def test_every_pod_is_read_only_and_has_no_token_or_service_links():
         assert pod["spec"]["enableServiceLinks"] is False
 
 
+def test_every_probe_can_be_lengthened():
+    found = containers({"probes": {"startSeconds": 600, "timeoutSeconds": 45}})
+    del found["test"]
+    for container in found.values():
+        timeouts = {it["timeoutSeconds"] for name, it in container.items() if "Probe" in name}
+        assert timeouts == {45}
+    startup = found["workers"]["startupProbe"]
+    assert startup["periodSeconds"] * startup["failureThreshold"] == 600
+
+
 def test_network_policies_allow_only_the_connections_in_use():
     objects = render({"workers": {"followers": 1}})
     pods = {name.removeprefix("policylens-"): pod for name, pod in pod_templates(objects).items()}

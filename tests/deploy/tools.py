@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import secrets
 import socket
 import subprocess
 from pathlib import Path
@@ -15,10 +16,10 @@ PATIENCE = 300  # seconds; a slow machine may be starting ten processes at once
 _ports = itertools.count(random.randrange(20_000, 30_000))  # below those the system hands out
 
 
-def run(*command, succeeds=True, **options):
+def run(*command, succeeds=True, timeout=900, **options):
     """Its stdout or, if it is to fail, its stderr."""
     result = subprocess.run(
-        list(map(str, command)), capture_output=True, text=True, timeout=900, **options
+        list(map(str, command)), capture_output=True, text=True, timeout=timeout, **options
     )
     assert (result.returncode == 0) == succeeds, result.stdout + result.stderr
     return result.stdout if succeeds else result.stderr
@@ -31,6 +32,29 @@ def helm(*arguments, kubeconfig=os.devnull, values=None, **options):
     environment = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
     environment["KUBECONFIG"] = str(kubeconfig)
     return run("helm", *arguments, input=yaml.safe_dump(values), env=environment, **options)
+
+
+def write_access(folder, port):
+    """For an API server on loopback: its key and certificate, its tokens.csv and a kubeconfig."""
+    run(
+        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-noenc", "-subj", "/CN=apiserver"),
+        *("-addext", "subjectAltName=IP:127.0.0.1"),
+        *("-keyout", folder / "apiserver.key", "-out", folder / "apiserver.crt"),
+    )
+    token = secrets.token_hex()
+    (folder / "tokens.csv").write_text(f"{token},tester,1,system:masters\n")
+    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "apiserver.crt"}
+    config = {
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": {"token": token}}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "current-context": "it",
+    }
+    (folder / "kubeconfig").write_text(yaml.safe_dump(config))
+
+
+def kubectl_command(kubeconfig):
+    return "kubectl", f"--kubeconfig={kubeconfig}", f"--cache-dir={kubeconfig.parent}/cache"
 
 
 def render(values, release="policylens"):

@@ -39,6 +39,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* Takes the root, a kind of probe and its port. */}}
+{{- define "policylens.probes" -}}
+{{- $probe := printf "%s: {port: %d}, timeoutSeconds: %d" (index . 1) (last .) (int (first .).Values.probes.timeoutSeconds) -}}
+readinessProbe: { {{- $probe }}, periodSeconds: 5}
+livenessProbe: { {{- $probe }}, periodSeconds: 20}
+{{- end }}
+
 {{/* Takes the root and one of cpu, gpu and train. */}}
 {{- define "policylens.image" -}}
 {{- $root := first . -}}

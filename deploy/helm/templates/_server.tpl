@@ -66,9 +66,12 @@ spec:
       envFrom:
         - secretRef: {name: {{ . }}}
       {{- end }}
-      startupProbe: {grpc: {port: 50051}, periodSeconds: 2, failureThreshold: 90}
-      readinessProbe: {grpc: {port: 50051}, periodSeconds: 5, timeoutSeconds: 5}
-      livenessProbe: {grpc: {port: 50051}, periodSeconds: 20, timeoutSeconds: 10}
+      startupProbe:
+        grpc: {port: 50051}
+        periodSeconds: 2
+        timeoutSeconds: {{ $all.probes.timeoutSeconds }}
+        failureThreshold: {{ div $all.probes.startSeconds 2 }}
+      {{- include "policylens.probes" (list .root "grpc" 50051) | nindent 6 }}
       {{- with $delay }}
       lifecycle: {preStop: {sleep: {seconds: {{ . }}}}}
       {{- end }}

@@ -32,8 +32,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 50051}
           # A gRPC probe would be passed on, and a service's fault would take the gateway down too.
-          readinessProbe: {tcpSocket: {port: 50051}, periodSeconds: 5}
-          livenessProbe: {tcpSocket: {port: 50051}, periodSeconds: 20}
+          {{- include "policylens.probes" (list . "tcpSocket" 50051) | nindent 10 }}
           lifecycle: {preStop: {sleep: {seconds: {{ .Values.drain.delaySeconds }}}}}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}

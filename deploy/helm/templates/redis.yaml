@@ -27,8 +27,7 @@ spec:
               valueFrom: {secretKeyRef: {name: {{ include "policylens.secret" . }}, key: redis-password}}
           ports:
             - {name: redis, containerPort: 6379}
-          readinessProbe: {tcpSocket: {port: 6379}, periodSeconds: 5}
-          livenessProbe: {tcpSocket: {port: 6379}, periodSeconds: 20}
+          {{- include "policylens.probes" (list . "tcpSocket" 6379) | nindent 10 }}
 ---
 apiVersion: v1
 kind: Service
