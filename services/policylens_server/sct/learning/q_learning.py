@@ -5,7 +5,6 @@ So the best action is the one with the largest sum of votes.
 """
 
 import copy
-from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -16,8 +15,6 @@ from policylens_server.sct.learning.optimiser import Optimiser
 from policylens_server.sct.learning.replay import Replay, Sample
 from policylens_server.sct.learning.rollout import Rollout
 from policylens_server.sct.networks.agent import Agent, Guide
-
-CHUNK = 128  # steps that run together on the CPU
 
 
 def learnt_rewards(points: Tensor, lost_life: Tensor, config: QLearning) -> Tensor:
@@ -52,7 +49,6 @@ class QLearner:
         self.config = config.q_learning.model_copy(update={"learning_starts": starts})
         self.device = torch.device(config.device)
         self.batch_size = self.config.batch_size // config.processes
-        agent.eval()  # which turns off half precision, too coarse for the gaps between Q-values
         self.target = copy.deepcopy(agent).requires_grad_(False)
         self.replay: Replay | None = None
         self.batches_done = 0
@@ -81,21 +77,11 @@ class QLearner:
 
     def _learn_from(self, replay: Replay, sample: Sample, rate: float) -> Tensor:
         """One step of the optimiser. Gives each step's error before it."""
-        errors = torch.zeros(self.batch_size)
-
-        def losses() -> Iterator[Tensor]:
-            # A chunk costs as much as its most crowded step, so like steps go together.
-            order = replay.voter_counts(sample.indices).argsort()
-            for chunk in order.split(CHUNK if self.device.type == "cpu" else len(order)):
-                now = replay.observations(sample.indices[chunk]).to(self.device)
-                later = replay.observations(sample.later[chunk]).to(self.device)
-                part = Sample(*(column[chunk].to(self.device) for column in sample))
-                wanted = targets(part, self.target(now)[0], self.target(later)[1], self.config)
-                logits, values, vote_cost = self.agent.assess(now, self.guide)
-                error = values + scaled_log_policy(logits, part.actions, self.config) - wanted
-                errors[chunk] = error.detach().cpu()
-                loss = (part.weights * error**2).mean() / 2 + vote_cost
-                yield loss * (len(chunk) / len(order))
-
-        self.optimiser.step(losses(), rate)
-        return errors
+        now = replay.observations(sample.indices).to(self.device)
+        later = replay.observations(sample.later).to(self.device)
+        sample = Sample(*(column.to(self.device) for column in sample))
+        wanted = targets(sample, self.target.logits(now), self.target(later)[1], self.config)
+        logits, values, vote_cost = self.agent.assess(now, self.guide)
+        errors = values + scaled_log_policy(logits, sample.actions, self.config) - wanted
+        self.optimiser.step([(sample.weights * errors**2).mean() / 2 + vote_cost], rate)
+        return errors.detach().cpu()

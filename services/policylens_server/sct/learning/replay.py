@@ -75,9 +75,6 @@ class Replay:
     def observations(self, indices: Tensor) -> Tensor:
         return self._observations.index_select(0, indices).float()
 
-    def voter_counts(self, indices: Tensor) -> Tensor:
-        return (self._observations[indices, :, 0] > 0).sum(1)
-
     def prioritise(self, indices: Tensor, errors: Tensor) -> None:
         priorities = (errors.abs() + LEAST_ERROR) ** self.config.priority
         self._priorities[indices] = priorities

@@ -65,6 +65,10 @@ class Agent(nn.Module, ABC):
     def explain(self, frames: Tensor) -> Decision[Tensor]:
         """The whole decision, from uint8 frames [n, history, H, W, 3]."""
 
+    def logits(self, observations: Tensor) -> Tensor:
+        """Without the critic, where it can be left out."""
+        return self.forward(observations)[0]
+
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
         """Logits, values, and any loss that is added to the learner's."""
         return *self.forward(observations), 0.0

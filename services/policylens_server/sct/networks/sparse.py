@@ -64,6 +64,9 @@ class SparseAgent(Agent):
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor]:
         return self._run(observations)[:2]
 
+    def logits(self, observations: Tensor) -> Tensor:
+        return self.policy.centred_bias() + self.policy.concept_votes(_in_use(observations)).sum(1)
+
     def assess(self, observations: Tensor, guide: Guide) -> tuple[Tensor, Tensor, Tensor | float]:
         """Votes have a cost, or any object could carry one that is really about the anchor."""
         logits, values, votes = self._run(observations)
@@ -75,8 +78,7 @@ class SparseAgent(Agent):
 
     def _run(self, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Logits, values, and each concept's votes."""
-        if observations.is_cpu:  # spare slots come last and add 0, so leave them out
-            observations = observations[:, : 1 + int((observations[..., 0] > 0).sum(1).max())]
+        observations = _in_use(observations)
         votes = self.policy.concept_votes(observations)
         logits = self.policy.centred_bias() + votes.sum(1)
         return logits, self._values(observations, logits), votes
@@ -217,6 +219,13 @@ class TokenCache(Observer):
                 for part in (patches, frame, place)
             )
             self.tokens[row, column] = self.agent.encoder(pixels, column)
+
+
+def _in_use(described: Tensor) -> Tensor:
+    """Spare slots come last and add 0, so the CPU leaves them out."""
+    if described.is_cpu:
+        return described[:, : 1 + int((described[..., 0] > 0).sum(1).max())]
+    return described
 
 
 def _where(games: Tensor, these: Tensor, those: Tensor) -> Tensor:
