@@ -5,6 +5,7 @@ With `--device cpu` it rehearses on a machine with no GPU, which proves only the
 
 import argparse
 import asyncio
+import os
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -14,8 +15,8 @@ from functools import partial
 import numpy as np
 import torch
 import yaml
-from load import Load, Server, model_ready, record, stack, started, take_turns
-from serving import vectors
+from load import Load, Server, in_process, model_ready, record, stack, started, take_turns
+from serving import from_changes, vectors
 
 import policylens
 from policylens_cli.play import SAMPLES
@@ -44,11 +45,10 @@ def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         sys.exit(f"that is not within the {TOLERANCE:g} allowed")
 
 
-def check_graph(name: str, device: str) -> None:
+def check_graph(name: str, runtime: Runtime) -> None:
     model, graph, frames = record(name)
     histories = np.array([frames[start : start + model.history] for start in range(0, 1280, 10)])
-    # Strict, so that it fails to open if any operator would run on the CPU.
-    policy = open_sct(model, graph, Runtime(device, fixed_sizes=True, strict=True))
+    policy = open_sct(model, graph, runtime)
     expected = to_outputs(decide(open_sct(model, graph, Runtime()), histories))
     for size in BATCHES:
         batches = [histories[start : start + size] for start in range(0, len(histories), size)]
@@ -99,23 +99,23 @@ def check_training(client: policylens.Client, device: str, frames: Pixels) -> No
     print(f"trained and served {name}, in {config['processes']} process(es)")
 
 
-async def time_serving(server: Server, frames: Pixels) -> None:
+async def time_serving(server: Server, runtime: Runtime) -> None:
+    model, graph, frames = record("pong")
+    step = from_changes(open_sct(model, graph, runtime), frames, GAMES)
     async with AsyncExitStack() as opened:
         asks = await vectors("pong", frames, GAMES)(opened, server[0])
-        await take_turns({f"Pong, {GAMES} games": Load(asks, server[1], GAMES)}, seconds=2)
+        rounds = {
+            f"Pong, {GAMES} games, in process": in_process(step, GAMES),
+            f"Pong, {GAMES} games, `stream_many`": Load(asks, server[1], GAMES),
+        }
+        await take_turns(rounds, seconds=2)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
-    device = parser.parse_args().device
-    try:
-        choose_runtime(device, threads=1)
-    except PreconditionError as error:
-        sys.exit(f"no GPU to check: {error}")
+def check(runtime: Runtime) -> None:
     for name in BUNDLED_MODELS:
-        check_graph(name, device)
-    frames = record("pong")[2]
+        check_graph(name, runtime)
+    frames, device = record("pong")[2], runtime.device
+    os.environ["POLICYLENS_CUDA_GRAPHS"] = str(runtime.cuda_graphs)
     with tempfile.TemporaryDirectory() as store:
         serve = [sys.executable, "-m", "policylens_cli", "serve", "--store", store]
         with (
@@ -126,8 +126,23 @@ def main() -> None:
         ):
             import_policies(client)
             check_streams([client, reference], device, frames)
-            check_training(client, device, frames)
-            asyncio.run(time_serving(server, frames))
+            if not runtime.cuda_graphs:
+                check_training(client, device, frames)
+            asyncio.run(time_serving(server, runtime))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", choices=["cuda", "cpu"], default="cuda")
+    device = parser.parse_args().device
+    try:
+        choose_runtime(device, threads=1)
+    except PreconditionError as error:
+        sys.exit(f"no GPU to check: {error}")
+    for cuda_graphs in (False, True) if device == "cuda" else (False,):
+        print(f"cuda_graphs: {cuda_graphs}", flush=True)
+        # Strict, so that a model fails to open if any operator would run on the CPU.
+        check(Runtime(device, fixed_sizes=True, cuda_graphs=cuda_graphs, strict=True))
 
 
 if __name__ == "__main__":

@@ -96,11 +96,11 @@ def from_frames(policy: Policy, frames: Pixels) -> Callable[[int], object]:
     return lambda step: games.show(stack(frames, step, GAMES)).step()
 
 
-def from_changes(policy: Policy, frames: Pixels) -> Callable[[int], object]:
+def from_changes(policy: Policy, frames: Pixels, count: int = GAMES) -> Callable[[int], object]:
     """The server's share of the work: a client finds the changed patches."""
-    games, deltas = Games(policy, GAMES), Deltas()
-    _, *changes = (deltas.of(stack(frames, step, GAMES)) for step in range(len(frames) // 2 + 1))
-    games.show(stack(frames, 0, GAMES)).step()
+    games, deltas = Games(policy, count), Deltas()
+    _, *changes = (deltas.of(stack(frames, step, count)) for step in range(len(frames) // 2 + 1))
+    games.show(stack(frames, 0, count)).step()
 
     def take_step(step: int) -> object:
         indices, patches = changes[step % len(changes)]

@@ -49,6 +49,7 @@ class Settings(BaseSettings):
     max_requests_per_second: float = Field(default=2000, ge=0)
 
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    cuda_graphs: bool = False
     inference_workers: int = Field(default=1, ge=1, le=256)  # processes, on one port
     inference_threads: int = Field(default=1, ge=1)
     model_idle_seconds: float = Field(default=600, gt=0)

@@ -12,9 +12,6 @@ from harness import refused
 
 import policylens
 from policylens_server.models.registry import key_of
-from policylens_server.policies.audit.cases import decide
-from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
-from policylens_server.policies.sessions import Runtime
 
 PONG = key_of(NEWEST["pong"])
 
@@ -107,19 +104,6 @@ def test_streams_that_share_batches_do_not_mix(address):
     full = NEWEST["pong"].history - 1  # a clip's first step with a whole history
     for index, clip in enumerate(replies):
         assert_same(clip[full:], expected[2 * index + full : 2 * index + 10])
-
-
-@pytest.mark.parametrize("kind", [BaselinePolicy, SctPolicy])
-def test_the_fixed_sizes_and_bound_buffers_of_a_gpu_change_nothing(kind):
-    frames, graph = footage()[:71], BUNDLE.read("pong@2", "model.onnx")
-    policy = kind(BUNDLE.get("pong@2"), graph, Runtime(fixed_sizes=True))
-    histories, expected = (
-        np.stack([frames[:-2], frames[1:-1], frames[2:]], 1),
-        plain_logits("pong@2", frames)[2:],
-    )
-    for count in (69, 1, 5):
-        logits = decide(policy, histories[:count]).logits
-        np.testing.assert_allclose(logits, expected[:count], atol=1e-4)
 
 
 def test_a_recorded_episode_may_come_in_one_buffer_that_is_reused(client):

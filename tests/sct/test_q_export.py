@@ -54,7 +54,7 @@ def test_it_keeps_the_promises(client, model, check):
 def test_it_runs_by_slots(client, model):
     graph = client.download_model(model.name)
     assert_runs_by_slots(model, graph)
-    assert isinstance(open_decider(model, split(graph)[1], Runtime(fixed_sizes=True)), SlotDecider)
+    assert isinstance(open_decider(model, split(graph)[1], Runtime()), SlotDecider)
 
 
 def test_the_patches_of_a_paddle_share_one_vote(client, model):

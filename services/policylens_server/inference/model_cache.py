@@ -31,7 +31,8 @@ class Resolved:
 class ModelCache:
     def __init__(self, host: Host) -> None:
         self.host = host
-        self.runtime = choose_runtime(host.settings.device, host.settings.inference_threads)
+        device, threads = host.settings.device, host.settings.inference_threads
+        self.runtime = choose_runtime(device, threads, host.settings.cuda_graphs)
         metrics.PROVIDER.set(1, self.runtime.device)
         self._names: dict[str, Resolved] = {}
         # A version stays loaded while a recently used name, or a stream, refers to it.
@@ -84,6 +85,6 @@ class ModelCache:
                 read = partial(self.host.models.read, model)
                 policy = await asyncio.to_thread(open_policy, model, read, self.runtime)
                 batcher = self.loaded[key] = Batcher(policy)
-                log.info("loaded model %s on %s", key[0], self.runtime.device)
+                log.info("loaded model %s on %s", key[0], policy.source.device)
                 finalize(policy, log.info, "unloaded model %s", key[0]).atexit = False
         return batcher

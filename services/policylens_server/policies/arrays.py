@@ -17,6 +17,12 @@ def each_array(function: Callable[..., Any], first: Nest, *others: Nest) -> Nest
     return getattr(first, "_make", tuple)(results)  # type: ignore[return-value]
 
 
+def arrays_in(nest: Any) -> list[Any]:
+    arrays: list[Any] = []
+    each_array(arrays.append, nest)
+    return arrays
+
+
 def take(nest: Nest, games: Any) -> Nest:
     """It has a recursion of its own, since it runs for each stream of each batch."""
     if not isinstance(nest, tuple):

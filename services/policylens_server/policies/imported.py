@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Decision, Flags, Floats
-from policylens_server.policies.arrays import each_array, put, repeat, take
+from policylens_server.policies.arrays import each_array, take
 from policylens_server.policies.network import Network, RecurrentState
-from policylens_server.policies.policy import Batch
-from policylens_server.policies.shapley import EVERY, Estimator
+from policylens_server.policies.policy import Memory, by_game
+from policylens_server.policies.shapley import EVERY, Attribution, Estimator
 
 CELLS_AT_ONCE = 2**22  # of the inputs, outputs or states of the rows that are held together
 MOST_GAMES = 256
@@ -22,18 +22,23 @@ Hide = Callable[[Flags, slice], NDArray[Any]]
 
 
 class NetworkMemory(NamedTuple):
-    # [n, subsets, backgrounds, ...]. Each has its own, or what is hidden would live on in memory.
-    state: RecurrentState
+    state: Memory  # of the step's `advance`, which a GPU keeps
     earlier: RecurrentState  # [n, backgrounds, ...]: with nothing hidden, before the last step
 
 
-def start_network(network: Network, estimator: Estimator, count: int) -> NetworkMemory:
-    def zeros(*rows: int) -> RecurrentState:
-        one = network.initial_state(1)
-        return each_array(lambda part: np.broadcast_to(part, (1, *rows, *part.shape[1:])), one)
+class Scored(NamedTuple):
+    """What a step's rows come to, with the games' axis first. Any of it may be infinite."""
 
-    subsets, backgrounds = estimator.subsets, estimator.backgrounds
-    return repeat(NetworkMemory(zeros(subsets, backgrounds), zeros(backgrounds)), count)
+    logits: Floats
+    value: Floats
+    attribution: Attribution
+    earlier: RecurrentState
+
+
+def blank_state(network: Network, *rows: int) -> RecurrentState:
+    """[1, *rows, ...], for one game."""
+    one = network.initial_state(1)
+    return each_array(lambda part: np.broadcast_to(part, (1, *rows, *part.shape[1:])), one)
 
 
 def games_at_once(estimator: Estimator, width: int) -> int:
@@ -42,45 +47,56 @@ def games_at_once(estimator: Estimator, width: int) -> int:
     return min(max(CELLS_AT_ONCE // cells, 1), MOST_GAMES)
 
 
-def decide(
+def score(
     network: Network,
     estimator: Estimator,
     hide: Hide,
-    memory: NetworkMemory,
-    batch: Batch,
+    state: RecurrentState,
+    first: Flags,
+    allowed: Flags,
     twins: Indices | None = None,
-) -> tuple[NetworkMemory, Decision]:
-    """One step of each game. A row whose twin is another row is not run."""
-    state = each_array(np.ndarray.copy, memory.state)
-    put(state, batch.first, (0,) * len(state))
-    earlier = each_array(lambda part: part[:, -1].copy(), state)
+) -> tuple[RecurrentState, Scored]:
+    """One step of each game, which can be traced. A row whose twin is another row is not run.
+
+    `state` is [n, subsets, backgrounds, ...]. Each has its own, or what is hidden would live on.
+    """
+    if state and first.any():
+        state = each_array(lambda part: np.where(by_game(first, part), 0, part), state)
+    states: list[RecurrentState] = []
     unhidden: list[tuple[Floats, Floats]] = []
 
     def play(shown: Flags, backgrounds: slice) -> Floats:
         inputs, own = hide(shown, backgrounds), (EVERY, EVERY, backgrounds)
         shape = inputs.shape[:3]
         rows, before = each_array(_flattened, (inputs, take(state, own)))
-        allowed = batch.allowed.repeat(math.prod(shape[1:]), 0) if network.mask else None
+        masks = allowed.repeat(math.prod(shape[1:]), 0) if network.mask else None
         if twins is None:
-            outputs = network.run(rows, before, allowed)
+            outputs = network.run(rows, before, masks)
         else:
             distinct = twins == np.arange(len(twins))
-            rows, allowed = each_array(lambda array: array.compress(distinct, 0), (rows, allowed))
+            rows, masks = each_array(lambda array: array.compress(distinct, 0), (rows, masks))
             sources = (distinct.cumsum() - 1).take(twins)
-            outputs = each_array(
-                lambda array: array.take(sources, 0), network.run(rows, (), allowed)
-            )
+            outputs = each_array(lambda array: array.take(sources, 0), network.run(rows, (), masks))
         scores, values, after = each_array(lambda a: a.reshape(*shape, *a.shape[1:]), outputs)
-        put(state, own, after)
+        states.append(after)
         unhidden.append((scores[:, -1].copy(), values[:, -1]))
         return scores
 
     with np.errstate(invalid="ignore"):
-        bias, votes, errors = estimator.attribute(play)
+        attribution = estimator.attribute(play)
     logits, value = (
         np.concatenate(outputs, 1).mean(1, np.float64).astype(np.float32)
         for outputs in zip(*unhidden, strict=True)
     )
+    after = states[0]
+    if len(states) > 1:
+        after = each_array(lambda *parts: np.concatenate(parts, 2), *states)
+    earlier = each_array(lambda part: part[:, -1].copy(), state)
+    return after, Scored(logits, value, attribution, earlier)
+
+
+def decisions_of(scored: Scored) -> Decision:
+    logits, value, (bias, votes, errors), _ = scored
     failed = ~(logits < np.inf).all(1) | ~np.isfinite(logits).any(1)
     if failed.any():
         raise InvalidInputError(f"the policy gives {logits[failed][0].tolist()} on this input")
@@ -89,7 +105,7 @@ def decide(
     votes, errors = each_array(
         lambda term: np.where(finite[:, None], term, 0).astype(np.float32), (votes, errors)
     )
-    decisions = Decision(
+    return Decision(
         logits,
         np.where(finite, bias, logits).astype(np.float32),
         votes,
@@ -97,7 +113,6 @@ def decide(
         standard_errors=errors,
         unexplained=~finite & np.isfinite(logits),
     )
-    return NetworkMemory(state, earlier), decisions
 
 
 def run_instead(

@@ -10,7 +10,7 @@ from policylens.v1.models_pb2 import ImportedPolicy
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Floats
-from policylens_server.policies.sessions import Runtime, Session
+from policylens_server.policies.sessions import Runtime, Session, UntraceableError
 
 MASK_NAMES = ("action_mask", "action_masks", "mask")
 TYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not NumPy's
@@ -46,12 +46,13 @@ class NetworkOutputs(NamedTuple):
 
 class Network:
     def __init__(self, graph: bytes, about: ImportedPolicy, runtime: Runtime) -> None:
-        # A decision's rows are always as many, so a GPU needs no padding to fixed sizes.
-        self._session = Session(lift_batch(graph) if about.batch_lifted else graph, runtime).session
+        if about.batch_size and runtime.fixed_sizes:
+            raise UntraceableError(f"its file takes only batches of {about.batch_size}")
+        self._session = Session(lift_batch(graph) if about.batch_lifted else graph, runtime)
         self.file_bytes = len(graph)
-        self._batch_size, self._on_cpu = about.batch_size, runtime.device == "cpu"
-        self.observation, *others = map(Port.of, self._session.get_inputs())
-        self.scores, *rest = map(Port.of, self._session.get_outputs())
+        self._batch_size, self._in_pieces = about.batch_size, not runtime.fixed_sizes
+        self.observation, *others = map(Port.of, self._session.session.get_inputs())
+        self.scores, *rest = map(Port.of, self._session.session.get_outputs())
         names = {port.name for port in rest}
         self.has_value = "value" in names
         self.states = [port for port in others if f"next_{port.name}" in names]
@@ -86,7 +87,7 @@ class Network:
             assert allowed is not None
             inputs.append((self.mask, 0, allowed))
         cached = max(1, min(CPU_ROWS, CPU_CELLS * rows // observations.size))
-        step = self._batch_size or (cached if self._on_cpu else rows)
+        step = self._batch_size or (cached if self._in_pieces else rows)
         pieces = [self._run_rows(inputs, start, step) for start in range(0, rows, step)]
         scores, *others = (np.concatenate(parts)[:rows] for parts in zip(*pieces, strict=True))
         values = others.pop(0).reshape(rows) if self.has_value else np.full(rows, np.nan)
@@ -102,16 +103,17 @@ class Network:
             part = array[start : start + count]
             if len(part) < self._batch_size:  # repeated rows fill the batch, and are then dropped
                 part = np.resize(part, (count, *part.shape[1:]))
-            feed[port.name] = np.ascontiguousarray(
-                np.moveaxis(part, 0, axis) if axis else part, port.dtype
-            )
+            part = np.moveaxis(part, 0, axis) if axis else part
+            feed[port.name] = part.astype(port.dtype, "C", copy=False)
         try:
-            outputs = self._session.run(self._wanted, feed)
+            outputs = self._session.run_named(self._wanted, feed)
+        except UntraceableError:
+            raise
         except Exception as error:  # ONNX Runtime's errors share no other base
             raise InvalidInputError(f"the policy fails on this input: {error}") from None
         axes = [0] * (1 + self.has_value) + [axis for _, axis, _ in inputs[1:][: len(self.states)]]
         return [
-            np.moveaxis(output, axis, 0) if axis else np.atleast_1d(output)
+            np.moveaxis(output, axis, 0) if axis else output.reshape(output.shape or 1)
             for output, axis in zip(outputs, axes, strict=True)
         ]
 

@@ -1,9 +1,11 @@
 """An imported policy on frames. An SCT finds the concepts, and scenery is painted over them."""
 
+from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Pixels
@@ -14,10 +16,10 @@ from policylens_server.policies.arrays import repeat, take
 from policylens_server.policies.frame_input import FrameInput
 from policylens_server.policies.frame_masker import Canvas, FrameMasker
 from policylens_server.policies.frames import FramePolicy
-from policylens_server.policies.imported import NetworkMemory
-from policylens_server.policies.network import Network
+from policylens_server.policies.imported import NetworkMemory, Scored
+from policylens_server.policies.network import Network, RecurrentState
 from policylens_server.policies.policy import Batch, Detail, History, Memory, push
-from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.sessions import Arguments, Runtime, batch_sizes
 from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
 
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
@@ -26,9 +28,13 @@ EXACT_CONCEPTS, SAMPLED_ROWS = 7, 128
 
 class PixelMemory(NamedTuple):
     frames: Pixels  # the newest, padded
-    older: History  # [n, subsets, ...]: each subset's own frames, as the network reads them
     finder: Memory
     network: NetworkMemory
+
+
+class Remembered(NamedTuple):
+    older: History  # [n, subsets, ...]: each subset's own frames, as the network reads them
+    state: RecurrentState
 
 
 def frame_estimator(concepts: int) -> Estimator:
@@ -49,6 +55,11 @@ class PixelPolicy(FramePolicy):
         self.masker = FrameMasker(model, finder.masker.encode if finder else None)
         self._plain = NoSubsets(len(model.concepts), 1)
         self.estimator = frame_estimator(len(model.concepts)) if finder else self._plain
+        subsets, empty = self.estimator.subsets, self._input.reduce(self.grid.crop(self.empty))
+        older = (repeat(empty, subsets)[None],) * (self._input.history - 1)
+        start = Remembered(older, imported.blank_state(network, subsets, 1))
+        self._compiled, start = runtime.compile(self._advance, start, self._shapes())
+        self._start = NetworkMemory(start, imported.blank_state(network, 1))
 
     @cached_property
     def actor(self) -> FramePolicy:
@@ -62,13 +73,8 @@ class PixelPolicy(FramePolicy):
         return imported.games_at_once(self._estimator_for(detail), self.empty.size)
 
     def start(self, count: int) -> PixelMemory:
-        reduced = self._input.reduce(self.grid.crop(self.empty))
-        older = (repeat(reduced, self.estimator.subsets)[None],) * (self._input.history - 1)
-        return PixelMemory(
-            *repeat((self.empty, older), count),
-            self._finder and self._finder.start(count),
-            imported.start_network(self.network, self.estimator, count),
-        )
+        frames, network = repeat((self.empty, self._start), count)
+        return PixelMemory(frames, self._finder and self._finder.start(count), network)
 
     def step(
         self, memory: PixelMemory, batch: Batch, detail: Detail
@@ -80,17 +86,10 @@ class PixelPolicy(FramePolicy):
         estimator, canvases = self._estimator_for(detail), []
         if found and estimator is not self._plain:
             canvases = [self.masker.canvas(f, take(found.seen, n)) for n, f in enumerate(frames)]
-        history: History = ()
-
-        def hide(shown: Flags, backgrounds: slice) -> np.ndarray:
-            nonlocal history
-            painted = [canvas.without_concepts(~shown[:, 0]) for canvas in canvases]
-            newest = self._input.reduce(np.stack(painted) if painted else frames[:, None])
-            history = push(memory.older, newest, batch.first, self.model.environment.atari_wrapper)
-            return self._input.of(history)[:, :, None]
-
-        network, decisions = imported.decide(self.network, estimator, hide, memory.network, batch)
-        after = PixelMemory(padded, history[1:], finder, network)
+        arguments = self._layers(frames, canvases), batch.first, batch.allowed, estimator
+        state, (scored, older) = (self._compiled or self._advance)(memory.network.state, *arguments)
+        after = PixelMemory(padded, finder, NetworkMemory(state, scored.earlier))
+        decisions = imported.decisions_of(scored)
         if not found:
             return after, decisions
         decisions = decisions._replace(patches=found.seen)
@@ -100,10 +99,48 @@ class PixelPolicy(FramePolicy):
                 _note_sharing(decision.seen, canvases[game])
             votes = _spread(decision.concept_votes, decision.seen)
             if detail == Detail.OBJECTS:
-                context = take(history[:-1], (game, -1)), take(network, game), batch.allowed[game]
+                context = take((older, scored.earlier, batch.allowed), game)
                 votes = self._votes_by_object(decision, canvases[game], *context)
             decision.seen.votes[:] = votes
         return after, decisions
+
+    def _layers(self, frames: Pixels, canvases: list[Canvas]) -> NDArray[Any]:
+        """As `FrameInput.layers`, or with no `canvases` only the reduced frames."""
+        if not canvases:
+            return self._input.reduce(frames[:, None])
+        concepts = len(self.model.concepts)
+        hidden = np.eye(1 + concepts, concepts, -1, np.bool_)
+        return self._input.layers(np.stack([one.without_concepts(hidden) for one in canvases]))
+
+    def _advance(
+        self,
+        memory: Remembered,
+        layers: NDArray[Any],
+        first: Flags,
+        allowed: Flags,
+        estimator: Estimator,
+    ) -> tuple[Remembered, tuple[Scored, History]]:
+        """Its results end with the older frames, with nothing hidden."""
+        history: History = ()
+
+        def hide(shown: Flags, backgrounds: slice) -> NDArray[Any]:
+            nonlocal history
+            newest = layers if estimator is self._plain else self._input.mix(layers, shown[:, 0])
+            history = push(memory.older, newest, first, self.model.environment.atari_wrapper)
+            return self._input.of(history)[:, :, None]
+
+        state, scored = imported.score(self.network, estimator, hide, memory.state, first, allowed)
+        return Remembered(history[1:], state), (scored, take(history[:-1], np.s_[:, -1]))
+
+    def _shapes(self) -> Iterator[Arguments]:
+        empty = self._input.reduce(self.grid.crop(self.empty))
+        with_concepts = np.zeros((1, 1 + len(self.model.concepts), *empty.shape[1:]), np.float32)
+        details = {self._estimator_for(detail): detail for detail in Detail}
+        for estimator, detail in details.items():
+            layers = empty[None] if estimator is self._plain else with_concepts
+            for games in batch_sizes(self.largest_batch(detail)):
+                allowed = np.ones((games, len(self.actions.names)), np.bool_)
+                yield repeat(layers, games), np.zeros(games, np.bool_), allowed, estimator
 
     def _estimator_for(self, detail: Detail) -> Estimator:
         """A policy that remembers runs every subset, since a later step's votes need their past."""
@@ -115,7 +152,7 @@ class PixelPolicy(FramePolicy):
         decision: Decision,
         canvas: Canvas,
         older: History,
-        memory: NetworkMemory,
+        earlier: RecurrentState,
         allowed: Flags,
     ) -> Floats:
         """Of a concept with several objects, each gets what hiding it alone from this frame does.
@@ -129,7 +166,7 @@ class PixelPolicy(FramePolicy):
             return _spread(decision.concept_votes, patches)
         newest = self._input.reduce(canvas.without_objects(crowd))
         inputs = self._input.of(np.broadcast_arrays(*older, newest))[:, None]
-        scores = imported.run_instead(self.network, inputs, memory.earlier, allowed)
+        scores = imported.run_instead(self.network, inputs, earlier, allowed)
         effects = np.nan_to_num(decision.logits - scores, posinf=0, neginf=0)
         rest = decision.concept_votes.copy()
         np.subtract.at(rest, [one.concept for one in crowd], effects)

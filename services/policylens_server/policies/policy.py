@@ -14,7 +14,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_server.explain.wording import Wording
 from policylens_server.models.actions import ActionSpace
 from policylens_server.models.contract import Decision, Flags, Observation, Patches
-from policylens_server.policies.arrays import each_array
+from policylens_server.policies.arrays import arrays_in
 from policylens_server.policies.reader import Reader
 from policylens_server.policies.sessions import CPU_BATCH, Runtime
 
@@ -94,10 +94,9 @@ class Policy(ABC):
     @cached_property
     def game_bytes(self) -> int:
         """Of one game's memory and observation."""
-        sizes: list[int] = []
-        held = self.start(1), self.reader(1).observations
-        each_array(lambda array: sizes.append(array.nbytes), held)
-        return sum(sizes)
+        held = arrays_in((self.start(1), self.reader(1).observations))
+        # On a GPU, a memory's array holds only an object that stands for it.
+        return sum((one.item() if one.dtype == object else one).nbytes for one in held)
 
     @property
     def window(self) -> int:
@@ -115,7 +114,11 @@ def push(
 ) -> History:
     """A whole history. An episode's first frame stands in for those before it, or zeros do."""
     if older and first.any():
-        restarted = first.reshape(-1, *[1] * (newest.ndim - 1))
-        stand_in = np.zeros_like(newest) if blank else newest
-        older = [np.where(restarted, stand_in, frame) for frame in older]
+        restarted = by_game(first, newest)
+        older = [np.where(restarted, 0 if blank else newest, frame) for frame in older]
     return (*older, newest)
+
+
+def by_game(flags: Flags, array: NDArray[Any]) -> Flags:
+    """`flags` [n], to be broadcast over the other axes of `array`."""
+    return flags.reshape(-1, *[1] * (array.ndim - 1))

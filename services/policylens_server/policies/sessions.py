@@ -2,8 +2,7 @@
 
 import logging
 import sys
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
@@ -19,30 +18,55 @@ CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 CPU_BATCH = 32  # beyond it, tensors leave the cache
 FIXED_BATCHES = (1, 8, 64, 256)
 Arrays = Sequence[NDArray[Any]]
+# The part of a step that a GPU can run: from a memory and arguments to the next memory and
+# results. The memories and the results are nested tuples of arrays, whose first axis is games.
+Advance = Callable[..., tuple[Any, Any]]
+Arguments = Sequence[Any]
+
+
+class UntraceableError(Exception):
+    """A model's step cannot be made one graph, so it must run on the CPU."""
 
 
 @dataclass(frozen=True)
 class Runtime:
-    """Where and how graphs run."""
+    """Where and how steps run. The rest of a policy's work is always on the CPU."""
 
     device: str = "cpu"
     threads: int = 1  # ONNX Runtime's own default follows the host, not the container
-    fixed_sizes: bool = False  # see FixedSessions
+    fixed_sizes: bool = False  # steps are traced, as a GPU needs
+    cuda_graphs: bool = False
     strict: bool = False  # on CUDA, refuse a graph of which any operator would run on the CPU
 
-    def open(
-        self, graph: bytes, sizes: Sequence[int], axes: Mapping[str, int] | None = None
-    ) -> "Session | FixedSessions":
-        """If sizes are fixed, the first axis takes each of `sizes`, and the named `axes` theirs."""
-        if self.fixed_sizes:
-            return FixedSessions(graph, self, sizes, axes or {})
-        return Session(graph, self)
+    @property
+    def on_cpu(self) -> "Runtime":
+        return Runtime(threads=self.threads)
+
+    def compile(
+        self, advance: Advance, start: Any, shapes: Iterable[Arguments]
+    ) -> tuple[Advance | None, Any]:
+        """What runs in place of `advance`, if anything, and the memory that is then `start`.
+
+        A call takes the first of `shapes` whose arrays are long enough, and is padded from them.
+        Its other arguments must equal that shape's. The first argument has a row for each game.
+        """
+        if not self.fixed_sizes:
+            return None, start
+        from policylens_server.policies.device.steps import DeviceStep  # slow to import
+
+        step = DeviceStep(advance, start, list(shapes), self)
+        return step, step.start
 
 
-def choose_runtime(device: str, threads: int) -> Runtime:
+def batch_sizes(largest: int) -> list[int]:
+    """To which a GPU's batches are padded."""
+    return [*(size for size in FIXED_BATCHES if size < largest), largest]
+
+
+def choose_runtime(device: str, threads: int, cuda_graphs: bool = False) -> Runtime:
     """Refuses `cuda` unless a session really gets the provider."""
     if device != "cpu" and _cuda_works():
-        return Runtime("cuda", threads, fixed_sizes=True)
+        return Runtime("cuda", threads, fixed_sizes=True, cuda_graphs=cuda_graphs)
     if device == "cuda":
         raise PreconditionError(
             "device cuda was asked for, but ONNX Runtime's CUDA provider does not work here: it "
@@ -51,90 +75,65 @@ def choose_runtime(device: str, threads: int) -> Runtime:
     return Runtime("cpu", threads)
 
 
-class Session:
-    """Takes a graph's inputs, and gives its outputs, in their order."""
+def open_session(graph: bytes, runtime: Runtime) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = runtime.threads
+    options.log_severity_level = 3
+    providers: list[Any] = [CPU]
+    if runtime.device == "cuda":
+        # TF32 keeps ten bits of a number, which would break agreement with the CPU.
+        providers = [(CUDA, {"use_tf32": 0, "enable_cuda_graph": int(runtime.cuda_graphs)})]
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", f"{runtime.strict:d}")
+    session = onnxruntime.InferenceSession(graph, options, providers)
+    session.disable_fallback()  # or a run that fails would move it to the CPU for good
+    if runtime.device == "cuda" and CUDA not in session.get_providers():
+        raise PreconditionError("ONNX Runtime fell back to the CPU")  # which it does in silence
+    return session
 
-    def __init__(self, graph: bytes, runtime: Runtime) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = runtime.threads
-        options.log_severity_level = 3
-        providers: list[Any] = [CPU]
-        if runtime.device == "cuda":
-            # TF32 keeps ten bits of a number, which would break agreement with the CPU.
-            providers = [(CUDA, {"use_tf32": 0})]
-            options.add_session_config_entry(
-                "session.disable_cpu_ep_fallback", f"{runtime.strict:d}"
-            )
-        self.session = onnxruntime.InferenceSession(graph, options, providers)
-        self.session.disable_fallback()  # or a run that fails would move it to the CPU for good
-        if runtime.device == "cuda" and CUDA not in self.session.get_providers():
-            raise PreconditionError("ONNX Runtime fell back to the CPU")  # which it does in silence
+
+class Session:
+    """Runs a graph on the CPU. On traced arrays, it makes the graph a part of theirs."""
+
+    def __init__(self, graph: bytes, runtime: Runtime, rows_each: int = 1) -> None:
+        """Each member of a batch has `rows_each` rows of the inputs."""
+        self.session, self._rows_each = open_session(graph, runtime.on_cpu), rows_each
+        self._graph = graph if runtime.fixed_sizes else None
         self.inputs = [entry.name for entry in self.session.get_inputs()]
         self.outputs = [entry.name for entry in self.session.get_outputs()]
 
     def run(self, *inputs: NDArray[Any]) -> Arrays:
-        outputs: Arrays = self.session.run(
-            self.outputs, dict(zip(self.inputs, inputs, strict=True))
-        )
-        return outputs
+        """Takes the inputs, and gives the outputs, in their order."""
+        return self.run_named(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
 
+    def run_named(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> Arrays:
+        if self._graph and not all(isinstance(one, np.ndarray) for one in inputs.values()):
+            from policylens_server.policies.device.tracing import inline  # slow to import
 
-class FixedSessions:
-    """For a GPU: a session for each of a few sizes, to which inputs are padded.
+            return inline(self._graph, outputs, inputs, self._likes(outputs, inputs))
+        arrays: Arrays = self.session.run(outputs, inputs)
+        return arrays
 
-    With its shapes fixed, a graph has no shape arithmetic left for the CPU, and its buffers and
-    kernels are chosen once, at the start.
-    """
+    def _likes(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> Arrays:
+        """Zeros in the outputs' shapes. Two small batches show how those grow with the batch."""
+        batch_axes = {
+            entry.name: [isinstance(size, int) for size in entry.shape].index(False)
+            for entry in self.session.get_inputs()
+        }
 
-    def __init__(
-        self, graph: bytes, runtime: Runtime, sizes: Sequence[int], axes: Mapping[str, int]
-    ) -> None:
-        self._sessions = [_BoundSession(graph, runtime, size, axes) for size in sorted(sizes)]
-        self._lock = threading.Lock()  # the buffers hold one batch at a time
+        def run_on_zeros(members: int) -> Arrays:
+            zeros = {}
+            for name, one in inputs.items():
+                shape = list(one.shape)
+                shape[batch_axes[name]] = members * self._rows_each
+                zeros[name] = np.zeros(shape, one.dtype)
+            return self.run_named(outputs, zeros)
 
-    def run(self, *inputs: NDArray[Any]) -> Arrays:
-        largest, pieces = self._sessions[-1].size, []
-        with self._lock:
-            for start in range(0, len(inputs[0]), largest):
-                piece = [array[start : start + largest] for array in inputs]
-                session = next(one for one in self._sessions if one.size >= len(piece[0]))
-                pieces.append(session.run(*piece))
-        return [np.concatenate(parts) for parts in zip(*pieces, strict=True)]
-
-
-class _BoundSession(Session):
-    def __init__(self, graph: bytes, runtime: Runtime, size: int, axes: Mapping[str, int]) -> None:
-        import onnx  # slow to import
-
-        fixed, self.size, self._staged = onnx.load_from_string(graph), size, []
-        fixed.graph.ClearField("value_info")
-        for entry in fixed.graph.input:
-            tensor = entry.type.tensor_type
-            tensor.shape.dim[0].dim_value = size
-            for dim in tensor.shape.dim[1:]:
-                dim.dim_value = dim.dim_value or axes[dim.dim_param]
-            kind = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-            self._staged.append(np.zeros([dim.dim_value for dim in tensor.shape.dim], kind))
-        super().__init__(fixed.SerializeToString(), runtime)
-        self._binding = self.session.io_binding()
-        self._buffers = [
-            onnxruntime.OrtValue.ortvalue_from_numpy(array, runtime.device)
-            for array in self._staged
-        ]
-        for name, buffer in zip(self.inputs, self._buffers, strict=True):
-            self._binding.bind_ortvalue_input(name, buffer)
-        for name in self.outputs:
-            self._binding.bind_output(name, runtime.device)
-        self.run(*self._staged)
-
-    def run(self, *inputs: NDArray[Any]) -> Arrays:
-        used = len(inputs[0])
-        for array, staged, buffer in zip(inputs, self._staged, self._buffers, strict=True):
-            staged[:used] = array
-            buffer.update_inplace(staged)
-        self.session.run_with_iobinding(self._binding)
-        outputs = self._binding.copy_outputs_to_cpu()
-        return [output[: len(output) * used // self.size] for output in outputs]
+        more = len(inputs[self.inputs[0]]) // self._rows_each - 2
+        likes = []
+        for two, three in zip(run_on_zeros(2), run_on_zeros(3), strict=True):
+            shape = [a + more * (b - a) for a, b in zip(two.shape, three.shape, strict=True)]
+            likes.append(np.broadcast_to(np.zeros((), two.dtype), shape))
+        return likes
 
 
 def run_probe(runtime: Runtime) -> Arrays:
@@ -146,8 +145,9 @@ def run_probe(runtime: Runtime) -> Arrays:
         "probe (float[1, 1, 3, 3] x, float[1, 1, 2, 2] w) => (float[1, 1, 2, 2] y)"
         "{ c = Conv(x, w) y = MatMul(c, w) }"
     )
-    ones = (np.ones((1, 1, side, side), np.float32) for side in (3, 2))
-    return Session(probe.SerializeToString(), runtime).run(*ones)
+    ones = {name: np.ones((1, 1, n, n), np.float32) for name, n in (("x", 3), ("w", 2))}
+    outputs: Arrays = open_session(probe.SerializeToString(), runtime).run(None, ones)
+    return outputs
 
 
 def _cuda_works() -> bool:

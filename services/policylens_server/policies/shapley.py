@@ -7,7 +7,7 @@ with every player hidden, and the votes add up to the rest, whether they are exa
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -100,12 +100,12 @@ class SampledOrders(Estimator):
 
     def sum_over(self, play: Play, backgrounds: range) -> Attribution:
         """The sum of those backgrounds' biases, votes and variances."""
-        total = [0.0, 0.0, 0.0]
+        total: list[Any] = [0.0, 0.0, 0.0]
         for start in backgrounds[:: self._at_once]:
             some = slice(start, min(start + self._at_once, backgrounds.stop))
             terms = play_orders(play, self.ranks[:, some], some)
             total = [so_far + term.sum(1) for so_far, term in zip(total, terms, strict=True)]
-        return Attribution(*map(np.asarray, total))
+        return Attribution(*total)
 
 
 def random_ranks(pairs: int, backgrounds: int, players: int) -> Indices:

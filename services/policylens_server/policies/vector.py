@@ -1,6 +1,8 @@
 """An imported policy on feature vectors."""
 
 import copy
+import sys
+from collections.abc import Iterator
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,12 +14,13 @@ from policylens_server.explain.state_reasons import StateWording, describe_chang
 from policylens_server.explain.wording import Wording
 from policylens_server.models.contract import Decision, Doubles, Flags, Floats
 from policylens_server.policies import imported
+from policylens_server.policies.arrays import repeat
 from policylens_server.policies.grids import grids_of
-from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory
-from policylens_server.policies.network import Network
+from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory, Scored
+from policylens_server.policies.network import Network, RecurrentState
 from policylens_server.policies.policy import Batch, Detail, Policy
 from policylens_server.policies.pooled_orders import PooledOrders
-from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.sessions import Arguments, Runtime, batch_sizes
 from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
 from policylens_server.policies.smallest_change import smallest_flip
 from policylens_server.policies.state_masker import StateMasker
@@ -43,7 +46,7 @@ class VectorPolicy(Policy):
         self._width = max(features, len(model.actions), network.state_size)
         count = FEW_BACKGROUNDS if self.recurrent or features > WIDE else BACKGROUNDS
         self.masker = StateMasker(model, np.resize(sample, (count, features)))
-        self._sample = sample
+        self._sample, self._runtime = sample, runtime
         self.unsupported = {}
         if not any(grids_of(model.imported.inputs)):
             self.unsupported["overlay"] = "reads feature vectors, so it has no frame to overlay"
@@ -56,11 +59,29 @@ class VectorPolicy(Policy):
         else:
             rows = SAMPLED_ROWS // 4 if self.recurrent else SAMPLED_ROWS
             rows = min(rows, SAMPLED_VALUES // features)
-            self.estimator = SampledOrders(concepts, count, rows, CELLS_AT_ONCE // self._width)
+            at_once = sys.maxsize if runtime.fixed_sizes else CELLS_AT_ONCE // self._width
+            self.estimator = SampledOrders(concepts, count, rows, at_once)
         # Pooling chooses subsets by the state, so a subset could have no memory of its own.
         suits = concepts == features == self._width and not self.recurrent
         dear = network.file_bytes > POOLED_FILE_BYTES
-        self._pools = suits and dear and features in POOLED_FEATURES
+        self._pools = suits and dear and features in POOLED_FEATURES and not runtime.fixed_sizes
+        self._plain = {some: NoSubsets(concepts, some) for some in (1, count)}
+        self._compile()
+
+    def _compile(self) -> None:
+        subsets, backgrounds = self.estimator.subsets, self.estimator.backgrounds
+        state = imported.blank_state(self.network, subsets, backgrounds)
+        self._compiled, state = self._runtime.compile(self._advance, state, self._shapes())
+        self._start = NetworkMemory(state, imported.blank_state(self.network, backgrounds))
+
+    def _shapes(self) -> Iterator[Arguments]:
+        largest = {self.estimator: self.largest_batch(Detail.VOTES)}
+        if not self.recurrent:
+            largest |= dict.fromkeys(self._plain.values(), MOST_GAMES)
+        for estimator, most in largest.items():
+            for games in batch_sizes(most):
+                allowed = np.ones((games, len(self.actions.names)), np.bool_)
+                yield repeat(self._sample[:1], games), np.zeros(games, np.bool_), allowed, estimator
 
     @cached_property
     def wording(self) -> Wording:  # type: ignore[override]
@@ -77,7 +98,7 @@ class VectorPolicy(Policy):
         return StateReader(self.masker, count)
 
     def start(self, count: int) -> NetworkMemory:
-        return imported.start_network(self.network, self.estimator, count)
+        return repeat(self._start, count)
 
     def largest_batch(self, detail: Detail) -> int:
         if not self._runs_subsets(detail):
@@ -87,17 +108,30 @@ class VectorPolicy(Policy):
     def step(
         self, memory: NetworkMemory, batch: Batch, detail: Detail
     ) -> tuple[NetworkMemory, Decision | None]:
-        filled = self.masker.filled(batch.inputs).astype(self.network.observation.dtype)
-        backgrounds = self.masker.backgrounds.astype(filled.dtype)
-        estimator, twins = self.estimator, None
+        estimator = self.estimator
         if not self._runs_subsets(detail):
-            estimator = NoSubsets(estimator.players, self._backgrounds_for(batch.inputs))
-        elif isinstance(estimator, AllSubsets) and not self.recurrent:
+            estimator = self._plain[self._backgrounds_for(batch.inputs)]
+        state, scored = (self._compiled or self._advance)(memory.state, *batch, estimator)
+        return NetworkMemory(state, scored.earlier), imported.decisions_of(scored)
+
+    def _advance(
+        self,
+        state: RecurrentState,
+        states: Doubles,
+        first: Flags,
+        allowed: Flags,
+        estimator: Estimator,
+    ) -> tuple[RecurrentState, Scored]:
+        filled, twins = self.masker.filled(states).astype(self.network.observation.dtype), None
+        backgrounds = self.masker.backgrounds.astype(filled.dtype)
+        # Twins and pooling run fewer rows, and choose them by the state. A GPU's shapes are fixed.
+        has_twins = not self.recurrent and not self._runtime.fixed_sizes
+        if isinstance(estimator, AllSubsets) and has_twins:
             twins = estimator.twins(filled != backgrounds, self.masker.concepts)
         elif isinstance(estimator, SampledOrders) and self._pools:
             estimator = PooledOrders(estimator, np.subtract(filled[0], backgrounds, dtype=float))
         hide = partial(self.masker.mixed, filled)
-        return imported.decide(self.network, estimator, hide, memory, batch, twins)
+        return imported.score(self.network, estimator, hide, state, first, allowed, twins)
 
     def smallest_change(
         self, observation: Doubles, memory: NetworkMemory, allowed: Flags
@@ -111,11 +145,12 @@ class VectorPolicy(Policy):
         flip = smallest_flip(features, observation, scores_of, self.actions, allowed, spreads)
         return flip and describe_change(self.model, observation, *flip[1:])
 
-    @property
+    @cached_property
     def actor(self) -> "VectorPolicy":
         """Even if it is recurrent, it runs no subsets."""
         actor = copy.copy(self)
-        actor.estimator = NoSubsets(self.estimator.players, 1)
+        actor.estimator, actor._plain = self._plain[1], {1: self._plain[1]}
+        actor._compile()
         return actor
 
     def _runs_subsets(self, detail: Detail) -> bool:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices
 from policylens_server.models.contract import Decision, Floats, Patches, from_outputs, grid_of
-from policylens_server.policies.sessions import CPU_BATCH, FIXED_BATCHES, Arrays, Runtime
+from policylens_server.policies.sessions import CPU_BATCH, Arrays, Runtime, Session
 
 log = logging.getLogger(__name__)
 # Of slots, in one run on the CPU. With more, the tables of their distances leave the cache.
@@ -33,8 +33,7 @@ class PlainDecider:
     """Runs the graph's `decide` half as it was exported."""
 
     def __init__(self, model: Model, graph: bytes, runtime: Runtime) -> None:
-        rows = model.history * grid_of(model).size
-        self._session = runtime.open(graph, [rows * count for count in FIXED_BATCHES])
+        self._session = Session(graph, runtime, model.history * grid_of(model).size)
 
     def find(self, tokens: Floats) -> Floats:
         return tokens
@@ -60,17 +59,14 @@ class SlotDecider:
         parsed, keep = onnx.load_from_string(graph), model.keep
         parts = extract_parts(parsed) or recognise_parts(parsed, model)
         voters = parts.objects or keep
-        self._find = runtime.open(parts.find.SerializeToString(), FIXED_BATCHES, {SLOTS: keep})
-        self._decide = runtime.open(
-            parts.decide.SerializeToString(), FIXED_BATCHES, {SLOTS: voters}
-        )
+        self._find = Session(parts.find.SerializeToString(), runtime)
+        self._decide = Session(parts.decide.SerializeToString(), runtime)
         self._frames = [frame for frame, _ in parts.reads]
         self._keep, self._concepts = keep, len(model.concepts)
         self._places = np.arange(grid_of(model).size, dtype=np.int32)
-        self._fixed_sizes = runtime.fixed_sizes
 
         # Each number of slots takes a run of its own, so the numbers come in steps.
-        step = max(keep, voters) if runtime.fixed_sizes else 8 if keep <= 48 else 16
+        step = 8 if keep <= 48 else 16
         steps = np.ceil(np.arange(keep + 2) / step).astype(int).clip(min=1)
         self._patch_slots = (steps * step).clip(max=keep)  # for each count of patches
         self._voter_slots = (steps * step).clip(max=voters)
@@ -134,7 +130,7 @@ class SlotDecider:
 
     def _groups(self, needed: NDArray[Any]) -> Iterator[tuple[Rows, int]]:
         """Rows of the batch that can run together, and the slots that they need."""
-        if len(needed) == 1 or self._fixed_sizes:
+        if len(needed) == 1:
             yield slice(None), int(needed[0])
             return
         for slots in map(int, set(needed.tolist())):
@@ -161,7 +157,7 @@ def open_decider(model: Model, graph: bytes, runtime: Runtime) -> Decider:
     """By slots, if that gives the graph's own answers. Anyone may have made an uploaded graph."""
     if model.architecture == "sparse":
         try:
-            quick = SlotDecider(model, graph, runtime)
+            quick = SlotDecider(model, graph, runtime.on_cpu)
             _check_agreement(model, quick, PlainDecider(model, graph, Runtime()))
         except Exception as error:  # ONNX's and ONNX Runtime's errors share no other base
             log.warning("%s runs slowly, since its graph cannot be cut: %r", model.name, error)

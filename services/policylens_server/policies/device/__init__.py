@@ -1,0 +1,1 @@
+"""Runs a step on a GPU: as one graph of fixed shapes, with games' memories kept there."""
