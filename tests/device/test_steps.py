@@ -240,6 +240,16 @@ def test_a_file_of_an_old_opset_is_raised(both, tmp_path):
     assert_plays_alike(policies, [states[:3]])
 
 
+def test_a_file_may_have_a_branch_that_reads_its_weights(both, tmp_path):
+    text = """(float[n,3] x) => (float[n,3] y) {y = If(yes) <
+        then_branch = a () => (float[n,3] p) {p = Mul(x, w)},
+        else_branch = b () => (float[n,3] q) {q = Neg(x)}>}"""
+    path = write_policy(tmp_path / "p.onnx", text, yes=True, w=[1.0, 2, 3])
+    policies = both(path, states := RNG.normal(size=(40, 3)))
+    ours, _ = assert_plays_alike(policies, [states[:3]])
+    assert policies[0]._compiled and ours.result().logits == approx(states[:3] * [1, 2, 3], 1e-5)
+
+
 def test_a_file_that_takes_one_row_at_a_time_stays_on_the_cpu(both, tmp_path, caplog):
     text = "(float[1,3] x) => (float[1,3] y) {sum = ReduceSum(x) y = Mul(x, sum)}"
     policies = both(write_policy(tmp_path / "p.onnx", text), states := RNG.normal(size=(40, 3)))

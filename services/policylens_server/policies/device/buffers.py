@@ -72,18 +72,16 @@ class Pool:
         self._free, self.size = [0], 1
         self._upload([array.reshape(1, -1) for array in start])
         self.start = self.take(1)
-        self.grow(FIRST_POOL_BYTES // max(self._row_bytes, 2**12) + 1)
+        self._grow(FIRST_POOL_BYTES // max(self._row_bytes, 2**12) + 1)
         self.spare = self.take(1)  # to which padding is written
 
-    def has_room(self, count: int) -> bool:
-        return count <= len(self._free)
-
     def take(self, count: int) -> NDArray[np.object_]:
+        if count > len(self._free):
+            self._grow(max(self.size, count))
         rows = (Row(self._free.pop(), self._row_bytes, self._free) for _ in range(count))
         return np.fromiter(rows, object, count)
 
-    def grow(self, more: int) -> None:
-        """The tables move, so graphs must be bound to them again."""
+    def _grow(self, more: int) -> None:
         if any((self.size + more) * table.shape()[1] >= MOST_CELLS for table in self._tables):
             raise LimitError(f"the GPU holds all that it can of this model's games: {self.size:,}")
         self._upload([np.pad(table.numpy(), [(0, more), (0, 0)]) for table in self._tables])

@@ -9,6 +9,7 @@ import onnx
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
+from policylens_server.models.graph_names import prefixed
 from policylens_server.policies.sessions import UntraceableError
 
 OLDEST_OPSET, OLDEST_IR = 13, 7  # the operators that tracing adds have kept their form since
@@ -43,7 +44,7 @@ class Graph:
     def inline(self, file: bytes, inputs: Mapping[str, str], outputs: Sequence[str]) -> list[str]:
         """Adds a whole model. `inputs` gives our tensor for each of its inputs."""
         model, prefix = _with_recent_opset(onnx.load_from_string(file)), f"{next(self._names)}/"
-        part, whole = onnx.compose.add_prefix_graph(model.graph, prefix), self._model.graph
+        part, whole = prefixed(model, prefix).graph, self._model.graph
         for theirs, ours in inputs.items():
             whole.node.append(helper.make_node("Identity", [ours], [prefix + theirs]))
         whole.node.extend(part.node)

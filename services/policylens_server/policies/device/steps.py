@@ -1,6 +1,6 @@
 """A policy's step as one upload, one run and one download. docs/architecture.md has the reasons."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -24,33 +24,26 @@ class DeviceStep:
         self, advance: Advance, start: Any, shapes: Sequence[Arguments], runtime: Runtime
     ) -> None:
         """As `Runtime.compile`."""
-        self._runtime = runtime
-        self._runs = [FixedRun(advance, start, arguments) for arguments in shapes]
-        self._pool = _DEVICE_THREAD.submit(Pool, arrays_in(start), runtime.device).result()
+        self._pool = _on_device(Pool, arrays_in(start), runtime.device)
         self.start = self._pool.start
-        _DEVICE_THREAD.submit(self._open).result()
+        self._runs = [FixedRun(advance, start, one, self._pool, runtime) for one in shapes]
+        for run in self._runs:  # one by one, so that other models' steps get their turns
+            _on_device(run.open)
 
     def __call__(self, memory: NDArray[np.object_], *arguments: Any) -> tuple[Any, Any]:
-        return _DEVICE_THREAD.submit(self._step, memory, arguments).result()
-
-    def _open(self) -> None:
-        for run in self._runs:
-            run.open(self._pool, self._runtime)
-
-    def _step(self, memory: NDArray[np.object_], arguments: Arguments) -> tuple[Any, Any]:
-        if not self._pool.has_room(len(memory)):
-            self._pool.grow(max(self._pool.size, len(memory)))
-            self._open()
-        after = self._pool.take(len(memory))
         run = next(run for run in self._runs if run.fits(arguments))
-        return after, run(row_numbers(memory), row_numbers(after), arguments)
+        stepped: tuple[Any, Any] = _on_device(run.step, memory, arguments)
+        return stepped
 
 
 class FixedRun:
     """The step at one shape. With that fixed, no shape arithmetic is left for the CPU."""
 
-    def __init__(self, advance: Advance, start: Any, padding: Arguments) -> None:
-        graph, self._padding, games = Graph(), padding, len(padding[0])
+    def __init__(
+        self, advance: Advance, start: Any, padding: Arguments, pool: Pool, runtime: Runtime
+    ) -> None:
+        self._padding, self._pool, self._runtime = padding, pool, runtime
+        graph, games = Graph(), len(padding[0])
         read, written = (Traced.input(graph, np.zeros(games, np.int32)) for _ in range(2))
         arguments = [Traced.input(graph, one) if _is_array(one) else one for one in padding]
         self._inputs = {one.name: one for one in (read, written, *arguments) if _is_array(one)}
@@ -76,8 +69,9 @@ class FixedRun:
             graph.output(name)
         self.file = graph.serialize()
 
-    def open(self, pool: Pool, runtime: Runtime) -> None:
+    def open(self) -> None:
         """Also runs it, on padding alone, which chooses its kernels and captures a CUDA graph."""
+        pool, runtime = self._pool, self._runtime
         self._session = open_session(self.file, runtime)
         self._binding = self._session.io_binding()
         self._up, self._down = (Parcel(it, runtime.device) for it in (self._inputs, self._outputs))
@@ -87,13 +81,20 @@ class FixedRun:
         games = len(self._padding[0])
         read, written = (row_numbers(rows).repeat(games) for rows in (pool.start, pool.spare))
         self._fillers = [read, written, *filter(_is_array, self._padding)]
-        self(read, written, self._padding)
+        self._run(read, written, self._padding)
+        self._bound_rows = pool.size
 
     def fits(self, arguments: Arguments) -> bool:
         pairs = zip(arguments, self._padding, strict=True)
         return all(len(one) <= len(room) if _is_array(one) else one == room for one, room in pairs)
 
-    def __call__(self, read: NDArray[Any], written: NDArray[Any], arguments: Arguments) -> Any:
+    def step(self, memory: NDArray[np.object_], arguments: Arguments) -> tuple[Any, Any]:
+        after = self._pool.take(len(memory))
+        if self._bound_rows != self._pool.size:  # it has grown, so its tables have moved
+            self.open()
+        return after, self._run(row_numbers(memory), row_numbers(after), arguments)
+
+    def _run(self, read: NDArray[Any], written: NDArray[Any], arguments: Arguments) -> Any:
         arrays = read, written, *filter(_is_array, arguments)
         for staged, array, filler in zip(self._up.staged(), arrays, self._fillers, strict=True):
             staged[: len(array)], staged[len(array) :] = array, filler[len(array) :]
@@ -106,6 +107,10 @@ class FixedRun:
             return np.array(whole[: len(read)])
 
         return each_array(used, self._results)
+
+
+def _on_device(work: Callable[..., Any], *arguments: Any) -> Any:
+    return _DEVICE_THREAD.submit(work, *arguments).result()
 
 
 def _is_array(value: Any) -> bool:

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.compose
 from numpy.typing import ArrayLike
 from onnx import helper, numpy_helper
 
+from policylens_server.models.graph_names import prefixed
 from policylens_server.policies.importing.exported import SETTINGS, ExportedFile
 from policylens_server.policies.importing.graph import Graph
 from policylens_server.policies.importing.heads import SWITCHES
@@ -29,7 +29,7 @@ def switch_logits(count: int) -> np.ndarray:
 
 
 def rewrite(file: ExportedFile, reading: Reading) -> bytes:
-    model = onnx.compose.add_prefix(file.graph.model, OWN, rename_functions=False)
+    model = prefixed(file.graph.model, OWN)
     plain = _Builder(model)
     observation = _add_observation(plain, file)
     for number, port in enumerate(file.states):
