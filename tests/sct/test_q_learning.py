@@ -137,7 +137,7 @@ def test_the_seed_decides_the_model(warmed_up):
 def test_training_decides_as_the_whole_graph_does_also_after_a_restart(expert):
     run = toy_run(learner="q_learning")
     run.restore(expert[0].weights())
-    agent, frames = run.agent, run.collector.envs.frames[:4]
+    agent, frames = run.agent.eval(), run.collector.envs.frames[:4]  # in full precision
     with torch.no_grad():
         observer = agent.observer(frames[[0, 0]])
         logits, values = agent(observer(frames[[1, 2]], np.array([False, True])))

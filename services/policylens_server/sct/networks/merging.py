@@ -48,7 +48,7 @@ class Merged(NamedTuple):
     def by_patch(self, of_objects: Tensor) -> Tensor:
         """From [n, M, width] to [n, K, width]: each kept patch gets its object's row."""
         with_spare_row = nn.functional.pad(of_objects, (0, 0, 0, 1))
-        return _rows(with_spare_row, self.owner.long()) * self.gate[..., None]
+        return _rows(with_spare_row, self.owner.long())
 
 
 def merge(patches: Kept, radius: float, most_patches: int, most_objects: int) -> Merged:
@@ -128,4 +128,7 @@ def _owners(patches: Kept, radius: float, most_patches: int) -> Tensor:
 
 
 def _rows(table: Tensor, indices: Tensor) -> Tensor:
-    return table.gather(1, indices[..., None].expand(-1, -1, table.shape[-1]))
+    """From a flat table, since ONNX Runtime's `gather` finds each number of a row by itself."""
+    count, length, _ = table.shape
+    starts = length * torch.arange(count, device=table.device)[:, None]
+    return nn.functional.embedding(starts + indices, table.flatten(0, 1))
