@@ -24,6 +24,9 @@ from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets,
 
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
 EXACT_CONCEPTS, SAMPLED_ROWS = 7, 128
+# From which each subset's frame is made: `FrameInput.layers`, or a canvas for each game. With no
+# subsets to run, it is the reduced frames.
+Scene = NDArray[Any] | list[Canvas]
 
 
 class PixelMemory(NamedTuple):
@@ -86,7 +89,7 @@ class PixelPolicy(FramePolicy):
         estimator, canvases = self._estimator_for(detail), []
         if found and estimator is not self._plain:
             canvases = [self.masker.canvas(f, take(found.seen, n)) for n, f in enumerate(frames)]
-        arguments = self._layers(frames, canvases), batch.first, batch.allowed, estimator
+        arguments = self._scene(frames, canvases), batch.first, batch.allowed, estimator
         state, (scored, older) = (self._compiled or self._advance)(memory.network.state, *arguments)
         after = PixelMemory(padded, finder, NetworkMemory(state, scored.earlier))
         decisions = imported.decisions_of(scored)
@@ -104,10 +107,11 @@ class PixelPolicy(FramePolicy):
             decision.seen.votes[:] = votes
         return after, decisions
 
-    def _layers(self, frames: Pixels, canvases: list[Canvas]) -> NDArray[Any]:
-        """As `FrameInput.layers`, or with no `canvases` only the reduced frames."""
+    def _scene(self, frames: Pixels, canvases: list[Canvas]) -> Scene:
         if not canvases:
             return self._input.reduce(frames[:, None])
+        if not (self._compiled or self._input.is_grey):  # the CPU only pastes a few patches
+            return canvases
         concepts = len(self.model.concepts)
         hidden = np.eye(1 + concepts, concepts, -1, np.bool_)
         return self._input.layers(np.stack([one.without_concepts(hidden) for one in canvases]))
@@ -115,7 +119,7 @@ class PixelPolicy(FramePolicy):
     def _advance(
         self,
         memory: Remembered,
-        layers: NDArray[Any],
+        scene: Scene,
         first: Flags,
         allowed: Flags,
         estimator: Estimator,
@@ -125,7 +129,10 @@ class PixelPolicy(FramePolicy):
 
         def hide(shown: Flags, backgrounds: slice) -> NDArray[Any]:
             nonlocal history
-            newest = layers if estimator is self._plain else self._input.mix(layers, shown[:, 0])
+            if isinstance(scene, list):
+                newest = np.stack([canvas.without_concepts(~shown[:, 0]) for canvas in scene])
+            else:
+                newest = scene if estimator is self._plain else self._input.mix(scene, shown[:, 0])
             history = push(memory.older, newest, first, self.model.environment.atari_wrapper)
             return self._input.of(history)[:, :, None]
 
