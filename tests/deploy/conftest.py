@@ -3,6 +3,7 @@ import shutil
 import subprocess
 
 import pytest
+from deploy.engine import Engine
 from deploy.images import Images
 from deploy.tools import PATIENCE, free_port, is_listening
 from harness import eventually
@@ -14,6 +15,16 @@ def images(tmp_path_factory):
     folder = tmp_path_factory.mktemp("images")
     yield Images(folder)
     shutil.rmtree(folder)  # gigabytes
+
+
+@pytest.fixture(scope="module")
+def engine(tmp_path_factory):
+    engine = Engine(tmp_path_factory.mktemp("engine"))
+    try:
+        engine.build_bases()
+        yield engine
+    finally:
+        engine.remove()
 
 
 @pytest.fixture(scope="session")

@@ -35,14 +35,14 @@ def stages():
 
 def copy_context(folder):
     """The files that .dockerignore lets into a build."""
-    folder.mkdir()
     rules = (ROOT / ".dockerignore").read_text().splitlines()
     for path in (path for rule in rules if rule[0] == "!" for path in ROOT.glob(rule[1:])):
+        copy = folder / path.relative_to(ROOT)
+        copy.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir():
-            caches = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(path, folder / path.relative_to(ROOT), ignore=caches)
+            shutil.copytree(path, copy, ignore=shutil.ignore_patterns("__pycache__"))
         else:
-            shutil.copy(path, folder)
+            shutil.copy(path, copy)
     return folder
 
 
