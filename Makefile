@@ -7,7 +7,7 @@ PROTOC := .tools/protoc-$(PROTOC_VERSION)
 UV_VERSION := 0.13.15
 UV := .tools/uv-$(UV_VERSION)
 
-.PHONY: demo docs test lint protos lock gpu-check
+.PHONY: demo docs test lint protos lock gpu-check cluster-check
 
 demo: .venv/.serve
 	@$(BIN)/policylens demo
@@ -60,6 +60,11 @@ gpu-check:
 	$(PYTHON) -m venv .tools/gpu
 	.tools/gpu/bin/pip install --quiet --constraint constraints.txt --editable ".[gpu,train]" psutil
 	.tools/gpu/bin/python benchmarks/gpu_check.py
+
+# Installs the chart on a real cluster, in an emulated machine.
+cluster-check: .venv/.develop
+	bash tests/deploy/cluster/tools
+	PATH="$(CURDIR)/.tools/bin:$$PATH" $(BIN)/pytest --verbose --durations=0 tests/deploy/cluster/check.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -38,7 +38,7 @@ drain:
   delaySeconds: 10
   graceSeconds: 120
 
-# A server has `startSeconds` to start, and any pod `timeoutSeconds` to answer a probe.
+# A server has `startSeconds` to start, and then any pod has `timeoutSeconds` to answer a probe.
 probes:
   startSeconds: 180
   timeoutSeconds: 10

@@ -80,10 +80,11 @@ def test_every_probe_can_be_lengthened():
     found = containers({"probes": {"startSeconds": 600, "timeoutSeconds": 45}})
     del found["test"]
     for container in found.values():
-        timeouts = {it["timeoutSeconds"] for name, it in container.items() if "Probe" in name}
-        assert timeouts == {45}
+        for probe in ("readinessProbe", "livenessProbe"):
+            assert container[probe]["timeoutSeconds"] == 45
     startup = found["workers"]["startupProbe"]
-    assert startup["periodSeconds"] * startup["failureThreshold"] == 600
+    each = max(startup["periodSeconds"], startup["timeoutSeconds"])
+    assert each * startup["failureThreshold"] == 600
 
 
 def test_network_policies_allow_only_the_connections_in_use():

@@ -69,7 +69,7 @@ spec:
       startupProbe:
         grpc: {port: 50051}
         periodSeconds: 2
-        timeoutSeconds: {{ $all.probes.timeoutSeconds }}
+        timeoutSeconds: 2  # a probe of a closed port takes all of this, and would stretch the limit
         failureThreshold: {{ div $all.probes.startSeconds 2 }}
       {{- include "policylens.probes" (list .root "grpc" 50051) | nindent 6 }}
       {{- with $delay }}
