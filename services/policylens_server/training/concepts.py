@@ -9,9 +9,7 @@ from policylens_server.configs.library import config_text
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import CONCEPT_GRAPH, CONFIG, GRAPH, PLAIN_GRAPH
 from policylens_server.models.upload import MAX_MEMORY_BYTES
-from policylens_server.policies.importing.describe import attach_concepts, describe_frame_policy
 from policylens_server.rpc.host import Host
-from policylens_server.rpc.policy_import import read_policy
 from policylens_server.storage.collection import check_id
 from policylens_server.training.memory import check_memory
 from policylens_server.training.plans import make_plan
@@ -21,6 +19,10 @@ PLAY_SECONDS = 1800
 
 def plan_concepts(host: Host, request: ImportPolicyRequest, upload: Path) -> TrainingPlan:
     """Refuses a policy that does not fit now, before anything is trained."""
+    # These load onnx, which would be a third of a server's start.
+    from policylens_server.policies.importing.describe import describe_frame_policy
+    from policylens_server.rpc.policy_import import read_policy
+
     settings, graph = request.settings, read_policy(request, upload)
     training = CreateModelRequest(
         model_id=check_id(request.model_id, "model"), annotation_set=settings.annotation_set
@@ -61,6 +63,8 @@ def with_concepts(
     plan: TrainingPlan, concepts: Model, files: dict[str, bytes]
 ) -> tuple[Model, dict[str, bytes]]:
     """The imported model and its files, from those of the SCT that the job made."""
+    from policylens_server.policies.importing.describe import attach_concepts
+
     model = Model.FromString(plan.imported_model.SerializeToString())
     attach_concepts(model, concepts)
     own = {GRAPH: plan.imported_graph, CONCEPT_GRAPH: files[GRAPH], CONFIG: files[CONFIG]}
