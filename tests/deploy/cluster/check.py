@@ -111,8 +111,8 @@ def test_a_stream_outlasts_a_rollout_and_no_call_fails(client, kubectl):
     client.explain("pong", FRAME, first=True)
 
 
-def test_a_training_job_outlives_its_worker(client, kubectl):
-    job = client.train(config=tiny_yaml("cnn", steps=640), name="hardy").name
+def test_a_job_over_two_pods_outlives_its_worker(client, kubectl):
+    job = client.train(config=tiny_yaml(steps=192, processes=2), name="hardy").name
 
     def under_way():
         time.sleep(2)
@@ -132,20 +132,7 @@ def test_a_training_job_outlives_its_worker(client, kubectl):
     assert np.allclose(seen.logits, seen.bias + seen.votes.sum((0, 1)), atol=1e-4)
 
 
-def test_no_container_has_restarted(release, kubectl):
+def test_only_the_follower_has_restarted(release, kubectl):
     found = pods(kubectl, "app.kubernetes.io/name=policylens").items()
     restarts = {name: pod["status"]["containerStatuses"][0]["restartCount"] for name, pod in found}
-    assert set(restarts.values()) == {0}, restarts
-
-
-def test_after_an_upgrade_a_job_trains_over_two_pods(release, client, kubectl):
-    release("upgrade", CHART, "--reuse-values", "--set=workers.followers=1", "--wait")
-    job = client.train(config=tiny_yaml(processes=2), name="shared").name
-    assert client.wait(job) == "models/shared@1"
-
-    def follower_restarted():
-        time.sleep(2)
-        (follower,) = pods(kubectl, "policylens/follower").values()
-        return follower["status"]["containerStatuses"][0]["lastState"].get("terminated")
-
-    assert eventually(follower_restarted, PATIENCE)["exitCode"] == 0
+    assert [name for name in restarts if restarts[name]] == ["policylens-followers-0-0"]

@@ -13,5 +13,5 @@ gateway:
 inference: {gpus: 0, resources: *small}
 summarizer: {resources: *small}
 training: {resources: *small}
-workers: {resources: *small}
+workers: {followers: 1, resources: *small}
 redis: {image: "localhost/redis:stand-in"}
