@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import cast
+from typing import TypeVar, cast
 
 from redis import RedisError
 from redis.asyncio import Redis
@@ -13,6 +13,7 @@ from policylens_server.errors import InvalidInputError
 from policylens_server.jobs.broker import Broker
 from policylens_server.telemetry import metrics
 
+Result = TypeVar("Result")
 log = logging.getLogger(__name__)
 QUEUES, TOPICS = "policylens:queue:", "policylens:topic:"
 
@@ -24,6 +25,15 @@ def connect(url: str) -> Redis:
         raise InvalidInputError(
             "setting redis: not a valid URL; percent-encode any /, ? or # in its password"
         ) from None
+
+
+async def _cancellable(call: Awaitable[Result]) -> Result:
+    """On Python 3.11, redis-py loses a cancellation that comes just as a command has been sent."""
+    try:
+        return await call
+    finally:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise asyncio.CancelledError
 
 
 class RedisBroker(Broker):
@@ -42,7 +52,7 @@ class RedisBroker(Broker):
 
     async def dequeue(self, queue: str, seconds: float) -> str | None:
         try:
-            popped = await self._redis.blpop([QUEUES + queue], timeout=seconds)
+            popped = await _cancellable(self._redis.blpop([QUEUES + queue], timeout=seconds))
         except RedisError:
             await asyncio.sleep(seconds)
             return None
@@ -62,20 +72,20 @@ class RedisBroker(Broker):
         while True:
             command = await self._outbox.get()
             with suppress(RedisError):  # `_listen` reports the outage
-                await command()
+                await _cancellable(command())
 
     async def _listen(self) -> None:
         down = False
         while True:
             try:
                 async with self._redis.pubsub(ignore_subscribe_messages=True) as topics:
-                    await topics.psubscribe(TOPICS + "*")
+                    await _cancellable(topics.psubscribe(TOPICS + "*"))
                     if down:
                         log.info("Redis is back")
                     down = False
                     metrics.REDIS_DOWN.set(0)
                     while True:
-                        if message := await topics.get_message(timeout=5):
+                        if message := await _cancellable(topics.get_message(timeout=5)):
                             topic = message["channel"].decode().removeprefix(TOPICS)
                             self._deliver(topic, message["data"])
             except RedisError as error:
