@@ -22,7 +22,7 @@ class Image:
 
 def stages():
     """Each stage's instructions, as pairs of a keyword and the rest."""
-    found = {}
+    found, steps = {}, []  # the arguments before the first stage belong to none
     for line in (ROOT / "deploy/docker/Dockerfile").read_text().replace("\\\n", "").splitlines():
         keyword, _, rest = line.partition(" ")
         if keyword == "FROM":
