@@ -15,17 +15,11 @@ concepts:
 anchor: Player
 steps: 4997120 # the last whole update under 5M
 # The aliens step only every few frames, so it takes a longer history to see which way they march.
-network: {revision: 2, history: 5, keep: 136, object_radius: 9, reach: 12}
-guidance: {frames: 600, batches: 2}
-ppo:
-  environments: 64
-  minibatches: 16
-  epochs: 2
-  learning_rate: 0.001
-  final_discount: 0.997
-  gae_lambda: 0.9
-  reward_unit: 20 # the command ship is worth ten aliens
-  clipped_steps: 3000000
+network: {revision: 2, history: 9, keep: 136, objects: 48, object_radius: 9, reach: 12, policy_width: 96}
+guidance: {frames: 600, batches: 1}
+# Games are lost on a few rare steps, which PPO sees once and Q-learning replays.
+learner: q_learning
+q_learning: {reward_unit: 20}
 predicates:
   actions: [STAY, FIRE, RIGHT, LEFT, RIGHT+FIRE, LEFT+FIRE]
   groups:
