@@ -13,12 +13,13 @@ from policylens_server.models.contract import (
     STATES,
     reads_frames,
 )
+from policylens_server.policies.device.untraceable import UntraceableError
 from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.network import Network
 from policylens_server.policies.pixels import PixelPolicy
 from policylens_server.policies.policy import Policy
 from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
-from policylens_server.policies.sessions import Runtime, UntraceableError
+from policylens_server.policies.sessions import Runtime
 from policylens_server.policies.vector import VectorPolicy
 
 log = logging.getLogger(__name__)

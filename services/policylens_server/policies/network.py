@@ -10,7 +10,8 @@ from policylens.v1.models_pb2 import ImportedPolicy
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Floats
-from policylens_server.policies.sessions import Runtime, Session, UntraceableError
+from policylens_server.policies.device.untraceable import UntraceableError
+from policylens_server.policies.sessions import Runtime, Session
 
 MASK_NAMES = ("action_mask", "action_masks", "mask")
 TYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not NumPy's

@@ -13,6 +13,7 @@ from policylens_server.explain.objects import find_objects
 from policylens_server.models.contract import Decision, Flags, Floats, Patches
 from policylens_server.policies import imported
 from policylens_server.policies.arrays import repeat, take
+from policylens_server.policies.device.compiling import compile_step
 from policylens_server.policies.frame_input import FrameInput
 from policylens_server.policies.frame_masker import Canvas, FrameMasker
 from policylens_server.policies.frames import FramePolicy
@@ -61,7 +62,7 @@ class PixelPolicy(FramePolicy):
         subsets, empty = self.estimator.subsets, self._input.reduce(self.grid.crop(self.empty))
         older = (repeat(empty, subsets)[None],) * (self._input.history - 1)
         start = Remembered(older, imported.blank_state(network, subsets, 1))
-        self._compiled, start = runtime.compile(self._advance, start, self._shapes())
+        self._compiled, start = compile_step(runtime, self._advance, start, self._shapes())
         self._start = NetworkMemory(start, imported.blank_state(network, 1))
 
     @cached_property

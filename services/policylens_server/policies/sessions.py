@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
@@ -24,10 +24,6 @@ Advance = Callable[..., tuple[Any, Any]]
 Arguments = Sequence[Any]
 
 
-class UntraceableError(Exception):
-    """A model's step cannot be made one graph, so it must run on the CPU."""
-
-
 @dataclass(frozen=True)
 class Runtime:
     """Where and how steps run. The rest of a policy's work is always on the CPU."""
@@ -41,21 +37,6 @@ class Runtime:
     @property
     def on_cpu(self) -> "Runtime":
         return Runtime(threads=self.threads)
-
-    def compile(
-        self, advance: Advance, start: Any, shapes: Iterable[Arguments]
-    ) -> tuple[Advance | None, Any]:
-        """What runs in place of `advance`, if anything, and the memory that is then `start`.
-
-        A call takes the first of `shapes` whose arrays are long enough, and is padded from them.
-        Its other arguments must equal that shape's. The first argument has a row for each game.
-        """
-        if not self.fixed_sizes:
-            return None, start
-        from policylens_server.policies.device.steps import DeviceStep  # slow to import
-
-        step = DeviceStep(advance, start, list(shapes), self)
-        return step, step.start
 
 
 def batch_sizes(largest: int) -> list[int]:

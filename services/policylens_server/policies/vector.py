@@ -15,6 +15,7 @@ from policylens_server.explain.wording import Wording
 from policylens_server.models.contract import Decision, Doubles, Flags, Floats
 from policylens_server.policies import imported
 from policylens_server.policies.arrays import repeat
+from policylens_server.policies.device.compiling import compile_step
 from policylens_server.policies.grids import grids_of
 from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, NetworkMemory, Scored
 from policylens_server.policies.network import Network, RecurrentState
@@ -71,7 +72,7 @@ class VectorPolicy(Policy):
     def _compile(self) -> None:
         subsets, backgrounds = self.estimator.subsets, self.estimator.backgrounds
         state = imported.blank_state(self.network, subsets, backgrounds)
-        self._compiled, state = self._runtime.compile(self._advance, state, self._shapes())
+        self._compiled, state = compile_step(self._runtime, self._advance, state, self._shapes())
         self._start = NetworkMemory(state, imported.blank_state(self.network, backgrounds))
 
     def _shapes(self) -> Iterator[Arguments]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper, numpy_helper
 
 from policylens_server.models.graph_names import prefixed
-from policylens_server.policies.sessions import UntraceableError
+from policylens_server.policies.device.untraceable import UntraceableError
 
 OLDEST_OPSET, OLDEST_IR = 13, 7  # the operators that tracing adds have kept their form since
 

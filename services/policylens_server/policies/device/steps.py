@@ -23,7 +23,7 @@ class DeviceStep:
     def __init__(
         self, advance: Advance, start: Any, shapes: Sequence[Arguments], runtime: Runtime
     ) -> None:
-        """As `Runtime.compile`."""
+        """As `compile_step`."""
         self._pool = _on_device(Pool, arrays_in(start), runtime.device)
         self.start = self._pool.start
         self._runs = [FixedRun(advance, start, one, self._pool, runtime) for one in shapes]

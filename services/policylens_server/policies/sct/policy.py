@@ -11,6 +11,7 @@ from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices, Pixels
 from policylens_server.models.contract import Decision, Flags, Floats, from_outputs, split
 from policylens_server.policies.arrays import repeat
+from policylens_server.policies.device.compiling import compile_step
 from policylens_server.policies.frame_masker import FrameMasker
 from policylens_server.policies.frame_reader import Changes
 from policylens_server.policies.frames import FramePolicy
@@ -71,7 +72,7 @@ class SctPolicy(FramePolicy):
         tokens = self.tokens_of(self.empty)
         found = () if self._always_uncut else (self.decider.find(tokens),) * (self.history - 1)
         start = SctMemory((tokens,) * self.history, found, np.array([False]))
-        self._compiled, self._start = runtime.compile(self._advance, start, self._shapes())
+        self._compiled, self._start = compile_step(runtime, self._advance, start, self._shapes())
 
     def start(self, count: int) -> Memory:
         return repeat(self._start, count)
@@ -143,7 +144,7 @@ class BaselinePolicy(FramePolicy):
         self._largest = FIXED_BATCHES[1] if runtime.fixed_sizes else CPU_BATCH
         shapes = ((np.zeros(n, np.bool_), repeat(empty, n)) for n in batch_sizes(self._largest))
         older = (empty,) * (self.history - 1)
-        self._compiled, self._older = runtime.compile(self._advance, older, shapes)
+        self._compiled, self._older = compile_step(runtime, self._advance, older, shapes)
 
     def start(self, count: int) -> BaselineMemory:
         return repeat(BaselineMemory(self.empty, self._older), count)
