@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -36,6 +36,7 @@ TOLERANCE = 1e-4
 BATCHES = (1, 8, 64)  # live streams make small ones
 GAMES = 256
 BUNDLED_MODELS = sorted(path.stem for path in BUNDLED.glob("models/*.json"))
+recorded = cache(record)
 
 
 def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
@@ -46,7 +47,7 @@ def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
 
 
 def check_graph(name: str, runtime: Runtime) -> None:
-    model, graph, frames = record(name)
+    model, graph, frames = recorded(name)
     histories = np.array([frames[start : start + model.history] for start in range(0, 1280, 10)])
     policy = open_sct(model, graph, runtime)
     expected = to_outputs(decide(open_sct(model, graph, Runtime()), histories))
@@ -100,7 +101,7 @@ def check_training(client: policylens.Client, device: str, frames: Pixels) -> No
 
 
 async def time_serving(server: Server, runtime: Runtime) -> None:
-    model, graph, frames = record("pong")
+    model, graph, frames = recorded("pong")
     step = from_changes(open_sct(model, graph, runtime), frames, GAMES)
     async with AsyncExitStack() as opened:
         asks = await vectors("pong", frames, GAMES)(opened, server[0])
@@ -114,7 +115,7 @@ async def time_serving(server: Server, runtime: Runtime) -> None:
 def check(runtime: Runtime) -> None:
     for name in BUNDLED_MODELS:
         check_graph(name, runtime)
-    frames, device = record("pong")[2], runtime.device
+    frames, device = recorded("pong")[2], runtime.device
     os.environ["POLICYLENS_CUDA_GRAPHS"] = str(runtime.cuda_graphs)
     with tempfile.TemporaryDirectory() as store:
         serve = [sys.executable, "-m", "policylens_cli", "serve", "--store", store]

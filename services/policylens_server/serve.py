@@ -54,9 +54,9 @@ def serve(settings: Settings, services: Sequence[str]) -> None:
         stop = asyncio.Event()
 
         def drain() -> None:
+            for number in SIGNALS:  # not SIG_DFL, which a container's first process ignores
+                signal.signal(number, lambda second, _: os._exit(128 + second))
             log.info("stopping: open calls have %g s to end", settings.shutdown_grace_seconds)
-            for number in SIGNALS:
-                signal.signal(number, signal.SIG_DFL)
             stop.set()
 
         for number in SIGNALS:

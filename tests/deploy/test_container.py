@@ -1,19 +1,28 @@
 """The `cpu` image, really built, in a container as strict as the chart's pods."""
 
 import json
+import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
-from harness import Command
+from harness import Command, eventually
+
+import policylens
 
 pytestmark = pytest.mark.ci
 
 KEY = "0123456789abcdef"
 
 
-def test_the_demo_plays_against_the_cpu_image(engine, tmp_path):
+@pytest.fixture(scope="module")
+def image(engine):
     engine.build_target("cpu", "cpu")
-    with engine.serve("cpu", api_keys=f"{KEY}:admin", log_format="json") as container:
+    return "cpu"
+
+
+def test_the_demo_plays_against_the_cpu_image(engine, image, tmp_path):
+    with engine.serve(image, api_keys=f"{KEY}:admin", log_format="json") as container:
         (server,) = container.children()
         inside = Path(f"/proc/{server.pid}")
         assert set(server.uids()) == {65532}
@@ -30,3 +39,16 @@ def test_the_demo_plays_against_the_cpu_image(engine, tmp_path):
         # A library that misses a font or a writable folder complains in plain text.
         for line in container.log.read_text().splitlines():
             assert json.loads(line)["level"] != "ERROR"
+
+
+def test_a_second_signal_ends_a_first_process_that_is_draining(engine, image):
+    with (
+        engine.serve(image, api_keys=f"{KEY}:admin") as container,
+        policylens.Client(container.address, api_key=KEY) as client,
+    ):
+        (server,), stream = container.children(), client.stream("pong")
+        stream.explain(np.zeros((210, 160, 3), np.uint8))
+        server.terminate()
+        eventually(lambda: "stopping" in container.log.read_text())
+        server.terminate()
+        assert container.wait(60) == 128 + signal.SIGTERM

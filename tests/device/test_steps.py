@@ -3,6 +3,7 @@
 import gc
 import weakref
 from collections import Counter
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -17,9 +18,10 @@ from policylens_server.policies.arrays import arrays_in, take
 from policylens_server.policies.device import buffers, steps
 from policylens_server.policies.games import Games, step_together
 from policylens_server.policies.kinds import open_policy
+from policylens_server.policies.network import CPU_ROWS
 from policylens_server.policies.policy import Detail
 from policylens_server.policies.sct.policy import BaselinePolicy
-from policylens_server.policies.sessions import Runtime
+from policylens_server.policies.sessions import Runtime, Session
 
 AS_A_GPU, RNG = Runtime(fixed_sizes=True), np.random.default_rng(0)
 PONG = key_of(NEWEST["pong"])
@@ -178,9 +180,17 @@ def test_rows_are_reused_and_the_pool_grows_without_losing_a_memory(both, tmp_pa
     assert policies[0].game_bytes == policies[1].game_bytes
 
 
-def test_a_model_leaves_the_device_as_soon_as_nothing_holds_it(both, tmp_path):
-    policy = both(network(tmp_path / "p.onnx", 3, 2), RNG.normal(size=(40, 3)))[0]
-    assert Games(policy.actor).show(np.ones((1, 3))).step().decision().logits.any()
+@pytest.mark.parametrize("kind", ["vector", "sct", pytest.param("pixels", marks=pytest.mark.ci)])
+def test_a_model_leaves_the_device_as_soon_as_nothing_holds_it(both, tmp_path, kind):
+    (shown,) = screens(1, 1)
+    if kind == "vector":
+        policy = both(network(tmp_path / "p.onnx", 3, 2), RNG.normal(size=(40, 3)))[0]
+        shown = np.ones((1, 3))
+    elif kind == "sct":
+        policy = stored(PONG)(AS_A_GPU)
+    else:
+        policy = both(ball_watcher(tmp_path / "p.onnx"), concepts=PONG)[0]
+    assert np.isfinite(Games(policy.actor).show(shown).step().decision().logits).all()
     held = weakref.ref(policy._compiled._pool)
     gc.disable()
     try:
@@ -189,6 +199,15 @@ def test_a_model_leaves_the_device_as_soon_as_nothing_holds_it(both, tmp_path):
         assert held() is None
     finally:
         gc.enable()
+
+
+def test_what_runs_on_the_cpu_beside_a_gpu_still_runs_in_pieces(both, tmp_path, pong):
+    vector = both(network(tmp_path / "p.onnx", 3, 2), RNG.normal(size=(40, 3)))[0]
+    with patch.object(Session, "run_named", autospec=True, side_effect=Session.run_named) as run:
+        vector.network.run(np.ones((2 * CPU_ROWS, 3)), (), None)
+        assert run.call_count == 2
+        pong[0].tokens_of(pong[0].empty.repeat(3, 0))  # 1,008 patches
+        assert run.call_count == 4
 
 
 @pytest.mark.parametrize("features", [4, 14], ids=["exact", "sampled"])

@@ -12,10 +12,7 @@ from slots import assert_runs_by_slots
 
 from policylens_server.configs.library import check_config, parse_config
 from policylens_server.envs.spec import EnvironmentSpec
-from policylens_server.models.contract import split
 from policylens_server.models.description import to_metadata
-from policylens_server.policies.sct.deciders import SlotDecider, open_decider
-from policylens_server.policies.sessions import Runtime
 from policylens_server.sct.learning.export import export
 from policylens_server.sct.networks.architectures import build_agent, section
 
@@ -52,9 +49,7 @@ def test_it_keeps_the_promises(client, model, check):
 
 
 def test_it_runs_by_slots(client, model):
-    graph = client.download_model(model.name)
-    assert_runs_by_slots(model, graph)
-    assert isinstance(open_decider(model, split(graph)[1], Runtime()), SlotDecider)
+    assert_runs_by_slots(model, client.download_model(model.name))
 
 
 def test_the_patches_of_a_paddle_share_one_vote(client, model):

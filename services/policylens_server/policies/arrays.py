@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 Nest = TypeVar("Nest")
 
@@ -42,3 +43,13 @@ def join(nests: Sequence[Nest]) -> Nest:
 def repeat(nest: Nest, count: int) -> Nest:
     """One game's arrays, as those of `count` games. They are views, and take no more memory."""
     return each_array(lambda array: np.broadcast_to(array, (count, *array.shape[1:])), nest)
+
+
+def zeros_view(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
+    """It stands for a shape and a type, and takes no memory."""
+    return np.broadcast_to(np.zeros((), dtype), shape)
+
+
+def is_traced(array: Any) -> bool:
+    """Whether it has no values, since a step is being made into a GPU's graph."""
+    return not isinstance(array, np.ndarray)

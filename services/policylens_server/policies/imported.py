@@ -1,7 +1,7 @@
 """What imported policies share: they run on subsets of their input, and the outputs give votes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from policylens_common.patches import Indices
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Decision, Flags, Floats
-from policylens_server.policies.arrays import each_array, take
+from policylens_server.policies.arrays import each_array, repeat, take
 from policylens_server.policies.network import Network, RecurrentState
 from policylens_server.policies.policy import Memory, by_game
+from policylens_server.policies.sessions import Arguments, batch_sizes
 from policylens_server.policies.shapley import EVERY, Attribution, Estimator
 
 CELLS_AT_ONCE = 2**22  # of the inputs, outputs or states of the rows that are held together
@@ -45,6 +46,15 @@ def games_at_once(estimator: Estimator, width: int) -> int:
     """`width` is the most numbers that a row has as input, output or state."""
     cells = estimator.subsets * estimator.backgrounds * width
     return min(max(CELLS_AT_ONCE // cells, 1), MOST_GAMES)
+
+
+def padded_steps(
+    blank: NDArray[Any], actions: int, estimator: Estimator, most: int
+) -> Iterator[Arguments]:
+    """The shapes of a GPU's steps, for up to `most` games. `blank` is one game's input."""
+    for games in batch_sizes(most):
+        first, allowed = np.zeros(games, np.bool_), np.ones((games, actions), np.bool_)
+        yield repeat(blank, games), first, allowed, estimator
 
 
 def score(

@@ -10,6 +10,7 @@ from policylens.v1.models_pb2 import ImportedPolicy
 from policylens_server.cancellation import check_cancelled
 from policylens_server.errors import InvalidInputError
 from policylens_server.models.contract import Floats
+from policylens_server.policies.arrays import is_traced
 from policylens_server.policies.device.untraceable import UntraceableError
 from policylens_server.policies.sessions import Runtime, Session
 
@@ -51,7 +52,7 @@ class Network:
             raise UntraceableError(f"its file takes only batches of {about.batch_size}")
         self._session = Session(lift_batch(graph) if about.batch_lifted else graph, runtime)
         self.file_bytes = len(graph)
-        self._batch_size, self._in_pieces = about.batch_size, not runtime.fixed_sizes
+        self._batch_size = about.batch_size
         self.observation, *others = map(Port.of, self._session.session.get_inputs())
         self.scores, *rest = map(Port.of, self._session.session.get_outputs())
         names = {port.name for port in rest}
@@ -88,7 +89,7 @@ class Network:
             assert allowed is not None
             inputs.append((self.mask, 0, allowed))
         cached = max(1, min(CPU_ROWS, CPU_CELLS * rows // observations.size))
-        step = self._batch_size or (cached if self._in_pieces else rows)
+        step = self._batch_size or (rows if is_traced(observations) else cached)
         pieces = [self._run_rows(inputs, start, step) for start in range(0, rows, step)]
         scores, *others = (np.concatenate(parts)[:rows] for parts in zip(*pieces, strict=True))
         values = others.pop(0).reshape(rows) if self.has_value else np.full(rows, np.nan)

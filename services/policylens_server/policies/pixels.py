@@ -20,7 +20,7 @@ from policylens_server.policies.frames import FramePolicy
 from policylens_server.policies.imported import NetworkMemory, Scored
 from policylens_server.policies.network import Network, RecurrentState
 from policylens_server.policies.policy import Batch, Detail, History, Memory, push
-from policylens_server.policies.sessions import Arguments, Runtime, batch_sizes
+from policylens_server.policies.sessions import Arguments, Runtime
 from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
 
 # Up to so many concepts, every subset is run. Past that, about so many rows are sampled.
@@ -146,9 +146,8 @@ class PixelPolicy(FramePolicy):
         details = {self._estimator_for(detail): detail for detail in Detail}
         for estimator, detail in details.items():
             layers = empty[None] if estimator is self._plain else with_concepts
-            for games in batch_sizes(self.largest_batch(detail)):
-                allowed = np.ones((games, len(self.actions.names)), np.bool_)
-                yield repeat(layers, games), np.zeros(games, np.bool_), allowed, estimator
+            most = self.largest_batch(detail)
+            yield from imported.padded_steps(layers, len(self.actions.names), estimator, most)
 
     def _estimator_for(self, detail: Detail) -> Estimator:
         """A policy that remembers runs every subset, since a later step's votes need their past."""

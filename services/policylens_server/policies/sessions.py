@@ -12,6 +12,7 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from policylens_server.errors import PreconditionError
+from policylens_server.policies.arrays import is_traced, zeros_view
 
 log = logging.getLogger(__name__)
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
@@ -87,7 +88,7 @@ class Session:
         return self.run_named(self.outputs, dict(zip(self.inputs, inputs, strict=True)))
 
     def run_named(self, outputs: Sequence[str], inputs: Mapping[str, NDArray[Any]]) -> Arrays:
-        if self._graph and not all(isinstance(one, np.ndarray) for one in inputs.values()):
+        if self._graph and any(map(is_traced, inputs.values())):
             from policylens_server.policies.device.tracing import inline  # slow to import
 
             return inline(self._graph, outputs, inputs, self._likes(outputs, inputs))
@@ -113,7 +114,7 @@ class Session:
         likes = []
         for two, three in zip(run_on_zeros(2), run_on_zeros(3), strict=True):
             shape = [a + more * (b - a) for a, b in zip(two.shape, three.shape, strict=True)]
-            likes.append(np.broadcast_to(np.zeros((), two.dtype), shape))
+            likes.append(zeros_view(shape, two.dtype))
         return likes
 
 

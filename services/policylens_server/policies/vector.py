@@ -21,7 +21,7 @@ from policylens_server.policies.imported import CELLS_AT_ONCE, MOST_GAMES, Netwo
 from policylens_server.policies.network import Network, RecurrentState
 from policylens_server.policies.policy import Batch, Detail, Policy
 from policylens_server.policies.pooled_orders import PooledOrders
-from policylens_server.policies.sessions import Arguments, Runtime, batch_sizes
+from policylens_server.policies.sessions import Arguments, Runtime
 from policylens_server.policies.shapley import AllSubsets, Estimator, NoSubsets, SampledOrders
 from policylens_server.policies.smallest_change import smallest_flip
 from policylens_server.policies.state_masker import StateMasker
@@ -76,13 +76,12 @@ class VectorPolicy(Policy):
         self._start = NetworkMemory(state, imported.blank_state(self.network, backgrounds))
 
     def _shapes(self) -> Iterator[Arguments]:
+        actions = len(self.actions.names)
         largest = {self.estimator: self.largest_batch(Detail.VOTES)}
         if not self.recurrent:
             largest |= dict.fromkeys(self._plain.values(), MOST_GAMES)
         for estimator, most in largest.items():
-            for games in batch_sizes(most):
-                allowed = np.ones((games, len(self.actions.names)), np.bool_)
-                yield repeat(self._sample[:1], games), np.zeros(games, np.bool_), allowed, estimator
+            yield from imported.padded_steps(self._sample[:1], actions, estimator, most)
 
     @cached_property
     def wording(self) -> Wording:  # type: ignore[override]
@@ -151,7 +150,8 @@ class VectorPolicy(Policy):
         """Even if it is recurrent, it runs no subsets."""
         actor = copy.copy(self)
         actor.estimator, actor._plain = self._plain[1], {1: self._plain[1]}
-        actor._compile()
+        if self.recurrent:  # or else its step has those shapes already
+            actor._compile()
         return actor
 
     def _runs_subsets(self, detail: Detail) -> bool:

@@ -1,6 +1,7 @@
 """Device memory whose address never changes, as a CUDA graph needs."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -25,7 +26,10 @@ class Parcel:
             {"names": list(tensors), "formats": formats, "offsets": starts, "itemsize": size}
         )
         self._buffer = OrtValue.ortvalue_from_shape_and_type([size], np.uint8, device)
-        self._staged = np.zeros(size, np.uint8)
+
+    @cached_property
+    def _staged(self) -> NDArray[np.uint8]:
+        return np.zeros(self._layout.itemsize, np.uint8)
 
     def bind(self, bind: Any) -> None:
         """With `IOBinding.bind_input` or `bind_output`."""

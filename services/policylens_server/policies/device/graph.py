@@ -1,78 +1,52 @@
-"""An ONNX graph under construction, in which every shape is known."""
+"""A step's graph, in which every shape is known."""
 
 from collections.abc import Mapping, Sequence
-from itertools import count
-from typing import Any
 
-import numpy as np
 import onnx
-from numpy.typing import ArrayLike, DTypeLike
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from policylens_server.models.graph_names import prefixed
 from policylens_server.policies.device.untraceable import UntraceableError
+from policylens_server.policies.graph_builder import GraphBuilder, opsets_of
 
 OLDEST_OPSET, OLDEST_IR = 13, 7  # the operators that tracing adds have kept their form since
 
 
-class Graph:
-    """Its methods take and give the names of tensors."""
-
+class Graph(GraphBuilder):
     def __init__(self) -> None:
-        self._model = onnx.ModelProto(ir_version=OLDEST_IR, graph=onnx.GraphProto(name="step"))
-        self._opsets = {"": OLDEST_OPSET}
-        self._names = (f"t{number}" for number in count())
-
-    def input(self, shape: Sequence[int | str], dtype: DTypeLike) -> str:
-        name = next(self._names)
-        self._model.graph.input.append(helper.make_tensor_value_info(name, onnx_type(dtype), shape))
-        return name
+        super().__init__("step")
+        self._ir_version, self._opsets = OLDEST_IR, {"": OLDEST_OPSET}
+        self._functions: list[onnx.FunctionProto] = []
 
     def output(self, name: str) -> None:
-        self._model.graph.output.add(name=name)
-
-    def constant(self, value: ArrayLike) -> str:
-        name = next(self._names)
-        self._model.graph.initializer.append(numpy_helper.from_array(np.asarray(value), name))
-        return name
-
-    def node(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = next(self._names)
-        self._model.graph.node.append(helper.make_node(operator, inputs, [name], **attributes))
-        return name
+        self.graph.output.add(name=name)
 
     def inline(self, file: bytes, inputs: Mapping[str, str], outputs: Sequence[str]) -> list[str]:
         """Adds a whole model. `inputs` gives our tensor for each of its inputs."""
         model, prefix = _with_recent_opset(onnx.load_from_string(file)), f"{next(self._names)}/"
-        part, whole = prefixed(model, prefix).graph, self._model.graph
+        part = prefixed(model, prefix).graph
         for theirs, ours in inputs.items():
-            whole.node.append(helper.make_node("Identity", [ours], [prefix + theirs]))
-        whole.node.extend(part.node)
-        whole.initializer.extend(part.initializer)
-        whole.sparse_initializer.extend(part.sparse_initializer)
-        self._model.functions.extend(f for f in model.functions if f not in self._model.functions)
-        self._model.ir_version = max(self._model.ir_version, model.ir_version)
-        self._opsets |= _opsets(model)
+            self.node("Identity", ours, name=prefix + theirs)
+        self.graph.node.extend(part.node)
+        self.graph.initializer.extend(part.initializer)
+        self.graph.sparse_initializer.extend(part.sparse_initializer)
+        self._functions += [one for one in model.functions if one not in self._functions]
+        self._ir_version = max(self._ir_version, model.ir_version)
+        self._opsets |= opsets_of(model)
         return [prefix + name for name in outputs]
 
     def serialize(self) -> bytes:
-        self._model.opset_import.extend(helper.make_opsetid(*it) for it in self._opsets.items())
-        serialized: bytes = self._model.SerializeToString()
+        serialized: bytes = helper.make_model(
+            self.graph,
+            opset_imports=[helper.make_opsetid(*opset) for opset in self._opsets.items()],
+            functions=self._functions,
+            ir_version=self._ir_version,
+        ).SerializeToString()
         return serialized
 
 
-def onnx_type(dtype: DTypeLike) -> int:
-    return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
-
-
-def _opsets(model: onnx.ModelProto) -> dict[str, int]:
-    return {
-        "" if one.domain == "ai.onnx" else one.domain: one.version for one in model.opset_import
-    }
-
-
 def _with_recent_opset(model: onnx.ModelProto) -> onnx.ModelProto:
-    if (version := _opsets(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
+    if (version := opsets_of(model).get("", OLDEST_OPSET)) >= OLDEST_OPSET:
         return model
     try:
         return onnx.version_converter.convert_version(model, OLDEST_OPSET)

@@ -11,7 +11,9 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike, NDArray
 
-from policylens_server.policies.device.graph import Graph, onnx_type
+from policylens_server.policies.arrays import zeros_view
+from policylens_server.policies.device.graph import Graph
+from policylens_server.policies.graph_builder import onnx_type
 
 OPERATORS: dict[Any, str] = {
     np.add: "Add",
@@ -56,7 +58,7 @@ class Traced(NDArrayOperatorsMixin):
     def astype(self, dtype: DTypeLike, order: str = "C", copy: bool = True) -> "Traced":
         if self.dtype == dtype:
             return self.copy()
-        return self._then("Cast", _zeros(self.shape, dtype), to=onnx_type(dtype))
+        return self._then("Cast", zeros_view(self.shape, dtype), to=onnx_type(dtype))
 
     def reshape(self, *shape: Any) -> "Traced":
         like = _example(self).reshape(*shape)
@@ -68,7 +70,7 @@ class Traced(NDArrayOperatorsMixin):
 
     def repeat(self, count: int, axis: int) -> "Traced":
         before, after = self.shape[: axis + 1], self.shape[axis + 1 :]
-        wide = _zeros((*before, count, *after), self.dtype)
+        wide = zeros_view((*before, count, *after), self.dtype)
         spread = self.reshape(*before, 1, *after)._then("Expand", wide, wide.shape)
         return spread.reshape(*before[:-1], -1, *after)
 
@@ -90,7 +92,7 @@ class Traced(NDArrayOperatorsMixin):
         picked = [range(size)[part] for size, part in zip(self.shape, parts, strict=False)]
         spans = [range(one, one + 1) if isinstance(one, int) else one for one in picked]
         assert all(span.step == 1 for span in spans)
-        like, cut = _zeros((*map(len, spans), *self.shape[len(spans) :]), self.dtype), self
+        like, cut = zeros_view((*map(len, spans), *self.shape[len(spans) :]), self.dtype), self
         if like.shape != self.shape:
             cut = self._then("Slice", like, [s.start for s in spans], [s.stop for s in spans])
         return cut.reshape(_example(self)[key].shape)
@@ -142,12 +144,8 @@ def inline(
     return [Traced(lead.graph, name, like) for name, like in zip(names, likes, strict=True)]
 
 
-def _zeros(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
-    return np.broadcast_to(np.zeros((), dtype), shape)
-
-
 def _example(value: Any) -> Any:
-    return _zeros(value.shape, value.dtype) if isinstance(value, Traced) else value
+    return zeros_view(value.shape, value.dtype) if isinstance(value, Traced) else value
 
 
 def _traced_among(*values: Any) -> Traced:

@@ -157,7 +157,7 @@ def open_decider(model: Model, graph: bytes, runtime: Runtime) -> Decider:
     """By slots, if that gives the graph's own answers. Anyone may have made an uploaded graph."""
     if model.architecture == "sparse":
         try:
-            quick = SlotDecider(model, graph, runtime.on_cpu)
+            quick = SlotDecider(model, graph, runtime)
             _check_agreement(model, quick, PlainDecider(model, graph, Runtime()))
         except Exception as error:  # ONNX's and ONNX Runtime's errors share no other base
             log.warning("%s runs slowly, since its graph cannot be cut: %r", model.name, error)

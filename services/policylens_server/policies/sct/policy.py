@@ -1,7 +1,7 @@
 """The policy of an SCT."""
 
-import sys
 from collections.abc import Iterator
+from functools import cached_property, partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Indices, Pixels
 from policylens_server.models.contract import Decision, Flags, Floats, from_outputs, split
-from policylens_server.policies.arrays import repeat
+from policylens_server.policies.arrays import is_traced, repeat
 from policylens_server.policies.device.compiling import compile_step
 from policylens_server.policies.frame_masker import FrameMasker
 from policylens_server.policies.frame_reader import Changes
@@ -41,16 +41,15 @@ class PatchEncoder:
     """Apart from the policy, so that its masker makes no cycle that would keep it loaded."""
 
     def __init__(self, graph: bytes, runtime: Runtime) -> None:
-        self._most_patches = sys.maxsize if runtime.fixed_sizes else CPU_PATCHES
         self._session = Session(graph, runtime)
 
     def __call__(self, places: Indices, patches: Pixels) -> Floats:
         if len(places) < 2:  # ONNX Runtime rounds differently when a product has a single row
             spare = np.zeros((2, *patches.shape[1:]), np.uint8)
             return self(np.append(places, [0, 0]), np.concatenate([patches, spare]))[:-2]
-        if len(places) <= self._most_patches:
+        if len(places) <= CPU_PATCHES or is_traced(patches):
             return self._session.run(patches, places)[0]
-        runs = -(-len(places) // self._most_patches)
+        runs = -(-len(places) // CPU_PATCHES)
         ends = [len(places) * run // runs for run in range(runs + 1)]
         return np.concatenate([self(places[a:b], patches[a:b]) for a, b in pairwise(ends)])
 
@@ -62,17 +61,21 @@ class SctPolicy(FramePolicy):
         super().__init__(model, runtime)
         encode, decide = split(graph)
         self._encode = PatchEncoder(encode, runtime)
-        self.decider = open_decider(model, decide, runtime)
+        self._open_decider = partial(open_decider, model, decide, runtime)
         if model.architecture == "sparse":  # an unguided one's concepts mean nothing
             self.masker = FrameMasker(model, self._encode)
         # A GPU does best with few operators and one shape, so it always runs the uncut graph.
         is_quicker = model.keep <= LONE_SLOTS or runtime.fixed_sizes
         self._uncut = PlainDecider(model, decide, runtime) if is_quicker else None
-        self._always_uncut = runtime.fixed_sizes
         tokens = self.tokens_of(self.empty)
-        found = () if self._always_uncut else (self.decider.find(tokens),) * (self.history - 1)
+        found = () if runtime.fixed_sizes else (self.decider.find(tokens),) * (self.history - 1)
         start = SctMemory((tokens,) * self.history, found, np.array([False]))
         self._compiled, self._start = compile_step(runtime, self._advance, start, self._shapes())
+
+    @cached_property
+    def decider(self) -> Decider:
+        """Beside a GPU, only audits use it."""
+        return self._open_decider()
 
     def start(self, count: int) -> Memory:
         return repeat(self._start, count)
@@ -99,7 +102,7 @@ class SctPolicy(FramePolicy):
         newest = memory.tokens[-1].copy()
         newest[games, places] = self._encode(places, patches)
         tokens = push(memory.tokens[1:], newest, first)
-        if self._uncut and (len(first) == 1 or self._always_uncut):
+        if self._uncut and (len(first) == 1 or is_traced(first)):
             decider: Decider = self._uncut
             found, after = tokens, SctMemory(tokens, memory.found, np.ones(len(first), np.bool_))
         else:

@@ -46,7 +46,10 @@ class Merged(NamedTuple):
         )
 
     def by_patch(self, of_objects: Tensor) -> Tensor:
-        """From [n, M, width] to [n, K, width]: each kept patch gets its object's row."""
+        """From [n, M, width] to [n, K, width]: each kept patch gets its object's row.
+
+        A spare slot's row means nothing, and its share is 0.
+        """
         with_spare_row = nn.functional.pad(of_objects, (0, 0, 0, 1))
         return _rows(with_spare_row, self.owner.long())
 
