@@ -7,9 +7,9 @@ python scripts/bundle.py reword GAME       # after a change to the words in the 
 import argparse
 import json
 import statistics
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from google.protobuf import json_format
 
 import policylens
 from policylens._models import pinned
-from policylens.environments import play
+from policylens.environments import make_environment
 from policylens.v1.models_pb2 import Model
 from policylens_cli.connect import connect
+from policylens_common.patches import Pixels
 from policylens_server.concepts.rules import label_pixels
 from policylens_server.configs.library import GAMES, built_in, parse_config
 from policylens_server.configs.schema import GameConfig
@@ -47,21 +48,23 @@ Bundle = Collection[Model]
 def evaluate(client: policylens.Client, model: Model, seeds: range) -> dict[str, Any]:
     """Scores of whole games, and the kept patches against the rules on every 25th frame."""
     concepts = parse_config(client.download_model(pinned(model), CONFIG).decode()).concepts
-
-    def one_game(seed: int) -> tuple[float, list[np.ndarray]]:
-        score, pairs = 0.0, []
-        for index, step in enumerate(play(client, model, seed)):
-            score += step.reward
-            if index % 25 == 0:
-                e = step.explanation
-                seen = (1 + e.attention.argmax(-1)).astype(np.uint8) * (e.mask > 0)
-                ruled = grid_of(model).concepts(label_pixels(step.frame[None], concepts))
-                pairs.append(np.stack([seen.ravel(), ruled[0]]))
-        return score, pairs
-
-    with ThreadPoolExecutor(10) as pool:
-        scores, pairs = zip(*pool.map(one_game, seeds), strict=True)
-    seen, ruled = np.concatenate(pairs).swapaxes(0, 1)
+    scores, pairs = [0.0] * len(seeds), []
+    with ExitStack() as opened:
+        games = [opened.enter_context(make_environment(model.environment)) for _ in seeds]
+        stream = opened.enter_context(client.stream_many(pinned(model), len(games)))
+        frames = np.stack([game.reset(seed=n)[0] for game, n in zip(games, seeds, strict=True)])
+        playing, steps = list(range(len(games))), count()
+        while playing:  # a game that has ended goes on showing its last frame
+            explained = stream.explain(frames)
+            if next(steps) % 25 == 0:
+                ruled = grid_of(model).concepts(label_pixels(frames[playing], concepts))
+                pairs += zip((_kept(explained[game]) for game in playing), ruled, strict=True)
+            for game, action in zip(playing.copy(), explained.actions[playing], strict=True):
+                frames[game], reward, terminated, truncated, _ = games[game].step(action)
+                scores[game] += float(reward)
+                if terminated or truncated:
+                    playing.remove(game)
+    seen, ruled = np.swapaxes(pairs, 0, 1)
     both = (seen > 0) & (ruled > 0)
     return {
         "seeds": list(seeds),
@@ -70,6 +73,11 @@ def evaluate(client: policylens.Client, model: Model, seeds: range) -> dict[str,
         "iou": round(iou(seen > 0, ruled > 0), 4),
         "concept_accuracy": round(float(np.mean(seen[both] == ruled[both])), 4),
     }
+
+
+def _kept(e: policylens.Explanation) -> Pixels:
+    """[patches]: 0 where a patch is masked, or else 1 more than its concept."""
+    return ((1 + e.attention.argmax(-1)) * (e.mask > 0)).astype(np.uint8).ravel()
 
 
 def report(client: policylens.Client, model: Model) -> dict[str, Any]:
@@ -107,12 +115,13 @@ def add(client: policylens.Client, bundle: Bundle, name: str, game: str) -> None
         Model(name=f"models/{game}", version=last + 1, bundled=True, files=sorted(files))
     )
     bundle.create(f"{game}@{last + 1}", model, files)
+    reword(bundle, game, [last + 1])
 
 
-def reword(bundle: Bundle, game: str) -> None:
-    """Gives each version's manifest what sentences and warnings need. No decision changes."""
+def reword(bundle: Bundle, game: str, numbers: list[int]) -> None:
+    """Gives these versions' manifests what sentences and warnings need. No decision changes."""
     config = built_in(game)
-    for key in (f"{game}@{version}" for version in versions(bundle, game)):
+    for key in (f"{game}@{number}" for number in numbers):
         model = bundle.get(key)
         if list(model.concepts) != config.concept_names:
             continue
@@ -152,7 +161,8 @@ def main() -> None:
     if arguments.command == "add":
         with connect(None, "inference") as client:
             add(client, bundle, arguments.model, arguments.game)
-    reword(bundle, arguments.game)
+    else:
+        reword(bundle, arguments.game, versions(bundle, arguments.game))
 
 
 if __name__ == "__main__":
