@@ -16,18 +16,17 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 from PIL import Image
+from pong_config import PONG
 
 from policylens.environments import play
 from policylens_cli.connect import connect
 from policylens_server.concepts.rules import label_pixels
-from policylens_server.configs.library import built_in, config_text
+from policylens_server.configs.library import config_text
 from policylens_server.configs.schema import Concept
 from policylens_server.envs.atari import resolve
 from policylens_server.explain.alignment import iou
 from policylens_server.sct.learning.guider_trainer import GuiderTrainer
 from policylens_server.sct.networks.architectures import section
-
-PONG = built_in("pong")
 
 
 def command(*arguments: object) -> str:

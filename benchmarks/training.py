@@ -20,6 +20,7 @@ import numpy as np
 import psutil
 import torch
 from ale_py import AtariEnv  # noqa: F401 (registers the games)
+from pong_config import PONG
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_atari_env
 from stable_baselines3.common.vec_env import VecFrameStack
@@ -27,7 +28,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 import policylens
 from policylens.v1.jobs_pb2 import Progress
 from policylens_common.environments import find_game
-from policylens_server.configs.library import built_in, check_config, config_text
+from policylens_server.configs.library import check_config, config_text
 from policylens_server.configs.schema import GameConfig
 from policylens_server.envs.atari import make_vector, resolve
 from policylens_server.envs.vector import VectorEnv
@@ -89,7 +90,7 @@ def rate(progress: Iterator[tuple[float, int]]) -> str:
 
 def speed(changes: dict) -> tuple[str, float]:
     """Steps/s once under way, and the most memory that a trainer held, in MB."""
-    with closing(updates(built_in("pong"), changes)) as run:
+    with closing(updates(PONG, changes)) as run:
         measured = rate((seconds, progress.done) for seconds, progress in run)
         statuses = [Path(f"/proc/{p.pid}/status").read_text() for p in psutil.Process().children()]
     peak = max(int(re.findall(r"VmHWM:\s*(\d+) kB", status)[0]) for status in statuses)
@@ -130,7 +131,7 @@ def quick_learner() -> GameConfig:
     network = {"revision": 1, "keep": 12, "object_radius": 18, "reach": 24}
     ppo = {"environments": 64, "horizon": 64, "minibatches": 8, "epochs": 3}
     ppo |= {"learning_rate": 0.0015, "gae_lambda": 0.9, "reward_ends_round": True}
-    return check_config(built_in("pong").model_dump() | {"network": network, "ppo": ppo})
+    return check_config(PONG.model_dump() | {"network": network, "ppo": ppo})
 
 
 def show_race(names: list[str]) -> None:

@@ -13,6 +13,7 @@ def tiny_config(architecture="sparse", steps=64, **changes):
         "policy_width": 16,
         "encoder_width": 16,
         "history": None,
+        "wavelengths": None,
     }
     settings["guidance"] |= {"frames": 8, "warm_up": 5, "batches": 1}
     settings["ppo"] |= {"environments": 2, "horizon": 8, "minibatches": 2, "epochs": 1}

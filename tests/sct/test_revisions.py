@@ -52,6 +52,20 @@ def test_a_gauge_is_seen_by_its_level_alone():
     assert [float(described(2, 0, patches)[-2]) for patches in (1, 2, 4)] == approx([-1, 0, 2])
 
 
+def test_places_are_told_as_waves_but_not_a_gauges():
+    concepts = tiny_config().model_dump()["concepts"]
+    concepts[2] |= {"kind": "gauge", "full_area": 64}
+    agent = atari_run(tiny_config(concepts=concepts, network={"wavelengths": [20]})).agent
+    tokens = torch.zeros(1, agent.grid.size, 7)
+    tokens[..., 0] = -1
+    # From the screen's middle, the Player is at (65, 0) and the Ball at (-5, 10).
+    for concept, (row, column) in enumerate([(10, 14), (11, 7), (3, 3)]):
+        tokens[0, row * 16 + column, [0, 3, 4 + concept]] = 1
+    _, ball, gauge = agent.describe([agent.keep(tokens, 3)] * 2)[0][0, :, -objects.WAVE_FEATURES :]
+    sines, cosines = [-1, 0, 1, 0], [0, -1, 0, 1]
+    assert (2 * ball).tolist() == approx(sines + cosines, abs=1e-3) and not gauge.any()
+
+
 def test_gauge_noise_reaches_training_but_not_the_model():
     concepts = toy_run().config.model_dump()["concepts"]
     concepts[1] |= {"kind": "gauge", "full_area": 32}
@@ -74,10 +88,11 @@ def test_one_object_is_heard_half_as_well_as_any_crowd():
     assert (one / crowd).item() == approx(0.5 / 0.99, abs=1e-4)
 
 
-def test_training_decides_as_the_whole_graph_does_with_a_long_history_and_a_gauge():
+def test_training_decides_as_the_whole_graph_does_with_a_long_history_waves_and_a_gauge():
     concepts = tiny_config().model_dump()["concepts"]
     concepts[2] |= {"kind": "gauge", "full_area": 64}
-    agent = trained(atari_run(tiny_config(concepts=concepts, network={"history": 5})), 0).agent
+    network = {"history": 5, "wavelengths": [64, 16]}
+    agent = trained(atari_run(tiny_config(concepts=concepts, network=network)), 0).agent
     agent.eval().policy.beta.data.normal_()
     agent.encoder.gate_and_shape.bias.data[0] += 5  # it is hardly trained, so open its gates
     frames = np.stack(footage()[:7])

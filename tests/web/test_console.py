@@ -14,7 +14,7 @@ pytestmark = pytest.mark.ci
 
 def test_models_have_their_scores_and_curves(page):
     assert "token" not in page.driver.current_url
-    assert "mean of 30 games" in page.find(".model", "pong").text
+    assert "mean of 100 games" in page.find(".model", "pong").text
     eventually(lambda: page.find(".cover[src]").get_property("naturalWidth") == 160)
     page.check_layout()
     page.click(".model h2 a", "pong")

@@ -156,6 +156,8 @@ class Network(Section):
     reach: float = Field(default=24, gt=0, le=MAX_REACH)  # the furthest that objects move in a step
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     facing: bool = False  # whether the policy is told which way the anchor points
+    # In pixels. The policy is also told each place as waves of these lengths.
+    wavelengths: list[Annotated[float, Field(ge=1, le=4096)]] | None = Field(None, max_length=8)
     # By action name. It steers the first games, where random play would never earn a reward.
     initial_bias: dict[str, float] = Field(default={}, max_length=MAX_ACTIONS)
 

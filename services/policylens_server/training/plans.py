@@ -183,6 +183,7 @@ def _check_same_network(config: GameConfig, base: GameConfig) -> None:
             "network.revision": of.network.revision,
             "network.objects": of.network.objects,
             "network.facing": of.network.facing,
+            "network.wavelengths": of.network.wavelengths,
             "network.scenery": of.network.scenery,
             "network.policy_width": of.network.policy_width,
             "guidance.guider_width": of.guidance.guider_width,

@@ -8,15 +8,21 @@ concepts:
     rules: [{colours: [[213, 130, 74]], rows: [34, 193]}]
 anchor: Player
 steps: 4997120 # the last whole update under 5M
-network: {revision: 2, history: 3, keep: 12, object_radius: 18, reach: 40, policy_width: 96}
-guidance: {batches: 2}
+network:
+  revision: 2
+  history: 3
+  keep: 12
+  object_radius: 18
+  reach: 40
+  policy_width: 96
+  wavelengths: [64, 32, 16] # the paddle's winning edge is three pixels long
 ppo:
   environments: 128
-  horizon: 32
+  horizon: 64 # lost points are rare, so a small batch is mostly noise
   minibatches: 4
   learning_rate: 0.002
   final_discount: 0.997 # a slow point is as good as a quick one
-  gae_lambda: 0.9
+  gae_lambda: 0.85
   reward_ends_round: true
 predicates:
   # Actions of one name count as one in a graph: it shows how the paddle moves, not its button.

@@ -1,5 +1,6 @@
 """Patch masking, and the attention among kept patches that finds objects and their motion."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from policylens_common.patches import Grid
 from policylens_server.sct.networks.encoder import Token
 
 FACING_FEATURES = 9
+WAVE_FEATURES = 8  # for each wavelength
 
 
 def feature_count(history: int, revision: int = 1) -> int:
@@ -162,6 +164,16 @@ def facing_features(now: Kept, reach: float) -> Tensor:
     in_front = torch.exp(-((4 * seen[..., 1:]) ** 2).clamp(max=30)) * (4 * seen[..., :1]).tanh()
     scales = [seen / 2, seen.tanh(), (3 * seen).tanh()]
     return torch.cat([facing.expand_as(offset), *scales, in_front], -1)
+
+
+def wave_features(now: Kept, wavelengths: Sequence[float]) -> Tensor:
+    """Fourier features (Tancik et al., 2020) of each object's place, and of the anchor's.
+
+    From a place alone, β is slow to tell apart two that are a few pixels from each other.
+    """
+    places = torch.cat([now.centre, now.anchor[:, None].expand_as(now.centre)], -1)
+    angles = torch.cat([places * (2 * math.pi / length) for length in wavelengths], -1)
+    return torch.cat([angles.sin(), angles.cos()], -1) / 2
 
 
 def _facing(mass: Tensor, offset: Tensor) -> Tensor:

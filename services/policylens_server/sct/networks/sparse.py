@@ -35,6 +35,7 @@ class SparseAgent(Agent):
         features = objects.feature_count(self.history, network.revision)
         features += objects.FACING_FEATURES * network.facing
         features += merging.GROUP_FEATURES * bool(network.objects)
+        features += objects.WAVE_FEATURES * len(network.wavelengths or ())
         # Q-learning's weights are in units of Q, and its logits are advantages divided by τ.
         self.learns_q = config.learner == "q_learning"
         self.vote_unit = config.q_learning.temperature if self.learns_q else 1
@@ -123,15 +124,20 @@ class SparseAgent(Agent):
         described, moved = objects.describe(
             voters, network.reach, network.revision, self.gauges, gauge_noise
         )
+        now, parts = voters[-1], [described]
         if network.objects:
-            group = merging.group_features(voters[-1])
-            if self.gauges is not None:  # a gauge is known by its level alone
-                group = group * (1 - voters[-1].concept @ self.gauges.sign()[:, None])
-            described = torch.cat([described, group], -1)
+            parts.append(self._unless_gauge(now, merging.group_features(now)))
         if network.facing:
-            facing = objects.facing_features(voters[-1], network.reach)
-            described = torch.cat([described, facing], -1)
-        return described, moved
+            parts.append(objects.facing_features(now, network.reach))
+        if network.wavelengths:
+            parts.append(self._unless_gauge(now, objects.wave_features(now, network.wavelengths)))
+        return torch.cat(parts, -1) if parts[1:] else described, moved
+
+    def _unless_gauge(self, now: objects.Kept, features: Tensor) -> Tensor:
+        """A gauge is known by its level alone."""
+        if self.gauges is None:
+            return features
+        return features * (1 - now.concept @ self.gauges.sign()[:, None])
 
     def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""
