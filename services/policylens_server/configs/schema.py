@@ -58,6 +58,7 @@ Colours = Annotated[list[tuple[Channel, Channel, Channel]], Field(max_length=MAX
 Name = Annotated[str, AfterValidator(_one_short_line)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Rate = Annotated[float, Field(gt=0)]
+Wavelength = Annotated[float, Field(ge=1, le=4096)]
 Width = Annotated[int, Field(ge=4, le=512)]
 
 
@@ -157,7 +158,7 @@ class Network(Section):
     scenery: Literal["fixed", "changing"] = "fixed"  # whether the background changes colour
     facing: bool = False  # whether the policy is told which way the anchor points
     # In pixels. The policy is also told each place as waves of these lengths.
-    wavelengths: list[Annotated[float, Field(ge=1, le=4096)]] | None = Field(None, max_length=8)
+    wavelengths: list[Wavelength] | None = Field(default=None, max_length=8)
     # By action name. It steers the first games, where random play would never earn a reward.
     initial_bias: dict[str, float] = Field(default={}, max_length=MAX_ACTIONS)
 
