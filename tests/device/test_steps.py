@@ -182,7 +182,7 @@ def test_rows_are_reused_and_the_pool_grows_without_losing_a_memory(both, tmp_pa
 
 @pytest.mark.parametrize("kind", ["vector", "sct", pytest.param("pixels", marks=pytest.mark.ci)])
 def test_a_model_leaves_the_device_as_soon_as_nothing_holds_it(both, tmp_path, kind):
-    (shown,) = screens(1, 1)
+    shown = np.array(rally()[-1:])
     if kind == "vector":
         policy = both(network(tmp_path / "p.onnx", 3, 2), RNG.normal(size=(40, 3)))[0]
         shown = np.ones((1, 3))
@@ -190,7 +190,8 @@ def test_a_model_leaves_the_device_as_soon_as_nothing_holds_it(both, tmp_path, k
         policy = stored(PONG)(AS_A_GPU)
     else:
         policy = both(ball_watcher(tmp_path / "p.onnx"), concepts=PONG)[0]
-    assert np.isfinite(Games(policy.actor).show(shown).step().decision().logits).all()
+    logits = Games(policy.actor).show(shown).step().decision().logits
+    assert logits.any() and np.isfinite(logits).all()
     held = weakref.ref(policy._compiled._pool)
     gc.disable()
     try:

@@ -45,7 +45,9 @@ def test_a_long_even_bar_is_one_object_but_not_across_a_gap():
 
 def test_objects_past_the_limit_are_seen_where_they_are_but_have_no_vote():
     found = merged(*[(0, column, 1, 0, 0, 1) for column in (0, 3, 6)], (20, 0, 0, 0, 0, 1), most=3)
-    assert found.by_patch(torch.ones(1, 3, 1))[0, :4, 0].tolist() == [1, 1, 1, 0]
+    rows = found.by_patch(torch.ones(1, 3, 1))[0, :5, 0]
+    assert rows[:4].tolist() == [1, 1, 1, 0]
+    assert (rows * found.share[0, :5]).tolist() == [1, 1, 1, 0, 0]  # the last slot is spare
     assert (found.centre[0, 3] + MIDDLE).tolist() == [65, 5] and found.share[0, 3] == 1
 
 
