@@ -10,7 +10,7 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,12 +19,13 @@ from load import Load, Server, in_process, model_ready, record, stack, started, 
 from serving import from_changes, vectors
 
 import policylens
+from policylens.v1.models_pb2 import Model
 from policylens_cli.play import SAMPLES
 from policylens_common.patches import Pixels
 from policylens_server.configs.library import built_in
 from policylens_server.errors import PreconditionError
 from policylens_server.models.contract import to_outputs
-from policylens_server.models.registry import BUNDLED
+from policylens_server.models.registry import bundled_models, key_of
 from policylens_server.policies.arrays import join
 from policylens_server.policies.audit.cases import decide
 from policylens_server.policies.kinds import open_sct
@@ -35,8 +36,7 @@ from policylens_server.settings import Settings
 TOLERANCE = 1e-4
 BATCHES = (1, 8, 64)  # live streams make small ones
 GAMES = 256
-BUNDLED_MODELS = sorted(path.stem for path in BUNDLED.glob("models/*.json"))
-recorded = cache(record)
+Recording = tuple[Model, bytes, Pixels]
 
 
 def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
@@ -46,8 +46,8 @@ def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         sys.exit(f"that is not within the {TOLERANCE:g} allowed")
 
 
-def check_graph(name: str, runtime: Runtime) -> None:
-    model, graph, frames = recorded(name)
+def check_graph(recording: Recording, runtime: Runtime) -> None:
+    model, graph, frames = recording
     histories = np.array([frames[start : start + model.history] for start in range(0, 1280, 10)])
     policy = open_sct(model, graph, runtime)
     expected = to_outputs(decide(open_sct(model, graph, Runtime()), histories))
@@ -55,7 +55,8 @@ def check_graph(name: str, runtime: Runtime) -> None:
         batches = [histories[start : start + size] for start in range(0, len(histories), size)]
         found = to_outputs(join([decide(policy, batch) for batch in batches]))
         pairs = ((found[field], expected[field]) for field in ("logits", "attention", "votes"))
-        compare(f"{name}, in batches of {size}", pairs)
+        graphs = ", as CUDA graphs" if runtime.cuda_graphs else ""
+        compare(f"{key_of(model)}, in batches of {size}{graphs}", pairs)
 
 
 def import_policies(client: policylens.Client) -> None:
@@ -100,8 +101,8 @@ def check_training(client: policylens.Client, device: str, frames: Pixels) -> No
     print(f"trained and served {name}, in {config['processes']} process(es)")
 
 
-async def time_serving(server: Server, runtime: Runtime) -> None:
-    model, graph, frames = recorded("pong")
+async def time_serving(server: Server, pong: Recording, runtime: Runtime) -> None:
+    model, graph, frames = pong
     step = from_changes(open_sct(model, graph, runtime), frames, GAMES)
     async with AsyncExitStack() as opened:
         asks = await vectors("pong", frames, GAMES)(opened, server[0])
@@ -112,10 +113,8 @@ async def time_serving(server: Server, runtime: Runtime) -> None:
         await take_turns(rounds, seconds=2)
 
 
-def check(runtime: Runtime) -> None:
-    for name in BUNDLED_MODELS:
-        check_graph(name, runtime)
-    frames, device = recorded("pong")[2], runtime.device
+def check_services(pong: Recording, runtime: Runtime) -> None:
+    frames, device = pong[2], runtime.device
     os.environ["POLICYLENS_CUDA_GRAPHS"] = str(runtime.cuda_graphs)
     with tempfile.TemporaryDirectory() as store:
         serve = [sys.executable, "-m", "policylens_cli", "serve", "--store", store]
@@ -129,7 +128,7 @@ def check(runtime: Runtime) -> None:
             check_streams([client, reference], device, frames)
             if not runtime.cuda_graphs:
                 check_training(client, device, frames)
-            asyncio.run(time_serving(server, runtime))
+            asyncio.run(time_serving(server, pong, runtime))
 
 
 def main() -> None:
@@ -140,10 +139,19 @@ def main() -> None:
         choose_runtime(device, threads=1)
     except PreconditionError as error:
         sys.exit(f"no GPU to check: {error}")
-    for cuda_graphs in (False, True) if device == "cuda" else (False,):
-        print(f"cuda_graphs: {cuda_graphs}", flush=True)
-        # Strict, so that a model fails to open if any operator would run on the CPU.
-        check(Runtime(device, fixed_sizes=True, cuda_graphs=cuda_graphs, strict=True))
+    # Strict, so that a model fails to open if any operator would run on the CPU.
+    runtimes = [
+        Runtime(device, fixed_sizes=True, cuda_graphs=cuda_graphs, strict=True)
+        for cuda_graphs in ((False, True) if device == "cuda" else (False,))
+    ]
+    pong = record("pong")
+    for key in sorted(bundled_models().ids()):
+        recording = pong if key == key_of(pong[0]) else record(key)
+        for runtime in runtimes:
+            check_graph(recording, runtime)
+    for runtime in runtimes:
+        print(f"cuda_graphs: {runtime.cuda_graphs}", flush=True)
+        check_services(pong, runtime)
 
 
 if __name__ == "__main__":

@@ -30,12 +30,11 @@ from policylens_server.explain.alignment import iou
 from policylens_server.explain.unfamiliar import find_landmarks
 from policylens_server.models.contract import CONFIG, GRAPH, grid_of
 from policylens_server.models.description import describe_model
-from policylens_server.models.registry import BUNDLED
+from policylens_server.models.registry import bundled_models
 from policylens_server.policies.kinds import open_sct
 from policylens_server.policies.play import play_games
 from policylens_server.policies.sessions import Runtime
 from policylens_server.storage.collection import Collection
-from policylens_server.storage.store import Store
 
 EVALUATION = "evaluation.json"
 CHOOSING_SEEDS, REPORTED_SEEDS = range(100), range(1000, 1100)
@@ -157,7 +156,7 @@ def main() -> None:
     adding.add_argument("model")
     for command in (adding, rewording):
         command.add_argument("game", choices=GAMES)
-    arguments, bundle = parser.parse_args(), Collection(Store(BUNDLED), "models", "model", Model)
+    arguments, bundle = parser.parse_args(), bundled_models()
     if arguments.command == "add":
         with connect(None, "inference") as client:
             add(client, bundle, arguments.model, arguments.game)

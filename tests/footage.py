@@ -7,17 +7,13 @@ from pathlib import Path
 
 from PIL import Image
 
-from policylens.v1.models_pb2 import Model
 from policylens_common.environments import find_game, play_randomly
-from policylens_server.models.registry import BUNDLED
-from policylens_server.storage.collection import Collection
+from policylens_server.models.registry import bundled_models, models_in
 from policylens_server.storage.store import Store
 
-BUNDLE = Collection(Store(BUNDLED), "models", "model", Model)
+BUNDLE = bundled_models()
 # A user's own Pong model, `kept@1`, whose network is of revision 1.
-REVISION_1 = Collection(
-    Store(Path(__file__).parent / "project/stores/0.1.0/store"), "models", "model", Model
-)
+REVISION_1 = models_in(Store(Path(__file__).parent / "project/stores/0.1.0/store"))
 NEWEST = {key.partition("@")[0]: BUNDLE.get(key) for key in sorted(BUNDLE.ids())}
 BUNDLED_GAMES = sorted(NEWEST)
 BALL, FIELD = (236, 236, 236), (144, 72, 17)

@@ -14,18 +14,17 @@ from hypothesis import strategies as st
 from slots import assert_runs_by_slots
 
 from policylens.v1.inference_pb2 import Frame, RawImage
-from policylens.v1.models_pb2 import Model
 from policylens_common.patches import Grid
 from policylens_server.inference.batcher import Batcher
 from policylens_server.inference.episode import Episode
 from policylens_server.models.contract import to_outputs
+from policylens_server.models.registry import models_in
 from policylens_server.policies.frame_reader import FrameReader
 from policylens_server.policies.games import Games, step_together
 from policylens_server.policies.policy import Detail
 from policylens_server.policies.sct.deciders import PlainDecider, SlotDecider
 from policylens_server.policies.sct.policy import BaselinePolicy, SctPolicy
 from policylens_server.policies.sessions import Runtime
-from policylens_server.storage.collection import Collection
 from policylens_server.storage.store import Store
 
 STORES = Path(__file__).parents[1] / "project" / "stores"
@@ -62,7 +61,7 @@ def test_every_bundled_model_runs_by_slots(key):
 
 @pytest.mark.parametrize("release", sorted(STORES.iterdir()), ids=lambda path: path.name)
 def test_a_model_that_a_release_stored_runs_by_slots(release):
-    models = Collection(Store(release / "store"), "models", "model", Model)
+    models = models_in(Store(release / "store"))
     assert_runs_by_slots(models.get("kept@1"), models.read("kept@1", "model.onnx"))
 
 

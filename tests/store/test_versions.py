@@ -12,14 +12,14 @@ from policylens_server.errors import AlreadyExistsError, NotFoundError, Precondi
 from policylens_server.models import registry
 from policylens_server.models.contract import GRAPH
 from policylens_server.models.registry import ModelRegistry, key_of
-from policylens_server.storage.collection import Collection, checksum
+from policylens_server.storage.collection import checksum
 from policylens_server.storage.store import Store
 
 
 def place(folder, version, graph, **fields):
     """Writes a version of `m` as the first release did, with no record of its number."""
     model = Model(name="models/m", version=version, checksum=checksum(graph), **fields)
-    Collection(Store(folder), "models", "model", Model).create(key_of(model), model, {GRAPH: graph})
+    registry.models_in(Store(folder)).create(key_of(model), model, {GRAPH: graph})
 
 
 @pytest.fixture

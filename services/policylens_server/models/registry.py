@@ -49,11 +49,18 @@ class Versions:
         return (self.stored or self.bundled)[-1]
 
 
+def models_in(store: Store) -> Collection[Model]:
+    return Collection(store, "models", "model", Model)
+
+
+def bundled_models() -> Collection[Model]:
+    return models_in(Store(BUNDLED))
+
+
 class ModelRegistry:
     def __init__(self, store: Store, broker: Broker) -> None:
         self.store, self.broker = store, broker
-        self.stored = Collection(store, "models", "model", Model)
-        self.bundled = Collection(Store(BUNDLED), "models", "model", Model)
+        self.stored, self.bundled = models_in(store), bundled_models()
         self._shipped = _numbers_by_id(self.bundled.ids())
         self._tried_to_record: set[str] = set()
 

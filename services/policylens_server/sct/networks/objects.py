@@ -176,6 +176,15 @@ def wave_features(now: Kept, wavelengths: Sequence[float]) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], -1) / 2
 
 
+def unless_gauge(features: Tensor, now: Kept, gauges: Tensor | None) -> Tensor:
+    """Blanks a gauge's features, since it is known by its level alone."""
+    return features if gauges is None else features * (1 - _is_gauge(now, gauges))
+
+
+def _is_gauge(now: Kept, gauges: Tensor) -> Tensor:
+    return now.concept @ gauges.sign()[:, None]
+
+
 def _facing(mass: Tensor, offset: Tensor) -> Tensor:
     """[n, 2]: the way that an object tapers, from the skew of its patches' masses [n, K, 1]."""
     weight = mass / mass.sum(1, keepdim=True).clamp(min=1e-6)
@@ -198,9 +207,8 @@ def _or_level(features: Tensor, now: Kept, gauges: Tensor | None, noise: float) 
     if noise:
         levels = (levels + noise * torch.randn_like(levels)).relu()
     level = now.concept @ levels.mT
-    is_gauge = now.concept @ gauges.sign()[:, None]
-    shown = torch.cat([4 * level - 2, 2 * torch.exp(-5 * level)], -1) * is_gauge
-    return torch.cat([features * (1 - is_gauge), shown], -1)
+    shown = torch.cat([4 * level - 2, 2 * torch.exp(-5 * level)], -1) * _is_gauge(now, gauges)
+    return torch.cat([unless_gauge(features, now, gauges), shown], -1)
 
 
 def _distances(these: Tensor, those: Tensor) -> Tensor:

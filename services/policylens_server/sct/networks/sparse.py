@@ -126,18 +126,13 @@ class SparseAgent(Agent):
         )
         now, parts = voters[-1], [described]
         if network.objects:
-            parts.append(self._unless_gauge(now, merging.group_features(now)))
+            parts.append(objects.unless_gauge(merging.group_features(now), now, self.gauges))
         if network.facing:
             parts.append(objects.facing_features(now, network.reach))
         if network.wavelengths:
-            parts.append(self._unless_gauge(now, objects.wave_features(now, network.wavelengths)))
+            waves = objects.wave_features(now, network.wavelengths)
+            parts.append(objects.unless_gauge(waves, now, self.gauges))
         return torch.cat(parts, -1) if parts[1:] else described, moved
-
-    def _unless_gauge(self, now: objects.Kept, features: Tensor) -> Tensor:
-        """A gauge is known by its level alone."""
-        if self.gauges is None:
-            return features
-        return features * (1 - now.concept @ self.gauges.sign()[:, None])
 
     def decide(self, tokens: Tensor) -> Decision[Tensor]:
         """The decision, from the tokens of every patch of every frame, in order."""
