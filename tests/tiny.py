@@ -17,6 +17,7 @@ def tiny_config(architecture="sparse", steps=64, **changes):
     }
     settings["guidance"] |= {"frames": 8, "warm_up": 5, "batches": 1}
     settings["ppo"] |= {"environments": 2, "horizon": 8, "minibatches": 2, "epochs": 1}
+    settings["ppo"]["optimiser"] = "adam"  # the default
     for name, change in changes.items():
         settings[name] = settings[name] | change if isinstance(change, dict) else change
     return check_config(settings)

@@ -12,7 +12,9 @@ import torch
 from pytest import approx
 from toy import Chase, toy_run, trained
 
+from policylens_server.sct.learning import muon
 from policylens_server.sct.learning.export import own_play
+from policylens_server.sct.learning.optimiser import Optimiser
 from policylens_server.sct.learning.ppo import batch_of
 
 torch.set_num_threads(1)
@@ -50,6 +52,34 @@ def expert():
 def test_it_learns_to_step_towards_the_target(expert):
     assert expert.metrics["return"] > 9  # of 10; random play earns 5
     assert {"approx_kl", "clip_fraction", "explained_variance"} <= expert.metrics.keys()
+
+
+def test_it_learns_with_muon_too():
+    assert trained(toy_run(ppo={"optimiser": "muon"}), updates=16).metrics["return"] > 9
+
+
+def test_muon_steps_a_matrix_alike_in_each_direction_and_leaves_the_rest_to_adam():
+    matrix, bias = torch.nn.Parameter(torch.zeros(2, 2)), torch.nn.Parameter(torch.zeros(2))
+    optimiser = Optimiser("probe", [matrix, bias], max_norm=100, muon=True)
+    gradient = torch.tensor([[11.0, 9], [9, 11]])  # 20 along (1, 1), and 2 along (1, -1)
+    optimiser.step([(matrix * gradient).sum() + bias @ torch.tensor([3.0, -1])], rate=1)
+    # Each step is 0.2 √2, give or take a third. Adam's would be 2 and 0.
+    assert torch.linalg.eigvalsh(matrix).tolist() == approx([-0.2 * 2**0.5] * 2, rel=0.35)
+    assert bias.tolist() == approx([-1, 1], abs=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(8, 20), (20, 8)])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_muon_steps_as_torchs_own_does(shape, dtype, monkeypatch):
+    monkeypatch.setattr(muon, "fastest_float", lambda _: dtype)
+    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
+    optimiser = Optimiser("probe", [ours], max_norm=100, muon=True)
+    reference = torch.optim.Muon([theirs], 1, 0, 0.9, adjust_lr_fn="match_rms_adamw")
+    for gradient in torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)):
+        optimiser.step([(ours * gradient).sum()], rate=1)
+        theirs.grad = gradient
+        reference.step()
+    assert (ours - theirs).norm() <= (0 if dtype == torch.bfloat16 else 0.05) * theirs.norm()
 
 
 def test_the_critic_sees_past_the_time_limit():

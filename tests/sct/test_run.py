@@ -99,9 +99,12 @@ def test_the_seed_decides_the_model():
     assert first == again != other
 
 
-def test_a_checkpoint_keeps_the_weights_the_optimisers_and_the_count():
-    saved = trained(atari_run(tiny_config())).checkpoint()
-    resumed = atari_run(tiny_config())
+@pytest.mark.parametrize("optimiser", ["adam", "muon"])
+def test_a_checkpoint_keeps_the_weights_the_optimisers_and_the_count(optimiser):
+    config = tiny_config(ppo={"optimiser": optimiser})
+    saved = trained(atari_run(config)).checkpoint()
+    assert (b"momentum_buffer" in saved) == (optimiser == "muon")
+    resumed = atari_run(config)
     resumed.restore(saved)
     assert resumed.steps == 32
     assert resumed.checkpoint() == saved

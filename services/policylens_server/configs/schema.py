@@ -182,6 +182,7 @@ class Learning(Section):
     life_ends_round: ClassVar[bool]
     environments: int = Field(default=32, ge=1, le=512)
     horizon: int = Field(default=64, ge=2, le=512)
+    optimiser: Literal["adam", "muon"] = "adam"
     learning_rate: Rate = 2e-3  # falls to zero over the run, as does `nudge`
     nudge: float = Field(default=0, ge=0, le=20)  # the mean rise in a favoured action's logit
     random_actions: Share = 0  # the share of steps on which a random action is played

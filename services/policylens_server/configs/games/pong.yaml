@@ -14,15 +14,17 @@ network:
   keep: 12
   object_radius: 18
   reach: 40
-  policy_width: 96
+  policy_width: 128
   wavelengths: [64, 32, 16] # the paddle's winning edge is three pixels long
 ppo:
   environments: 128
   horizon: 64 # lost points are rare, so a small batch is mostly noise
   minibatches: 4
-  learning_rate: 0.002
+  epochs: 6
+  optimiser: muon
+  learning_rate: 0.003
   final_discount: 0.997 # a slow point is as good as a quick one
-  gae_lambda: 0.85
+  gae_lambda: 0.8
   reward_ends_round: true
 predicates:
   # Actions of one name count as one in a graph: it shows how the paddle moves, not its button.

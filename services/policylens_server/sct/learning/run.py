@@ -45,12 +45,13 @@ class Run:
         self.agent = build_agent(config, spec).to(config.device)
         self.guider_trainer = GuiderTrainer(config, self.agent.grid, self.rng)
         rewarded, guide = self.agent.rewarded_parameters(), self.guider_trainer.guide
+        muon = config.learning.optimiser == "muon"
         self.learner: Learner
         if config.learner == "ppo":
-            self.optimiser = Optimiser("PPO", rewarded, max_norm=0.5)
+            self.optimiser = Optimiser("PPO", rewarded, max_norm=0.5, muon=muon)
             self.learner = PpoLearner(self.agent, self.optimiser, guide, config.ppo)
         else:
-            self.optimiser = Optimiser("Q-learning", rewarded, max_norm=10)
+            self.optimiser = Optimiser("Q-learning", rewarded, max_norm=10, muon=muon)
             self.learner = QLearner(self.agent, self.optimiser, guide, config, self.rng)
         self.optimisers = [self.optimiser, self.guider_trainer.optimiser]
         self.encoder_trainer = None

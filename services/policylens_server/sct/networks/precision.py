@@ -7,6 +7,10 @@ from torch import nn
 _CPU_HAS_BFLOAT16 = bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def fastest_float(device: torch.device) -> torch.dtype:
+    return torch.bfloat16 if device.type == "cpu" and _CPU_HAS_BFLOAT16 else torch.float32
+
+
 def mixed_precision(module: nn.Module, device: torch.device) -> torch.autocast:
-    enabled = module.training and device.type == "cpu" and _CPU_HAS_BFLOAT16
+    enabled = module.training and fastest_float(device) == torch.bfloat16
     return torch.autocast("cpu", torch.bfloat16, enabled=enabled)

@@ -24,7 +24,7 @@ network:
   history: 3
   keep: 12
   encoder_width: 64
-  policy_width: 96
+  policy_width: 128
   object_radius: 18.0
   reach: 40.0
   scenery: fixed
@@ -33,7 +33,7 @@ network:
   initial_bias: {}
 guidance: {guider_width: 16, frames: 200, warm_up: 1000, batches: 4, learning_rate: 0.001}
 learner: ppo
-ppo: {environments: 128, horizon: 64, learning_rate: 0.002, nudge: 0.0, random_actions: 0.0, gauge_noise: 0.0, vote_cost: 0.001, discount: 0.99, reward_ends_round: true, minibatches: 4, epochs: 4, entropy: 0.01, clip: 0.2, final_discount: 0.997, gae_lambda: 0.85, clipped_steps: 0}
+ppo: {environments: 128, horizon: 64, optimiser: muon, learning_rate: 0.003, nudge: 0.0, random_actions: 0.0, gauge_noise: 0.0, vote_cost: 0.001, discount: 0.99, reward_ends_round: true, minibatches: 4, epochs: 6, entropy: 0.01, clip: 0.2, final_discount: 0.997, gae_lambda: 0.8, clipped_steps: 0}
 predicates:
   actions: {'0': STAY, '1': STAY, '2': UP, '3': DOWN, '4': UP, '5': DOWN}
   groups:
