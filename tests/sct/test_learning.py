@@ -72,8 +72,8 @@ def test_muon_steps_a_matrix_alike_in_each_direction_and_leaves_the_rest_to_adam
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
 def test_muon_steps_as_torchs_own_does(shape, dtype, monkeypatch):
     monkeypatch.setattr(muon, "fastest_float", lambda _: dtype)
-    ours, theirs = (torch.nn.Parameter(torch.zeros(shape)) for _ in range(2))
-    optimiser = Optimiser("probe", [ours], max_norm=100, muon=True)
+    ours, theirs, bias = (torch.nn.Parameter(torch.zeros(size)) for size in (shape, shape, 1))
+    optimiser = Optimiser("probe", [ours, bias], max_norm=100, muon=True)
     reference = torch.optim.Muon([theirs], 1, 0, 0.9, adjust_lr_fn="match_rms_adamw")
     for gradient in torch.randn(3, *shape, generator=torch.Generator().manual_seed(0)):
         optimiser.step([(ours * gradient).sum()], rate=1)
