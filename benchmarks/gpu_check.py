@@ -118,16 +118,18 @@ def check_services(pong: Recording, runtime: Runtime) -> None:
     os.environ["POLICYLENS_CUDA_GRAPHS"] = str(runtime.cuda_graphs)
     with tempfile.TemporaryDirectory() as store:
         serve = [sys.executable, "-m", "policylens_cli", "serve", "--store", store]
-        with (
-            started([*serve, "--device", device, "--port"], partial(model_ready, "pong")) as server,
-            private_server(Settings(store=store, device="cpu"), ["inference"]) as on_cpu,
-            policylens.Client(server[0]) as client,
-            policylens.Client(on_cpu) as reference,
-        ):
-            import_policies(client)
-            check_streams([client, reference], device, frames)
-            if not runtime.cuda_graphs:
-                check_training(client, device, frames)
+        ready = partial(model_ready, "pong")
+        with started([*serve, "--device", device, "--port"], ready) as server:
+            with (
+                private_server(Settings(store=store, device="cpu"), ["inference"]) as on_cpu,
+                policylens.Client(server[0]) as client,
+                policylens.Client(on_cpu) as reference,
+            ):
+                import_policies(client)
+                check_streams([client, reference], device, frames)
+                if not runtime.cuda_graphs:
+                    check_training(client, device, frames)
+            # gRPC's loops share one poller, so the private server's ends before this one starts.
             asyncio.run(time_serving(server, pong, runtime))
 
 
