@@ -46,17 +46,18 @@ def compare(name: str, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
         sys.exit(f"that is not within the {TOLERANCE:g} allowed")
 
 
-def check_graph(recording: Recording, runtime: Runtime) -> None:
+def check_graph(recording: Recording, runtimes: list[Runtime]) -> None:
     model, graph, frames = recording
     histories = np.array([frames[start : start + model.history] for start in range(0, 1280, 10)])
-    policy = open_sct(model, graph, runtime)
     expected = to_outputs(decide(open_sct(model, graph, Runtime()), histories))
-    for size in BATCHES:
-        batches = [histories[start : start + size] for start in range(0, len(histories), size)]
-        found = to_outputs(join([decide(policy, batch) for batch in batches]))
-        pairs = ((found[field], expected[field]) for field in ("logits", "attention", "votes"))
+    for runtime in runtimes:
+        policy = open_sct(model, graph, runtime)
         graphs = ", as CUDA graphs" if runtime.cuda_graphs else ""
-        compare(f"{key_of(model)}, in batches of {size}{graphs}", pairs)
+        for size in BATCHES:
+            batches = [histories[start : start + size] for start in range(0, len(histories), size)]
+            found = to_outputs(join([decide(policy, batch) for batch in batches]))
+            pairs = ((found[field], expected[field]) for field in ("logits", "attention", "votes"))
+            compare(f"{key_of(model)}, in batches of {size}{graphs}", pairs)
 
 
 def import_policies(client: policylens.Client) -> None:
@@ -148,9 +149,7 @@ def main() -> None:
     ]
     pong = record("pong")
     for key in sorted(bundled_models().ids()):
-        recording = pong if key == key_of(pong[0]) else record(key)
-        for runtime in runtimes:
-            check_graph(recording, runtime)
+        check_graph(pong if key == key_of(pong[0]) else record(key), runtimes)
     for runtime in runtimes:
         print(f"cuda_graphs: {runtime.cuda_graphs}", flush=True)
         check_services(pong, runtime)

@@ -23,8 +23,9 @@ class Muon(torch.optim.Optimizer):
     def step(self) -> None:  # type: ignore[override]
         (group,) = self.param_groups
         for matrix in group["params"]:
-            momentum = self.state[matrix].setdefault("momentum_buffer", torch.zeros_like(matrix))
-            momentum.lerp_(matrix.grad, 1 - MOMENTUM)
+            if not (state := self.state[matrix]):
+                state["momentum_buffer"] = torch.zeros_like(matrix)
+            momentum = state["momentum_buffer"].lerp_(matrix.grad, 1 - MOMENTUM)
             ahead = matrix.grad.lerp(momentum, MOMENTUM)  # Nesterov's
             rate = group["lr"] * (ADAM_RMS * max(matrix.shape) ** 0.5)
             matrix.add_(_orthogonalised(ahead.to(fastest_float(matrix.device))), alpha=-rate)
